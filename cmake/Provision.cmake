@@ -1,0 +1,113 @@
+# Finds or installs what lovely's own build needs. docs/building.md gives the order.
+include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
+
+find_program(LOVELY_CONDA NAMES micromamba mamba conda DOC "Installs missing dependencies")
+
+# Installs conda-forge packages once, into a prefix named after them, and searches there.
+function(lovely_conda_install)
+  string(MD5 digest "${ARGN}")
+  string(SUBSTRING "${digest}" 0 8 digest)
+  set(prefix "${LOVELY_DEPS_DIR}/conda-${digest}")
+  if(NOT EXISTS "${prefix}/.complete")
+    list(JOIN ARGN " " packages)
+    message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}")
+    file(REMOVE_RECURSE "${prefix}")
+    execute_process(
+      COMMAND "${LOVELY_CONDA}" create --yes --prefix "${prefix}" --override-channels
+              --channel conda-forge ${ARGN}
+      RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR "lovely: ${LOVELY_CONDA} could not install ${packages}. To use a "
+        "LibTorch of your own, set the environment variable CMAKE_PREFIX_PATH to its folder.")
+    endif()
+    file(TOUCH "${prefix}/.complete")
+  endif()
+  set(CMAKE_PREFIX_PATH ${CMAKE_PREFIX_PATH} "${prefix}" PARENT_SCOPE)
+endfunction()
+
+# Downloads and unpacks an archive once, and sets `folder` to its one top-level folder.
+function(lovely_download name url folder)
+  string(MD5 digest "${url}")
+  string(SUBSTRING "${digest}" 0 8 digest)
+  set(destination "${LOVELY_DEPS_DIR}/${name}-${digest}")
+  if(NOT EXISTS "${destination}/.complete")
+    message(STATUS "lovely: downloading ${name} from ${url} into ${destination}")
+    file(REMOVE_RECURSE "${destination}")
+    file(DOWNLOAD "${url}" "${destination}/archive" SHOW_PROGRESS TLS_VERIFY ON STATUS status)
+    list(POP_FRONT status failed)
+    if(failed)
+      file(REMOVE_RECURSE "${destination}")
+      message(FATAL_ERROR "lovely: could not download ${name} from '${url}': ${status}. Install "
+        "it, and add its folder to the environment variable CMAKE_PREFIX_PATH.")
+    endif()
+    file(ARCHIVE_EXTRACT INPUT "${destination}/archive" DESTINATION "${destination}/unpacked")
+    file(REMOVE "${destination}/archive")
+    file(TOUCH "${destination}/.complete")
+  endif()
+  file(GLOB top LIST_DIRECTORIES true "${destination}/unpacked/*")
+  set(${folder} "${top}" PARENT_SCOPE)
+endfunction()
+
+macro(lovely_build_from_source name url)
+  lovely_download(${name} "${url}" lovely_source)
+  add_subdirectory("${lovely_source}" "${CMAKE_BINARY_DIR}/deps/${name}" EXCLUDE_FROM_ALL SYSTEM)
+endmacro()
+
+macro(lovely_find_torch_in_python)
+  find_program(LOVELY_PYTHON NAMES python3 python DOC "The Python whose PyTorch is used")
+  if(LOVELY_PYTHON)
+    execute_process(
+      COMMAND "${LOVELY_PYTHON}" -c "import torch; print(torch.utils.cmake_prefix_path)"
+      OUTPUT_VARIABLE lovely_torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    if(lovely_torch_prefix)
+      list(APPEND CMAKE_PREFIX_PATH "${lovely_torch_prefix}")
+      find_package(Torch QUIET)
+    endif()
+  endif()
+endmacro()
+
+# A second configure finds Torch_DIR in the cache, and needs the same search path for the rest.
+list(APPEND CMAKE_PREFIX_PATH ${LOVELY_PROVISIONED})
+set(lovely_given_prefixes "${CMAKE_PREFIX_PATH}")
+
+find_package(Torch QUIET)
+if(NOT Torch_FOUND)
+  lovely_find_torch_in_python()
+endif()
+if(NOT Torch_FOUND)
+  if(LOVELY_CONDA)
+    lovely_conda_install("${LOVELY_CONDA_LIBTORCH}" "${LOVELY_CONDA_FMT}" "${LOVELY_CONDA_CATCH2}")
+  else()
+    lovely_download(libtorch "${LOVELY_LIBTORCH_URL}" lovely_torch_prefix)
+    list(APPEND CMAKE_PREFIX_PATH "${lovely_torch_prefix}")
+  endif()
+  find_package(Torch REQUIRED)
+endif()
+message(STATUS "lovely: using LibTorch ${Torch_VERSION} from ${TORCH_INSTALL_PREFIX}")
+
+# Prebuilt libraries cannot serve a LibTorch with the old string ABI.
+if(TORCH_CXX_FLAGS MATCHES "_GLIBCXX_USE_CXX11_ABI=0")
+  add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0)
+else()
+  find_package(fmt 9 QUIET)
+  if(LOVELY_BUILD_TESTS)
+    find_package(Catch2 3.3 QUIET)
+  endif()
+  if(LOVELY_CONDA AND (NOT fmt_FOUND OR (LOVELY_BUILD_TESTS AND NOT Catch2_FOUND)))
+    lovely_conda_install("${LOVELY_CONDA_FMT}" "${LOVELY_CONDA_CATCH2}")
+    find_package(fmt REQUIRED)
+    find_package(Catch2 3.3 QUIET)
+  endif()
+endif()
+if(NOT TARGET fmt::fmt)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  lovely_build_from_source(fmt "${LOVELY_FMT_URL}")
+endif()
+if(LOVELY_BUILD_TESTS AND NOT TARGET Catch2::Catch2WithMain)
+  lovely_build_from_source(catch2 "${LOVELY_CATCH2_URL}")
+  list(APPEND CMAKE_MODULE_PATH "${lovely_source}/extras")
+endif()
+
+set(lovely_new_prefixes "${CMAKE_PREFIX_PATH}")
+list(REMOVE_ITEM lovely_new_prefixes ${lovely_given_prefixes} "")
+set(LOVELY_PROVISIONED ${LOVELY_PROVISIONED} ${lovely_new_prefixes} CACHE INTERNAL "")

@@ -1,0 +1,70 @@
+# Defines lovely's targets, for the source tree and for the installed package alike. They are made
+# in the consumer's build because they depend on the consumer's LibTorch.
+
+macro(lovely_find_dependencies)
+  if(NOT TARGET torch)
+    find_package(Torch ${ARGN})
+  endif()
+  if(NOT TARGET fmt::fmt)
+    find_package(fmt ${ARGN})
+  endif()
+endmacro()
+
+# conda's libraries need conda's libstdc++ when that is newer than the compiler's. Links `target`
+# to the one in the conda prefix that holds `path`, if there is such a prefix.
+function(lovely_link_conda_runtime target path)
+  file(REAL_PATH "${path}" prefix)
+  while(NOT EXISTS "${prefix}/conda-meta")
+    cmake_path(GET prefix PARENT_PATH parent)
+    if(parent STREQUAL prefix OR parent STREQUAL "")
+      return()
+    endif()
+    set(prefix "${parent}")
+  endwhile()
+  set(runtime "${prefix}/lib/libstdc++.so.6")
+  if(NOT EXISTS "${runtime}")
+    return()
+  endif()
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libstdc++.so.6
+    OUTPUT_VARIABLE own OUTPUT_STRIP_TRAILING_WHITESPACE)
+  file(REAL_PATH "${own}" own)
+  file(REAL_PATH "${runtime}" theirs)
+  string(REGEX MATCH "[0-9]+$" own "${own}")
+  string(REGEX MATCH "[0-9]+$" theirs "${theirs}")
+  if(theirs GREATER own)
+    target_link_libraries(${target} INTERFACE "${runtime}")
+  endif()
+endfunction()
+
+function(lovely_add_targets include_dir)
+  add_library(lovely INTERFACE)
+  add_library(lovely::lovely ALIAS lovely)
+  target_include_directories(lovely INTERFACE "${include_dir}")
+
+  # The torch target records its standard, but does not pass it on.
+  get_target_property(standard torch CXX_STANDARD)
+  if(NOT standard OR standard LESS 17)
+    set(standard 17)
+  endif()
+  target_compile_features(lovely INTERFACE cxx_std_${standard})
+
+  # A wheel carries fmt headers, which can shadow those that match the fmt library.
+  get_target_property(torch_library torch LOCATION)
+  cmake_path(GET torch_library PARENT_PATH torch_lib_dir)
+  if(EXISTS "${torch_lib_dir}/../include/fmt" AND NOT EXISTS "${torch_lib_dir}/cmake/fmt")
+    target_link_libraries(lovely INTERFACE fmt::fmt-header-only torch)
+  else()
+    target_link_libraries(lovely INTERFACE fmt::fmt torch)
+  endif()
+  lovely_link_conda_runtime(lovely "${torch_library}")
+
+  # Compile-once mode. Built only if something links it, and optimised even in a Debug build.
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_implementation.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/implementation.hpp>\n")
+  add_library(lovely_compiled STATIC EXCLUDE_FROM_ALL "${source}")
+  add_library(lovely::compiled ALIAS lovely_compiled)
+  target_link_libraries(lovely_compiled PUBLIC lovely)
+  target_compile_definitions(lovely_compiled PUBLIC LOVELY_COMPILED)
+  target_compile_options(lovely_compiled PRIVATE -O2)
+  set_target_properties(lovely_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()

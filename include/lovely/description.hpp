@@ -1,0 +1,89 @@
+// A tensor's layout and memory, as a plain value. Includes no LibTorch header.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/fmt_support.hpp"
+
+namespace lovely {
+
+/// What `describe` returns. An empty field does not exist for this kind of tensor.
+struct Description {
+  bool defined = false;
+  /// Why the values could not be read, if that is known without trying.
+  std::string unreadable;
+
+  /// May hold kVariableSize.
+  std::vector<int64_t> shape;
+  std::optional<std::vector<int64_t>> strides;
+  std::optional<int64_t> storage_offset;
+  int64_t dim = 0;
+  std::optional<int64_t> numel;
+  std::string dtype;
+  int element_size = 0;
+
+  /// Bytes of the logical elements, were they dense. Saturates at 2^64 - 1.
+  std::optional<uint64_t> nbytes;
+  /// Bytes of the whole storage, which this tensor keeps alive.
+  std::optional<uint64_t> storage_bytes;
+  /// The share of those that it uses, from 0 to 1. An upper bound where strides overlap.
+  std::optional<double> storage_share;
+  /// The first element, or null.
+  const void* data_ptr = nullptr;
+
+  std::string device;
+  std::string layout;
+  /// "contiguous_format", "channels_last" or "channels_last_3d"; "" if it is none of them.
+  std::string memory_format;
+
+  bool is_contiguous = false;
+  bool is_view = false;
+  bool is_pinned = false;
+  bool is_conj = false;
+  bool is_neg = false;
+  bool is_complex = false;
+  bool is_floating_point = false;
+  bool requires_grad = false;
+  bool is_leaf = false;
+};
+
+/// A table with one fact a line; no final newline.
+LOVELY_API std::string to_string(const Description& description);
+
+/// One strict JSON object on one line, keyed by the names of the fields.
+LOVELY_API std::string to_json(const Description& description);
+
+/// Writes the table.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& description);
+
+}  // namespace lovely
+
+template <>
+struct fmt::formatter<lovely::Description> : lovely::detail::FormatsAsString<lovely::Description> {
+};
+
+#if LOVELY_DEFINITIONS
+#include "lovely/detail/format/description_text.hpp"
+#include "lovely/detail/format/terminal.hpp"
+
+namespace lovely {
+
+LOVELY_API std::string to_string(const Description& description) {
+  return detail::description_table(description);
+}
+
+LOVELY_API std::string to_json(const Description& description) {
+  return detail::description_json(description).text;
+}
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& description) {
+  return detail::write_text(stream, to_string(description));
+}
+
+}  // namespace lovely
+#endif

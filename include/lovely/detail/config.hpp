@@ -1,0 +1,91 @@
+// Build modes, and the macros that shield lovely from the flags of the file that includes it.
+#pragma once
+
+#if !defined(__GNUC__)
+#error "lovely needs GCC or Clang: its kernels use their vector extensions"
+#endif
+
+#if defined(LOVELY_IMPLEMENTATION) && !defined(LOVELY_COMPILED)
+#define LOVELY_COMPILED
+#endif
+
+// Note [Flavors]
+// The linker keeps one copy of an inline function. A copy from a file built with -march=native
+// would crash another file's callers on an older processor, and one built at -O0 would slow them
+// down. So such flags are part of the name of each public function and of all of `detail`.
+#if defined(__AVX512F__)
+#define LOVELY_FLAVOR_ISA avx512
+#elif defined(__AVX2__)
+#define LOVELY_FLAVOR_ISA avx2
+#elif defined(__AVX__)
+#define LOVELY_FLAVOR_ISA avx
+#elif defined(__SSE3__)
+#define LOVELY_FLAVOR_ISA sse3
+#elif defined(__ARM_FEATURE_SVE)
+#define LOVELY_FLAVOR_ISA sve
+#else
+#define LOVELY_FLAVOR_ISA generic
+#endif
+
+#define LOVELY_PASTE_TOKENS(a, b) a##b
+#define LOVELY_PASTE(a, b) LOVELY_PASTE_TOKENS(a, b)
+#define LOVELY_QUOTE_TOKENS(...) #__VA_ARGS__
+#define LOVELY_QUOTE(...) LOVELY_QUOTE_TOKENS(__VA_ARGS__)
+
+#if defined(__OPTIMIZE__)
+#define LOVELY_FLAVOR LOVELY_PASTE(LOVELY_FLAVOR_ISA, _optimized)
+#else
+#define LOVELY_FLAVOR LOVELY_PASTE(LOVELY_FLAVOR_ISA, _debug)
+#endif
+
+// LOVELY_API marks a function that compile-once mode builds in one file only. Its body stands
+// under `#if LOVELY_DEFINITIONS`.
+#if defined(LOVELY_COMPILED)
+#define LOVELY_API
+#else
+#define LOVELY_API inline __attribute__((abi_tag(LOVELY_QUOTE(LOVELY_FLAVOR))))
+#endif
+
+#if defined(LOVELY_IMPLEMENTATION) || !defined(LOVELY_COMPILED)
+#define LOVELY_DEFINITIONS 1
+#else
+#define LOVELY_DEFINITIONS 0
+#endif
+
+// Keeps a function's statics single across shared libraries built with hidden visibility.
+#define LOVELY_SHARED inline __attribute__((visibility("default")))
+
+// Note [Strict arithmetic]
+// -ffast-math lets the compiler assume there is no NaN and reorder the sums that keep our moments
+// accurate, so `detail` switches it off. Standard functions such as std::isnan were parsed before
+// that and stay unreliable: use float_bits.hpp. See also Note [Floating-point environment].
+#if defined(__clang__)
+#define LOVELY_BEGIN_STRICT _Pragma("float_control(precise, on, push)")
+#define LOVELY_END_STRICT _Pragma("float_control(pop)")
+#elif __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    __GCC_IEC_559 == 0
+#define LOVELY_BEGIN_STRICT _Pragma("GCC push_options") _Pragma("GCC optimize(\"no-fast-math\")")
+#define LOVELY_END_STRICT _Pragma("GCC pop_options")
+#else
+#define LOVELY_BEGIN_STRICT
+#define LOVELY_END_STRICT
+#endif
+
+#define LOVELY_BEGIN_DETAIL  \
+  LOVELY_BEGIN_STRICT        \
+  namespace lovely::detail { \
+  inline namespace LOVELY_FLAVOR {
+#define LOVELY_END_DETAIL \
+  }                       \
+  }                       \
+  LOVELY_END_STRICT
+
+// A LOVELY_KERNEL runs at full speed under g++ -O0, provided that its loop calls only LOVELY_LEAF
+// functions and builtins: nothing else is inlined there. Clang has no such switch.
+#if defined(__clang__) || defined(__OPTIMIZE__)
+#define LOVELY_KERNEL inline
+#define LOVELY_LEAF inline __attribute__((always_inline))
+#else
+#define LOVELY_KERNEL inline __attribute__((optimize("O2")))
+#define LOVELY_LEAF inline __attribute__((always_inline, optimize("O2")))
+#endif

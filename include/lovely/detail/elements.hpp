@@ -1,0 +1,73 @@
+// Brings a dense tensor's elements to the host, in row-major order and bounded memory.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "lovely/detail/chunks.hpp"
+#include "lovely/detail/storage.hpp"
+#include "lovely/summary.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Receives `count` adjacent elements.
+using BytesVisitor = std::function<void(const char* elements, size_t count)>;
+using ValueVisitor = std::function<void(const Value&)>;
+
+inline at::Tensor copy_to_host(const at::Tensor& t) {
+  if (!has_real_storage(t) || t.is_conj() || t.is_neg()) return t.cpu();
+  // As integers, because a device may lack a copy kernel for the dtype.
+  const at::Tensor plain = reinterpret(t, plain_dtype_of_size(t.element_size()));
+  return reinterpret(plain.squeeze().cpu(), t.scalar_type()).view(t.sizes());
+}
+
+/// Applies the negative and conjugate bits of a complex tensor to a copy of its elements.
+inline void apply_complex_signs(const at::Tensor& t, char* elements, size_t count) {
+  const size_t part = t.itemsize() / 2;
+  for (size_t i = 0; i < 2 * count; ++i) {
+    const bool flip = t.is_neg() != (i % 2 == 1 && t.is_conj());
+    if (flip) elements[(i + 1) * part - 1] ^= static_cast<char>(0x80);
+  }
+}
+
+/// `t` has a negative bit only if it is complex; DenseSource takes off the others.
+inline void for_each_run(const at::Tensor& t, const BytesVisitor& visit) {
+  if (t.numel() == 0) return;
+  if (!t.is_cpu()) {
+    return for_each_chunk({t}, (1 << 20) / t.element_size(),
+                          [&](const Tensors& it) { for_each_run(copy_to_host(it[0]), visit); });
+  }
+  const Strided memory = host_memory(t, Strided::Order::RowMajor);
+  const bool signs = t.is_neg() || t.is_conj();
+  if (!signs && memory.has_runs_of(memory.count())) {
+    return visit(memory.address(0), static_cast<size_t>(memory.count()));
+  }
+  const int64_t step = std::min(memory.count(), (1 << 16) / t.element_size());
+  std::vector<char> buffer(static_cast<size_t>(step) * t.itemsize());
+  for (int64_t index = 0; index < memory.count(); index += step) {
+    const int64_t count = std::min(step, memory.count() - index);
+    memory.copy(index, count, buffer.data());
+    if (signs) apply_complex_signs(t, buffer.data(), static_cast<size_t>(count));
+    visit(buffer.data(), static_cast<size_t>(count));
+  }
+}
+
+inline Value decode_value(Encoding encoding, const char* element) {
+  Value value{decode(encoding.scalar, element)};
+  if (encoding.complex) {
+    value.imag = decode(encoding.scalar, element + size_of(encoding.scalar)).as<double>();
+  }
+  return value;
+}
+
+inline void for_each_element(const at::Tensor& t, const ValueVisitor& visit) {
+  const Encoding encoding = dtype_of(t).encoding();
+  for_each_run(t, [&](const char* elements, size_t count) {
+    for (size_t i = 0; i < count; ++i) visit(decode_value(encoding, elements + i * t.itemsize()));
+  });
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,70 @@
+// What lies behind an output stream.
+#pragma once
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <optional>
+#include <string_view>
+
+#if defined(__GLIBCXX__)
+#include <ext/stdio_filebuf.h>
+#include <ext/stdio_sync_filebuf.h>
+#else
+#include <fstream>
+#include <sstream>
+#endif
+
+#include "lovely/detail/config.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// The descriptor of standard output or error, if the stream writes there. The buffer decides,
+/// because programs point std::cout at files and strings.
+inline std::optional<int> standard_descriptor(const std::ostream& stream) {
+  std::streambuf* buffer = stream.rdbuf();
+#if defined(__GLIBCXX__)
+  const std::FILE* file = nullptr;
+  if (auto* synced = dynamic_cast<__gnu_cxx::stdio_sync_filebuf<char>*>(buffer)) {
+    file = synced->file();
+  } else if (auto* buffered = dynamic_cast<__gnu_cxx::stdio_filebuf<char>*>(buffer)) {
+    file = buffered->file();
+  }
+  if (file == stdout) return STDOUT_FILENO;
+  if (file == stderr) return STDERR_FILENO;
+#else
+  if (dynamic_cast<std::stringbuf*>(buffer) || dynamic_cast<std::filebuf*>(buffer)) return {};
+  if (buffer == std::cout.rdbuf()) return STDOUT_FILENO;
+  if (buffer == std::cerr.rdbuf() || buffer == std::clog.rdbuf()) return STDERR_FILENO;
+#endif
+  return std::nullopt;
+}
+
+inline std::string_view environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+/// The decision for an unset `color` option.
+inline bool wants_color(const std::ostream& stream) {
+  const std::optional<int> descriptor = standard_descriptor(stream);
+  if (!descriptor || !environment_variable("NO_COLOR").empty()) return false;
+  const std::string_view force = environment_variable("FORCE_COLOR");
+  if (!force.empty()) return force != "0";
+  const int saved_errno = errno;  // isatty sets it, and the caller may be about to print it.
+  const bool terminal = isatty(*descriptor) != 0;
+  errno = saved_errno;
+  return terminal && environment_variable("TERM") != "dumb";
+}
+
+/// One write, so that lines from several threads do not mix.
+inline std::ostream& write_text(std::ostream& stream, std::string_view text) {
+  // Like any inserter, use up a pending setw so that it does not land on the next item.
+  if (stream.width() != 0) stream.width(0);
+  return stream.write(text.data(), static_cast<std::streamsize>(text.size()));
+}
+
+LOVELY_END_DETAIL

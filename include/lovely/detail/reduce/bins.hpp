@@ -1,0 +1,88 @@
+// Note [Binning]
+// Reducers never compute a bin's index, which would round, overflow or divide by a denormal. They
+// count the values at or above each inner edge, and the bins are the differences. An edge is
+// rounded up to the type it is compared in, so the comparison is exact.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "lovely/detail/moments.hpp"
+#include "lovely/stats.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline constexpr size_t kBins = std::tuple_size_v<Histogram>;
+inline constexpr size_t kEdges = kBins - 1;
+
+using Edges = std::array<Number, kEdges>;
+
+/// How many values are at or above each edge. +Inf is among them; NaN is not.
+using EdgeCounts = std::array<int64_t, kEdges>;
+
+inline bool deserves_histogram(const Stats& stats) {
+  return stats.finite > 50 && stats.min != stats.max;
+}
+
+inline Number integer_edge(Number min, Number max, uint64_t index) {
+  const uint64_t range = max.as<uint64_t>() - min.as<uint64_t>();
+  const uint64_t edge =
+      min.as<uint64_t>() + range / kBins * index + (range % kBins * index + kBins - 1) / kBins;
+  return min.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(edge)) : Number(edge);
+}
+
+inline Number float_edge(Number min, Number max, uint64_t index) {
+  const int scale = scale_for(min, max);
+  const DoubleDouble exact = (scaled(exact_value(min), scale) * exact_integer(kBins - index) +
+                              scaled(exact_value(max), scale) * exact_integer(index)) /
+                             exact_integer(kBins);
+  const double edge = scaled(exact, -scale).hi;
+  const bool too_low = (exact - scaled({edge, 0}, scale)).hi > 0;
+  return Number(too_low ? std::nextafter(edge, infinity()) : edge);
+}
+
+inline Edges edges_between(Number min, Number max) {
+  const auto edge = min.kind() == Number::Kind::Float ? float_edge : integer_edge;
+  Edges edges;
+  for (size_t i = 0; i < kEdges; ++i) edges[i] = edge(min, max, i + 1);
+  return edges;
+}
+
+/// The smallest T that is not below `edge`.
+template <class T>
+T edge_as(Number edge) {
+  const auto nearest = edge.as<T>();
+  if constexpr (std::is_same_v<T, float>) {
+    if (static_cast<double>(nearest) < edge.as<double>()) {
+      return std::nextafter(nearest, static_cast<float>(infinity()));
+    }
+  }
+  return nearest;
+}
+
+inline void add_counts(EdgeCounts& total, const EdgeCounts& more, int64_t times = 1) {
+  for (size_t i = 0; i < kEdges; ++i) total[i] += more[i] * times;
+}
+
+/// The counts of one value.
+inline EdgeCounts edge_counts_of(Number value, const Edges& edges) {
+  EdgeCounts counts{};
+  if (is_nan(value.as<double>())) return counts;
+  for (size_t i = 0; i < kEdges; ++i) counts[i] = is_less(value, edges[i]) ? 0 : 1;
+  return counts;
+}
+
+inline Histogram histogram_from(const EdgeCounts& counts, const Stats& stats) {
+  Histogram bins{};
+  int64_t from_here_up = stats.finite + stats.pos_inf;
+  for (size_t i = 0; i < kEdges; ++i) {
+    bins[i] = from_here_up - counts[i];
+    from_here_up = counts[i];
+  }
+  bins.back() = from_here_up - stats.pos_inf;
+  return bins;
+}
+
+LOVELY_END_DETAIL

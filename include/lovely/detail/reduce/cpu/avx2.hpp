@@ -1,0 +1,58 @@
+// The kernels in 256-bit vectors, for x86-64 processors with AVX2, FMA and F16C.
+#pragma once
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+
+#include "lovely/detail/reduce/cpu/vector.hpp"
+
+#define LOVELY_TARGET __attribute__((target("avx2,fma,f16c")))
+
+LOVELY_BEGIN_DETAIL
+namespace avx2 {
+
+inline bool is_supported() {
+  __builtin_cpu_init();  // We may run before the static constructor that calls it.
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
+}
+
+template <class T>
+using Vec = typename VectorOf<T, 32>::type;
+template <class T>
+using HalfVec = typename VectorOf<T, 16>::type;
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> low_doubles(Vec<float> x) {
+  return _mm256_cvtps_pd(_mm256_castps256_ps128(x));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> high_doubles(Vec<float> x) {
+  return _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> low_doubles(Vec<int32_t> x) {
+  return _mm256_cvtepi32_pd(_mm256_castsi256_si128(__m256i(x)));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> high_doubles(Vec<int32_t> x) {
+  return _mm256_cvtepi32_pd(_mm256_extracti128_si256(__m256i(x), 1));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<uint32_t> zero_extend_16(const char* from) {
+  return Vec<uint32_t>(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<float> floats_from_halves(const char* from) {
+  return _mm256_cvtph_ps(load<__m128i>(from));
+}
+
+#include "lovely/detail/reduce/cpu/kernels.inc"
+
+}  // namespace avx2
+LOVELY_END_DETAIL
+
+#undef LOVELY_TARGET
+#endif

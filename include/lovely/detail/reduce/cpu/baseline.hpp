@@ -1,0 +1,48 @@
+// The kernels in portable 128-bit vectors: SSE2 on x86-64, NEON on AArch64.
+#pragma once
+
+#include "lovely/detail/reduce/cpu/vector.hpp"
+
+#define LOVELY_TARGET
+
+LOVELY_BEGIN_DETAIL
+namespace baseline {
+
+template <class T>
+using Vec = typename VectorOf<T, 16>::type;
+template <class T>
+using HalfVec = typename VectorOf<T, 8>::type;
+
+template <class V>
+LOVELY_LEAF Vec<double> low_doubles(V x) {
+  return Vec<double>{static_cast<double>(x[0]), static_cast<double>(x[1])};
+}
+
+template <class V>
+LOVELY_LEAF Vec<double> high_doubles(V x) {
+  return Vec<double>{static_cast<double>(x[2]), static_cast<double>(x[3])};
+}
+
+LOVELY_LEAF Vec<uint32_t> zero_extend_16(const char* from) {
+  return __builtin_convertvector(load<HalfVec<uint16_t>>(from), Vec<uint32_t>);
+}
+
+LOVELY_LEAF Vec<float> floats_from_halves(const char* from) {
+  const Vec<uint32_t> half = zero_extend_16(from);
+  const Vec<uint32_t> unsigned_bits = (half & 0x7fffU) << 13;
+  const auto exponent = Vec<int32_t>(half & 0x7c00U);
+  // Denormals go through an integer conversion: denormal operands are slow on many processors.
+  const Vec<float> denormal =
+      __builtin_convertvector(Vec<int32_t>(half & 0x3ffU), Vec<float>) * 0x1p-24F;
+  const Vec<uint32_t> bits = exponent == 0x7c00 ? unsigned_bits | 0x7f800000U
+                             : exponent == 0    ? Vec<uint32_t>(denormal)
+                                                : unsigned_bits + ((127U - 15U) << 23U);
+  return Vec<float>(bits | (half & 0x8000U) << 16);
+}
+
+#include "lovely/detail/reduce/cpu/kernels.inc"
+
+}  // namespace baseline
+LOVELY_END_DETAIL
+
+#undef LOVELY_TARGET

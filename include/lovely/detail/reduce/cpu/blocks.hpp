@@ -1,0 +1,126 @@
+// Cuts strided memory into tasks for threads, and tasks into blocks for kernels.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+
+#include "lovely/detail/encoding.hpp"
+#include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/reduce/cpu/block.hpp"
+#include "lovely/detail/strided.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Runs task(0) to task(count - 1), in any order and on any threads.
+using Parallel = void (*)(size_t count, const std::function<void(size_t)>& task);
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
+/// Bounds depend on the element count alone, so the result is the same for any thread count.
+class Tasks {
+ public:
+  explicit Tasks(int64_t elements)
+      : elements_(elements), length_((elements / (kMostTasks * kGrain) + 1) * kGrain) {}
+
+  size_t count() const { return static_cast<size_t>((elements_ + length_ - 1) / length_); }
+
+  template <class Task>
+  void run(Parallel parallel, Task task) const {
+    const auto run_one = [&](size_t index) {
+      const DefaultFloatEnvironment environment;
+      const int64_t begin = static_cast<int64_t>(index) * length_;
+      task(index, Range{begin, std::min(begin + length_, elements_)});
+    };
+    if (count() == 1) {
+      run_one(0);
+    } else {
+      parallel(count(), run_one);
+    }
+  }
+
+ private:
+  static constexpr int64_t kGrain = 1 << 16;
+  static constexpr int64_t kMostTasks = 1024;
+  int64_t elements_;
+  int64_t length_;
+};
+
+template <Scalar kScalar>
+void widen_magnitudes(Block block, char* lanes) {
+  constexpr size_t kPart = size_of(kScalar);
+  for (size_t i = 0; i < block.count; ++i) {
+    const char* element = block.data + 2 * kPart * i;
+    store(lanes + i * sizeof(double),
+          complex_magnitude(decode(kScalar, element).as<double>(),
+                            decode(kScalar, element + kPart).as<double>()));
+  }
+}
+
+/// Converts complex elements to their magnitudes, in double.
+inline Widen magnitudes_for(Scalar part) {
+  return part == Scalar::F16    ? widen_magnitudes<Scalar::F16>
+         : part == Scalar::BF16 ? widen_magnitudes<Scalar::BF16>
+         : part == Scalar::F32  ? widen_magnitudes<Scalar::F32>
+                                : widen_magnitudes<Scalar::F64>;
+}
+
+/// Hands out a range of elements as blocks of lanes: in place where possible, else through
+/// buffers that stay in the first-level cache.
+class BlockReader {
+ public:
+  /// `widen` is null where the elements are lanes already.
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the buffers would cost time.
+  BlockReader(const Strided& memory, Range range, size_t lane_size, Widen widen)
+      : memory_(memory), range_(range), widen_(widen), in_place_(memory.has_runs_of(2048)) {
+    const size_t bytes = in_place_ && widen == nullptr ? kInPlaceBytes : kBufferBytes;
+    length_ = static_cast<int64_t>(bytes / std::max(lane_size, memory.element_size()));
+  }
+
+  /// The next block, valid until the next call; an empty one at the end.
+  Block next() {
+    int64_t count = std::min(length_, range_.end - range_.begin);
+    if (count == 0) return {nullptr, 0};
+    const char* data = gathered_.data();
+    if (in_place_) {
+      count = std::min(count, memory_.rest_of_run(range_.begin));
+      data = memory_.address(range_.begin);
+    } else {
+      memory_.copy(range_.begin, count, gathered_.data());
+    }
+    range_.begin += count;
+    Block block{data, static_cast<size_t>(count), reinterpret_cast<uintptr_t>(data) + kAheadBytes,
+                static_cast<size_t>(memory_.inner_step())};
+    if (widen_ != nullptr) {
+      widen_(block, widened_.data());
+      block.data = widened_.data();
+    }
+    // While a kernel works on a buffer, the memory bus fetches what will fill it next.
+    if (block.data != data || !in_place_) {
+      block.ahead = reinterpret_cast<uintptr_t>(memory_.address(range_.begin));
+    }
+    return block;
+  }
+
+ private:
+  // Small enough to scan again from the cache, and to bound the rounding error of a block's sums.
+  static constexpr size_t kInPlaceBytes = size_t{64} << 10U;
+  static constexpr size_t kBufferBytes = size_t{16} << 10U;
+
+  // The hardware's own prefetcher stops at each page.
+  static constexpr size_t kAheadBytes = 2048;
+
+  const Strided& memory_;
+  Range range_;
+  Widen widen_;
+  bool in_place_;
+  int64_t length_;
+  alignas(64) std::array<char, kBufferBytes> gathered_;
+  alignas(64) std::array<char, kBufferBytes> widened_;
+};
+
+LOVELY_END_DETAIL

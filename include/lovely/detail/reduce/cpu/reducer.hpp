@@ -1,0 +1,49 @@
+// The CPU reducer: HostReducer on tensors and on LibTorch's threads.
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/TensorIterator.h>
+
+#include <functional>
+#include <memory>
+
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/reduce/reducer.hpp"
+#include "lovely/detail/storage.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// at::parallel_for is inline, and serial unless the user compiles with OpenMP. TensorIterator's
+/// loop is compiled into LibTorch, so we iterate over a dummy tensor with one byte for each task.
+inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>& task) {
+  const at::TensorBase tasks = at::detail::empty_cpu({static_cast<int64_t>(count)}, c10::kByte);
+  const auto* first = static_cast<const char*>(tasks.storage().data());
+  at::TensorIterator::borrowing_nullary_op(tasks).for_each(
+      [&](char** data, const int64_t* /*strides*/, int64_t length, int64_t /*one_row*/) {
+        for (int64_t i = 0; i < length; ++i) task(static_cast<size_t>(data[0] - first + i));
+      },
+      /*grain_size=*/1);
+}
+
+class CpuReducer final : public Reducer {
+ public:
+  explicit CpuReducer(Encoding encoding)
+      : host_(make_host_reducer(encoding, run_on_torch_threads)) {}
+
+  void scan(const at::Tensor& part, int64_t repeats) override {
+    host_->scan(host_memory(part, Strided::Order::Memory), repeats);
+  }
+
+  Stats stats() override { return host_->stats(); }
+
+  void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
+    host_->count(host_memory(part, Strided::Order::Memory), repeats, edges);
+  }
+
+  EdgeCounts edge_counts(const Edges& edges) override { return host_->edge_counts(edges); }
+
+ private:
+  std::unique_ptr<HostReducer> host_;
+};
+
+LOVELY_END_DETAIL

@@ -1,0 +1,76 @@
+// Strided values, either as they are stored or decoded a chunk at a time.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/source/source.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+class DenseSource final : public Source {
+ public:
+  /// Maps matching chunks of the inputs to their values, `unpacked` for each element.
+  using Decode = at::Tensor (*)(const Tensors&);
+
+  explicit DenseSource(Tensors inputs, Decode decode = nullptr, int64_t unpacked = 1)
+      : inputs_(std::move(inputs)), decode_(decode), unpacked_(unpacked) {}
+
+  void for_each_part(const PartVisitor& visit) const override {
+    if (inputs_[0].numel() == 0) return;
+    Tensors stored = inputs_;
+    const int64_t repeats = drop_repeats(stored);
+    for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
+  }
+
+  void for_each_value(const ValueVisitor& visit) const override {
+    for_each_decoded(inputs_, [&](const at::Tensor& part) { for_each_element(part, visit); });
+  }
+
+  /// The decoded values as dense tensors, in row-major order.
+  void for_each_piece(const std::function<void(const at::Tensor&)>& visit) const {
+    for_each_decoded(inputs_, visit);
+  }
+
+  std::vector<std::vector<int64_t>> value_shapes() const override {
+    std::vector<int64_t> shape = inputs_[0].sizes().vec();
+    if (unpacked_ > 1 && shape.empty()) shape.push_back(1);
+    if (unpacked_ > 1) shape.back() *= unpacked_;
+    return {shape};
+  }
+
+  std::unique_ptr<Source> slice(int64_t index, Summary& /*facts*/) const override {
+    const auto select = [&](const at::Tensor& t) { return t.select(0, index); };
+    return std::make_unique<DenseSource>(each_changed(inputs_, select), decode_, unpacked_);
+  }
+
+  /// A view of the first and last `count` elements along each dimension that has more.
+  DenseSource edges(int64_t count) const {
+    const auto cut = [&](at::Tensor t) {
+      t = t.squeeze();
+      for (int64_t dim = t.dim(); dim-- > 0;) {
+        if (t.size(dim) - count <= count) continue;
+        t = t.unfold(dim, count, t.size(dim) - count).movedim(-1, dim + 1);
+      }
+      return t;
+    };
+    return DenseSource(each_changed(inputs_, cut), decode_, unpacked_);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_decoded(const Tensors& inputs, const Visit& visit) const {
+    if (decode_ == nullptr) return visit(inputs[0]);
+    for_each_chunk(inputs, kDecodedChunk, [&](const Tensors& chunk) { visit(decode_(chunk)); });
+  }
+
+  static constexpr int64_t kDecodedChunk = 1 << 17;
+  Tensors inputs_;
+  Decode decode_;
+  int64_t unpacked_;
+};
+
+LOVELY_END_DETAIL

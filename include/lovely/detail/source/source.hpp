@@ -1,0 +1,39 @@
+// The readable view of a tensor, whatever its kind.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "lovely/detail/elements.hpp"
+#include "lovely/summary.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Receives a dense, non-empty tensor of a real or complex dtype, each of whose elements stands for
+/// `repeats` logical values. Only a complex one can carry a negative or conjugate bit.
+using PartVisitor = std::function<void(const at::Tensor& part, int64_t repeats)>;
+
+/// Use it in a RawOperatorScope. Any member may throw.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// Covers each logical value once, in no particular order, at the cost of what is stored.
+  virtual void for_each_part(const PartVisitor& visit) const = 0;
+
+  /// Every logical value, in row-major order.
+  virtual void for_each_value(const ValueVisitor& visit) const = 0;
+
+  /// How those values nest; see Summary::value_shapes.
+  virtual std::vector<std::vector<int64_t>> value_shapes() const = 0;
+
+  /// One slice along the first dimension. `facts` describes it as far as the whole's shape tells,
+  /// and is corrected here.
+  virtual std::unique_ptr<Source> slice(int64_t index, Summary& facts) const = 0;
+};
+
+LOVELY_END_DETAIL

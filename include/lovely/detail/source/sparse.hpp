@@ -1,0 +1,112 @@
+// Sparse values, never densified.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/source/decoders.hpp"
+#include "lovely/detail/source/sparse_entries.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Elements of this shape that are all zero bits, from the memory of one.
+inline at::Tensor expanded_zero(c10::ScalarType type, c10::IntArrayRef sizes) {
+  const auto size = static_cast<int64_t>(c10::elementSize(type));
+  return view_of_storage(at::zeros({size}, c10::kByte), type, sizes,
+                         std::vector<int64_t>(sizes.size(), 0), 0);
+}
+
+class SparseSource final : public Source {
+ public:
+  explicit SparseSource(const at::Tensor& t) : tensor_(t), shape_(t.sizes().vec()) {
+    const auto members = sparse_members(t);
+    for (const auto& member : members) require_storage(member.second);
+    const bool may_repeat = t.layout() == c10::kSparse && !t.is_coalesced();
+    values_ = may_repeat ? entries().values : members.back().second;
+  }
+
+  SparseSource(std::vector<int64_t> shape, SparseEntries entries)
+      : shape_(std::move(shape)), values_(entries.values), entries_(std::move(entries)) {}
+
+  void for_each_part(const PartVisitor& visit) const override {
+    const int64_t implicit = count_of(shape_) - values_.numel();
+    if (implicit < 0) cannot_read("more sparse entries than elements");
+    strided_source(values_).for_each_part(visit);
+    zeros(implicit).for_each_part(visit);
+  }
+
+  void for_each_value(const ValueVisitor& visit) const override {
+    const SparseEntries sorted = sorted_entries();
+    const int64_t row = count_of(sorted.values.sizes().slice(1));
+    const int64_t values_in_row = row * dtype_of(values_).packed;
+    const at::Tensor keys = sorted.keys.cpu();
+    const auto* key = reinterpret_cast<const int64_t*>(first_element(keys));
+    int64_t seen = 0;
+    int64_t next = 0;
+    strided_source(sorted.values).for_each_value([&](const Value& value) {
+      if (seen++ % values_in_row == 0) {
+        if (*key * row < next) cannot_read("a sparse index is repeated");
+        if (*key * row > next) zeros(*key * row - next).for_each_value(visit);
+        next = (*key++ + 1) * row;
+      }
+      visit(value);
+    });
+    zeros(count_of(shape_) - next).for_each_value(visit);
+  }
+
+  std::vector<std::vector<int64_t>> value_shapes() const override {
+    return strided_source(expanded_zero(values_.scalar_type(), shape_)).value_shapes();
+  }
+
+  std::unique_ptr<Source> slice(int64_t index, Summary& facts) const override {
+    const SparseEntries& all = entries();
+    SparseEntries part;
+    if (const size_t sparse_rank = shape_.size() + 1 - all.values.sizes().size(); sparse_rank > 0) {
+      const int64_t span = count_of(c10::IntArrayRef(shape_).slice(1, sparse_rank - 1));
+      const at::Tensor keys = all.keys.sub(index * span);
+      part = rows_of({keys, all.values}, keys.ge(0).logical_and(keys.lt(span)).nonzero().flatten());
+    } else {
+      part = {all.keys, all.values.select(1, index)};
+    }
+    facts.nnz = part.keys.numel();
+    facts.nbytes.reset();
+    return std::make_unique<SparseSource>(facts.shape, std::move(part));
+  }
+
+  /// The entries in row-major order.
+  SparseEntries sorted_entries() const { return rows_of(entries(), entries().keys.argsort()); }
+
+ private:
+  /// Made on demand: statistics need no indices.
+  const SparseEntries& entries() const {
+    if (!entries_) entries_ = sparse_entries(tensor_);
+    return *entries_;
+  }
+
+  DenseSource zeros(int64_t count) const {
+    // Zero bits are not zero in float8_e8m0fnu.
+    const bool e8m0 = dtype_of(values_).scalar == Scalar::E8M0;
+    if (e8m0 && count > 0) cannot_read("float8_e8m0fnu has no zero to leave implicit");
+    return strided_source(expanded_zero(values_.scalar_type(), {count}));
+  }
+
+  static SparseEntries rows_of(const SparseEntries& entries, const at::Tensor& rows) {
+    const at::Tensor& values = entries.values;
+    const at::Tensor plain = reinterpret(values, plain_dtype_of_size(values.element_size()));
+    return {entries.keys.index_select(0, rows),
+            reinterpret(plain.index_select(0, rows), values.scalar_type())};
+  }
+
+  at::Tensor tensor_;
+  std::vector<int64_t> shape_;
+  at::Tensor values_;
+  mutable std::optional<SparseEntries> entries_;
+};
+
+LOVELY_END_DETAIL

@@ -1,0 +1,11 @@
+// Compile-once mode: define LOVELY_COMPILED everywhere, and make this header the only include of
+// one source file. The CMake target lovely::compiled does both.
+#pragma once
+
+#if defined(LOVELY_DEFINITIONS)
+#error "include lovely/implementation.hpp before any other lovely header"
+#endif
+
+#define LOVELY_IMPLEMENTATION
+
+#include "lovely/lovely.hpp"

@@ -1,0 +1,100 @@
+// Tensor to Summary: the one entry point.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/format/ansi.hpp"
+#include "lovely/format/json.hpp"
+#include "lovely/format/output.hpp"
+#include "lovely/options.hpp"
+#include "lovely/summary.hpp"
+
+namespace lovely {
+
+/// Describes any tensor, under the default options.
+///
+///     std::cout << lovely::summarize(at::arange(100)) << '\n';
+///     // tensor[100] i64 x∈[0 |██████████| 99] μ=49.500 σ=29.011
+///
+/// No tensor makes it throw, warn or crash: what cannot be read is said in the summary. It changes
+/// nothing, and may run on any number of threads. It reads the stored elements at most twice, on
+/// their own device, and waits for that device. Deterministic, whatever the number of threads.
+LOVELY_API Summary summarize(const at::Tensor& t);
+
+/// The same under `options`. Throws c10::Error if one is out of range.
+LOVELY_API Summary summarize(const at::Tensor& t, const Options& options);
+
+/// What `summarize(t)` uses on this thread: the innermost OptionsGuard's, else the process's.
+LOVELY_API Options default_options();
+
+/// Sets the options of the process, for all threads. Throws c10::Error if one is out of range.
+LOVELY_API void set_default_options(Options options);
+
+/// Sets the default options of this thread until the end of the scope. Guards nest.
+///
+///     lovely::OptionsGuard guard({.precision = 6});
+class OptionsGuard {
+ public:
+  /// Throws c10::Error if an option is out of range.
+  LOVELY_API explicit OptionsGuard(Options options);
+  LOVELY_API ~OptionsGuard();
+  OptionsGuard(const OptionsGuard&) = delete;
+  OptionsGuard& operator=(const OptionsGuard&) = delete;
+
+ private:
+  Options options_;
+  const Options* outer_;
+};
+
+}  // namespace lovely
+
+#if LOVELY_DEFINITIONS
+#include "lovely/detail/repr.hpp"
+#include "lovely/detail/settings.hpp"
+#include "lovely/detail/subject.hpp"
+
+namespace lovely {
+
+LOVELY_API Summary summarize(const at::Tensor& t) { return summarize(t, default_options()); }
+
+LOVELY_API Summary summarize(const at::Tensor& t, const Options& options) {
+  detail::check_options("summarize", options);
+  const detail::QuietScope quiet;
+  Summary summary;
+  if (options.plain) {
+    summary = detail::classify(t).facts;
+    summary.options = options;
+  } else {
+    const detail::Subject subject = detail::open_subject(t, options.verbose_grad);
+    const detail::RawOperatorScope raw;
+    summary = detail::summary_of(subject, options, options.depth);
+  }
+  if (options.plain || options.verbose) summary.repr = detail::repr_of(t, options.print);
+  return summary;
+}
+
+LOVELY_API Options default_options() {
+  if (const Options* scoped = detail::scoped_options()) return *scoped;
+  detail::ProcessOptions& process = detail::process_options();
+  const std::lock_guard<std::mutex> lock(process.mutex);
+  return process.options;
+}
+
+LOVELY_API void set_default_options(Options options) {
+  detail::check_options("set_default_options", options);
+  detail::ProcessOptions& process = detail::process_options();
+  const std::lock_guard<std::mutex> lock(process.mutex);
+  std::swap(process.options, options);  // The old formatter is destroyed after the lock is gone.
+}
+
+LOVELY_API OptionsGuard::OptionsGuard(Options options)
+    : options_(std::move(options)), outer_(detail::scoped_options()) {
+  detail::check_options("OptionsGuard", options_);
+  detail::scoped_options() = &options_;
+}
+
+LOVELY_API OptionsGuard::~OptionsGuard() { detail::scoped_options() = outer_; }
+
+}  // namespace lovely
+#endif

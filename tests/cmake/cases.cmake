@@ -1,0 +1,99 @@
+# Runs one CASE of using or provisioning lovely, in the folder WORK.
+cmake_minimum_required(VERSION 3.25)
+file(REMOVE_RECURSE "${WORK}")
+set(consumer "${CMAKE_CURRENT_LIST_DIR}/consumer")
+set(ENV{CXX} "${COMPILER}")
+set(ENV{LOVELY_DEPS_DIR} "${WORK}/deps")
+
+# Runs a command, whose exit status and output must match the patterns.
+function(expect status_pattern output_pattern)
+  execute_process(COMMAND ${ARGN} RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE out)
+  if(NOT status MATCHES "^${status_pattern}$" OR NOT out MATCHES "${output_pattern}")
+    message(FATAL_ERROR "${ARGN}\nexited with ${status}; expected '${output_pattern}' in:\n${out}")
+  endif()
+endfunction()
+
+function(build_and_run_consumer)
+  string(REPLACE "|" ":" prefixes "${PREFIXES}")
+  set(ENV{CMAKE_PREFIX_PATH} "${WORK}/moved:${prefixes}:$ENV{CMAKE_PREFIX_PATH}")
+  expect(0 "" "${CMAKE_COMMAND}" -S "${consumer}" -B "${WORK}/build" "-DTorch_DIR=${Torch_DIR}"
+    "-Dfmt_DIR=${fmt_DIR}" ${ARGN})
+  expect(0 "" "${CMAKE_COMMAND}" --build "${WORK}/build")
+  expect(0 "tensor.100. i64 x∈.0 .██████████. 99. μ=49.500 σ=29.011" "${WORK}/build/consumer")
+endfunction()
+
+# Stand-ins with the layout and the targets of the real things, for the provisioning routes.
+function(write_stand_ins)
+  file(WRITE "${WORK}/libtorch/share/cmake/Torch/TorchConfig.cmake" [[
+    get_filename_component(TORCH_INSTALL_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+    add_library(torch SHARED IMPORTED)
+    set_target_properties(torch PROPERTIES CXX_STANDARD 20
+      IMPORTED_LOCATION "${TORCH_INSTALL_PREFIX}/lib/libtorch.so")
+  ]])
+  file(WRITE "${WORK}/fmt/CMakeLists.txt" [[
+    add_library(fmt INTERFACE)
+    add_library(fmt::fmt ALIAS fmt)
+  ]])
+  file(WRITE "${WORK}/catch2/CMakeLists.txt" [[
+    add_library(Catch2 INTERFACE)
+    add_library(Catch2::Catch2 ALIAS Catch2)
+    add_library(Catch2::Catch2WithMain ALIAS Catch2)
+  ]])
+  file(WRITE "${WORK}/catch2/extras/Catch.cmake" "function(catch_discover_tests)\nendfunction()")
+  foreach(name libtorch fmt catch2)
+    expect(0 "" "${CMAKE_COMMAND}" -E chdir "${WORK}"
+      "${CMAKE_COMMAND}" -E tar cf ${name}.zip --format=zip ${name})
+    string(TOUPPER ${name} upper)
+    set(ENV{LOVELY_${upper}_URL} "file://${WORK}/${name}.zip")
+  endforeach()
+endfunction()
+
+function(write_program name text)
+  file(WRITE "${WORK}/${name}" "#!/bin/sh\n${text}\n")
+  file(CHMOD "${WORK}/${name}" PERMISSIONS OWNER_READ OWNER_EXECUTE)
+endfunction()
+
+# Configures as on a machine with no packages, and no Python or conda unless given.
+set(bare "${CMAKE_COMMAND}" -B "${WORK}/build" -DLOVELY_PYTHON=OFF -DLOVELY_CONDA=OFF
+  "-DCMAKE_FIND_ROOT_PATH=${WORK}" -DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY)
+
+if(CASE STREQUAL "installed")
+  expect(0 "" "${CMAKE_COMMAND}" --install "${BUILD}" --prefix "${WORK}/prefix")
+  file(RENAME "${WORK}/prefix" "${WORK}/moved")
+  build_and_run_consumer()
+elseif(CASE STREQUAL "subdirectory")
+  build_and_run_consumer("-DLOVELY_SOURCE=${SOURCE}")
+  expect(0 "LOVELY_BUILD_EXAMPLES:BOOL=OFF\nLOVELY_BUILD_TESTS:BOOL=OFF"
+    "${CMAKE_COMMAND}" -L -N "${WORK}/build")
+elseif(CASE STREQUAL "nothing_behind_a_consumer")
+  write_stand_ins()
+  expect(1 "TorchConfig.cmake" ${bare} -S "${consumer}" "-DLOVELY_SOURCE=${SOURCE}")
+  if(EXISTS "${WORK}/deps")
+    message(FATAL_ERROR "a consumer's build installed something")
+  endif()
+elseif(CASE STREQUAL "python")
+  write_stand_ins()
+  write_program(python "echo '${WORK}/libtorch/share/cmake'")
+  expect(0 "using LibTorch +from [^\n]*/python/libtorch\n" ${bare} -S "${SOURCE}"
+    "-DLOVELY_PYTHON=${WORK}/python")
+elseif(CASE STREQUAL "conda")
+  write_stand_ins()
+  write_program(broken "exit 1")
+  expect(1 "could not[ \n]+install" ${bare} -S "${SOURCE}" "-DLOVELY_CONDA=${WORK}/broken")
+  write_program(conda "echo \"conda $*\"
+    mkdir -p \"$4/lib/cmake/fmt\" && cp -r '${WORK}/libtorch/share' \"$4\" && cd \"$4/lib/cmake/fmt\"
+    echo 'add_library(fmt::fmt INTERFACE IMPORTED)' > fmt-config.cmake
+    echo 'set(PACKAGE_VERSION 12)\nset(PACKAGE_VERSION_COMPATIBLE 1)' > fmt-config-version.cmake")
+  expect(0 "--channel conda-forge libtorch=2.*using LibTorch +from [^\n]*/deps/conda-" ${bare}
+    -S "${SOURCE}" "-DLOVELY_CONDA=${WORK}/conda" -DLOVELY_BUILD_TESTS=OFF)
+elseif(CASE STREQUAL "download")
+  write_stand_ins()
+  expect(1 "could not download libtorch" ${bare} -S "${SOURCE}"
+    "-DLOVELY_LIBTORCH_URL=file://${WORK}/missing.zip")
+  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2" ${bare} -S "${SOURCE}"
+    -ULOVELY_LIBTORCH_URL)
+  file(REMOVE "${WORK}/libtorch.zip" "${WORK}/fmt.zip" "${WORK}/catch2.zip")
+  expect(0 "using LibTorch +from [^\n]*/deps/libtorch-" ${bare} -S "${SOURCE}" --fresh)
+else()
+  message(FATAL_ERROR "unknown case ${CASE}")
+endif()

@@ -1,0 +1,135 @@
+#include <catch2/catch_template_test_macros.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <cstring>
+
+#include "lovely/format/json.hpp"
+#include "support/host.hpp"
+#include "support/reference.hpp"
+#include "support/samples.hpp"
+
+namespace lovely::test {
+namespace {
+
+using detail::Scalar;
+using detail::Strided;
+
+template <class T>
+constexpr Scalar scalar_for() {
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? Scalar::F32 : Scalar::F64;
+  constexpr bool kSigned = std::is_signed_v<T>;
+  if (sizeof(T) == 1) return kSigned ? Scalar::I8 : Scalar::U8;
+  if (sizeof(T) == 2) return kSigned ? Scalar::I16 : Scalar::U16;
+  if (sizeof(T) == 4) return kSigned ? Scalar::I32 : Scalar::U32;
+  return kSigned ? Scalar::I64 : Scalar::U64;
+}
+
+template <class T>
+std::string errors_of_each_isa(const Strided& memory, const std::vector<T>& values,
+                               int64_t repeats = 1) {
+  std::string errors;
+  for (const detail::Isa isa : available_isas()) {
+    const Stats stats = both_passes(
+        *detail::make_host_reducer({scalar_for<T>()}, run_in_order, isa), memory, repeats);
+    const detail::DefaultFloatEnvironment environment;  // This file is also built with fast math.
+    std::vector<Exact> logical;
+    for (int64_t i = 0; i < repeats; ++i)
+      logical.insert(logical.end(), values.begin(), values.end());
+    errors += differences(stats, logical);
+  }
+  return errors;
+}
+
+template <class T>
+std::vector<T> exact_sample(int recipe, size_t count, Random& random) {
+  const detail::DefaultFloatEnvironment environment;
+  return sample<T>(recipe, count, random);
+}
+
+TEMPLATE_TEST_CASE("Each instruction set matches the exact reference", "", float, double, int8_t,
+                   uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t) {
+  Random random(sizeof(TestType));
+  for (int round = 0; round < 6 * kRecipes; ++round) {
+    const size_t count = round < kRecipes ? 35001 : awkward_length(random);
+    const auto values = exact_sample<TestType>(round % kRecipes, count, random);
+    CAPTURE(round, count);
+    CHECK(errors_of_each_isa(memory_of(values), values, count < 99 ? 1 + round % 3 : 1) == "");
+  }
+}
+
+TEMPLATE_TEST_CASE("Any strides and any alignment give the same values", "", float, double, uint8_t,
+                   int16_t) {
+  Random random(7);
+  for (int round = 0; round < 60; ++round) {
+    std::array<int64_t, 3> sizes{};
+    std::array<int64_t, 3> strides{};
+    size_t extent = 1;
+    for (size_t dim = 0; dim < 3; ++dim) {
+      const bool long_run = dim == 2 && round % 6 == 0;
+      sizes[dim] =
+          static_cast<int64_t>(long_run ? 2049 : 1 + pick(random, round % 6 == 0 ? 4 : 24));
+      strides[dim] = long_run ? 1 : static_cast<int64_t>(pick(random, round % 2 == 0 ? 3000 : 4));
+      extent += static_cast<size_t>((sizes[dim] - 1) * strides[dim]);
+    }
+    const auto stored = exact_sample<TestType>(round % kRecipes, extent, random);
+    std::vector<TestType> logical;
+    for (int64_t i = 0; i < sizes[0] * sizes[1] * sizes[2]; ++i) {
+      const int64_t offset = i / sizes[2] / sizes[1] * strides[0] +
+                             i / sizes[2] % sizes[1] * strides[1] + i % sizes[2] * strides[2];
+      logical.push_back(stored[static_cast<size_t>(offset)]);
+    }
+    std::vector<char> misaligned(extent * sizeof(TestType) + 1);
+    std::memcpy(&misaligned[1], stored.data(), extent * sizeof(TestType));
+    const auto view = [&](Strided::Order order) {
+      return Strided(&misaligned[1], sizeof(TestType), sizes.data(), strides.data(), 3, order);
+    };
+    CAPTURE(round, sizes, strides);
+    CHECK(errors_of_each_isa(view(Strided::Order::Memory), logical) == "");
+
+    const size_t start = pick(random, logical.size());
+    std::vector<TestType> copy(logical.size() - start);
+    view(Strided::Order::RowMajor)
+        .copy(static_cast<int64_t>(start), static_cast<int64_t>(copy.size()),
+              reinterpret_cast<char*>(copy.data()));
+    CHECK(std::memcmp(copy.data(), &logical[start], copy.size() * sizeof(TestType)) == 0);
+  }
+}
+
+TEST_CASE("The order in which threads run changes no bit") {
+  Random random(3);
+  for (const int recipe : {0, 1, 8, 13}) {
+    const auto values = exact_sample<double>(recipe, 400001, random);
+    const auto reducer = detail::make_host_reducer({Scalar::F64}, run_on_own_threads);
+    CHECK(to_json(both_passes(*reducer, memory_of(values))) == to_json(stats_of(values)));
+  }
+}
+
+TEST_CASE("Merging the parts gives the statistics of the whole") {
+  Random random(5);
+  for (int round = 0; round < 10 * kRecipes; ++round) {
+    const auto values = exact_sample<double>(round % kRecipes, 1 + pick(random, 50), random);
+    const auto cut = values.begin() + static_cast<ptrdiff_t>(pick(random, values.size() + 1));
+    const Stats merged = merge(stats_of({values.begin(), cut}), stats_of({cut, values.end()}));
+    const detail::DefaultFloatEnvironment environment;
+    CAPTURE(round);
+    CHECK(differences(merged, {values.begin(), values.end()}) == "");
+  }
+}
+
+TEST_CASE("A merged histogram survives only over the same range") {
+  std::vector<double> values(60, 0.5);
+  values[0] = 0;
+  values[1] = 1;
+  const Stats first = stats_of(values);
+  CHECK(merge(first, first).histogram == Histogram{2, 0, 0, 0, 0, 116, 0, 0, 0, 2});
+  CHECK(merge(Stats{}, first).histogram == first.histogram);
+  values[1] = 2;
+  CHECK(!merge(first, stats_of(values)).histogram);
+}
+
+TEST_CASE("Values that cancel have a mean of exactly zero") {
+  CHECK(stats_of({-0.1, 0.1, 0}).mean() == 0.0);
+  CHECK(stats_of({-3, 1, 2}).mean() == 0.0);
+}
+
+}  // namespace
+}  // namespace lovely::test

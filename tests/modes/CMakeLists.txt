@@ -1,0 +1,20 @@
+add_library(fast_math SHARED fast_math.cpp)
+target_link_libraries(fast_math PRIVATE lovely::lovely test_settings)
+target_compile_options(fast_math PRIVATE -O2 -ffast-math -fvisibility=hidden)
+
+add_executable(header_only debug.cpp)
+target_link_libraries(header_only PRIVATE fast_math lovely::lovely test_settings
+  Catch2::Catch2WithMain)
+target_compile_options(header_only PRIVATE -O0)
+catch_discover_tests(header_only)
+
+# Each public header compiles alone. Linking them all shows that none defines a symbol twice.
+set(include_dir "${PROJECT_SOURCE_DIR}/include")
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${include_dir}"
+  "${include_dir}/lovely/*.hpp" "${include_dir}/lovely/format/*.hpp")
+list(REMOVE_ITEM headers lovely/implementation.hpp)
+foreach(header IN LISTS headers)
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <${header}>\n")
+  target_sources(header_only PRIVATE "${source}")
+endforeach()

@@ -1,0 +1,46 @@
+// C entry points for ctypes. `tensor._cdata` is the very TensorImpl that an extension receives.
+#include <lovely/lovely.hpp>
+#include <string>
+
+namespace {
+
+at::Tensor tensor_at(c10::TensorImpl* impl) {
+  return at::Tensor(
+      c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(impl));
+}
+
+const char* keep(std::string text) {
+  static std::string last;
+  last = std::move(text);
+  return last.c_str();
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* bridge_line(c10::TensorImpl* impl, int depth, int color, int precision) {
+  lovely::Options options;
+  options.depth = depth;
+  options.color = color != 0;
+  options.precision = precision;
+  return keep(to_string(lovely::summarize(tensor_at(impl), options)));
+}
+
+const char* bridge_json(c10::TensorImpl* impl) {
+  return keep(to_json(lovely::summarize(tensor_at(impl))));
+}
+
+const char* bridge_describe(c10::TensorImpl* impl) {
+  return keep(to_json(lovely::describe(tensor_at(impl))));
+}
+
+/// A negative `sci_mode` is unset.
+const char* bridge_repr(c10::TensorImpl* impl, int precision, int threshold, int edgeitems,
+                        int linewidth, int sci_mode) {
+  lovely::PrintOptions options{precision, threshold, edgeitems, linewidth};
+  if (sci_mode >= 0) options.sci_mode = sci_mode != 0;
+  return keep(lovely::repr(tensor_at(impl), options));
+}
+
+}  // extern "C"

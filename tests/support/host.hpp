@@ -1,0 +1,53 @@
+// Runs the LibTorch-free reducer, with a chosen instruction set.
+#pragma once
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+
+namespace lovely::test {
+
+inline void run_in_order(size_t count, const std::function<void(size_t)>& task) {
+  for (size_t i = 0; i < count; ++i) task(i);
+}
+
+inline void run_on_own_threads(size_t count, const std::function<void(size_t)>& task) {
+  std::vector<std::thread> threads;
+  for (size_t i = count; i-- > 0;) threads.emplace_back(task, i);
+  for (std::thread& thread : threads) thread.join();
+}
+
+inline std::vector<detail::Isa> available_isas() {
+  if (detail::best_isa() == detail::Isa::Baseline) return {detail::Isa::Baseline};
+  return {detail::Isa::Baseline, detail::best_isa()};
+}
+
+/// Both passes of a HostReducer or a Reducer over one part.
+template <class Reducer, class Part>
+Stats both_passes(Reducer& reducer, const Part& part, int64_t repeats = 1) {
+  const detail::DefaultFloatEnvironment environment;
+  reducer.scan(part, repeats);
+  Stats stats = reducer.stats();
+  if (detail::deserves_histogram(stats)) {
+    const detail::Edges edges = detail::edges_between(*stats.min, *stats.max);
+    reducer.count(part, repeats, edges);
+    stats.histogram = detail::histogram_from(reducer.edge_counts(edges), stats);
+  }
+  return stats;
+}
+
+template <class T>
+detail::Strided memory_of(const std::vector<T>& values) {
+  const auto size = static_cast<int64_t>(values.size());
+  const int64_t stride = 1;
+  return {values.data(), sizeof(T), &size, &stride, 1, detail::Strided::Order::Memory};
+}
+
+inline Stats stats_of(const std::vector<double>& values) {
+  return both_passes(*detail::make_host_reducer({detail::Scalar::F64}, run_in_order),
+                     memory_of(values));
+}
+
+}  // namespace lovely::test
