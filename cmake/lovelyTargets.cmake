@@ -1,12 +1,13 @@
 # Defines lovely's targets, for the source tree and for the installed package alike. They are made
 # in the consumer's build because they depend on the consumer's LibTorch.
 
+# GLOBAL, because targets in the consumer's other folders look LibTorch's up by name.
 macro(lovely_find_dependencies)
   if(NOT TARGET torch)
-    find_package(Torch ${ARGN})
+    find_package(Torch ${ARGN} GLOBAL)
   endif()
   if(NOT TARGET fmt::fmt)
-    find_package(fmt ${ARGN})
+    find_package(fmt ${ARGN} GLOBAL)
   endif()
 endmacro()
 

@@ -52,7 +52,7 @@ TEMPLATE_TEST_CASE("Each instruction set matches the exact reference", "", float
     const size_t count = round < kRecipes ? 35001 : awkward_length(random);
     const auto values = exact_sample<TestType>(round % kRecipes, count, random);
     CAPTURE(round, count);
-    CHECK(errors_of_each_isa(memory_of(values), values, count < 99 ? 1 + round % 3 : 1) == "");
+    CHECK(errors_of_each_isa(memory_of(values), values, count < 99 ? 1 + round % 3 : 1) == kNone);
   }
 }
 
@@ -83,7 +83,7 @@ TEMPLATE_TEST_CASE("Any strides and any alignment give the same values", "", flo
       return Strided(&misaligned[1], sizeof(TestType), sizes.data(), strides.data(), 3, order);
     };
     CAPTURE(round, sizes, strides);
-    CHECK(errors_of_each_isa(view(Strided::Order::Memory), logical) == "");
+    CHECK(errors_of_each_isa(view(Strided::Order::Memory), logical) == kNone);
 
     const size_t start = pick(random, logical.size());
     std::vector<TestType> copy(logical.size() - start);
@@ -111,7 +111,7 @@ TEST_CASE("Merging the parts gives the statistics of the whole") {
     const Stats merged = merge(stats_of({values.begin(), cut}), stats_of({cut, values.end()}));
     const detail::DefaultFloatEnvironment environment;
     CAPTURE(round);
-    CHECK(differences(merged, {values.begin(), values.end()}) == "");
+    CHECK(differences(merged, {values.begin(), values.end()}) == kNone);
   }
 }
 

@@ -8,6 +8,14 @@ target_link_libraries(header_only PRIVATE fast_math lovely::lovely test_settings
 target_compile_options(header_only PRIVATE -O0)
 catch_discover_tests(header_only)
 
+if(LOVELY_SANITIZE)
+  add_executable(races races.cpp)
+  target_link_libraries(races PRIVATE lovely::lovely test_settings)
+  target_compile_options(races PRIVATE -fsanitize=thread)
+  target_link_options(races PRIVATE -fsanitize=thread)
+  add_test(NAME "eight threads under ThreadSanitizer" COMMAND races)
+endif()
+
 # Each public header compiles alone. Linking them all shows that none defines a symbol twice.
 set(include_dir "${PROJECT_SOURCE_DIR}/include")
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${include_dir}"

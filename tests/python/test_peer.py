@@ -31,10 +31,10 @@ def random_tensor(rng):
     return x
 
 
-def peer_is_right(x):
+def peer_is_right(x, is_gradient=False):
     """Judged by float64 arithmetic here, never by the line under test."""
     finite = x.detach()[x.isfinite()]
-    if len(finite) == 1 and (x.numel() > 10 or x.grad is not None):
+    if len(finite) == 1 and (x.numel() > 10 or is_gradient):
         return False  # It leaves the one value out.
     if len(finite) < 2:
         return True
@@ -47,10 +47,12 @@ def peer_is_right(x):
             return False  # It rounds to the tensor's own precision.
     if len(finite) <= 50 or exact.min() == exact.max():
         return True
-    if x.dtype == torch.bool:
-        return False  # It draws two bins.
+    if x.dtype == torch.bool or len(finite) > 10000:
+        return False  # It draws two bins, or samples.
+    # Within rounding error of an edge, in the tensor's own precision, either bin is right.
+    margin = 20 * torch.finfo(own.dtype).eps * exact.abs().max() / (exact.max() - exact.min())
     places = (exact - exact.min()) * 10 / (exact.max() - exact.min())
-    on_edge = ((places - places.round()).abs() < 1e-3) & (places > 0.5) & (places < 9.5)
+    on_edge = ((places - places.round()).abs() < margin) & (places > 0.5) & (places < 9.5)
     return not on_edge.any()
 
 
@@ -60,7 +62,8 @@ def test_same_characters():
     compared = 0
     for _ in range(2000):
         x, color = random_tensor(rng), rng.random() < 0.5
-        if not peer_is_right(x) or (x.grad is not None and not peer_is_right(x.grad)):
+        gradient = x.grad if x.is_leaf else None
+        if not peer_is_right(x) or (gradient is not None and not peer_is_right(gradient, True)):
             continue
         # Its slices claim to have no gradient.
         depth = int(not x.requires_grad and x.dim() > 1 and len(x) > 0 and rng.random() < 0.2)

@@ -29,7 +29,7 @@ def default_settings():
 
 def random_tensor(rng):
     rank = rng.choice([0, 1, 1, 2, 2, 3, 4])
-    sizes = [0, 1, 1, 2, 2, 3, 3, 6, 7, 7, 12] + [40, 1100][: max(0, 3 - rank)]
+    sizes = [0, 1, 1, 2, 2, 3, 3, 6, 7, 7, 12, *[40, 1100][: max(0, 3 - rank)]]
     shape = [rng.choice(sizes) for _ in range(rank)]
     dtype = rng.choice(DTYPES)
     x = torch.randn(shape, dtype=torch.complex128 if dtype.is_complex else torch.float64)
@@ -40,6 +40,8 @@ def random_tensor(rng):
         odd = rng.choice([0.0, -0.0, float("nan"), float("inf"), -float("inf")])
         x = x.masked_fill(torch.rand(shape) < rng.choice([0.2, 1.0]), odd)
     x = x.to(dtype)
+    if dtype == torch.float8_e8m0fnu:  # Python takes its smallest value for zero.
+        x = x.view(torch.uint8).clamp(min=1).view(dtype)
     if rank > 1 and rng.random() < 0.3:
         x = x.transpose(0, -1)
     if rng.random() < 0.3:

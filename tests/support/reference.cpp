@@ -8,6 +8,8 @@
 namespace lovely::test {
 namespace {
 
+constexpr auto kInfinity = static_cast<Exact>(HUGE_VAL);
+
 Exact absolute(Exact x) { return x < 0 ? -x : x; }
 
 class Report {
@@ -76,11 +78,11 @@ std::string differences(const Stats& stats, const std::vector<Exact>& values,
   const auto count = [&](Exact x) { return std::count(values.begin(), values.end(), x); };
   std::vector<Exact> finite;
   std::copy_if(values.begin(), values.end(), std::back_inserter(finite),
-               [](Exact x) { return absolute(x) < HUGE_VAL; });
+               [](Exact x) { return absolute(x) <= DBL_MAX; });
   Report report;
   report.expect("finite", stats.finite, static_cast<Exact>(finite.size()));
-  report.expect("pos_inf", stats.pos_inf, count(HUGE_VAL));
-  report.expect("neg_inf", stats.neg_inf, count(-HUGE_VAL));
+  report.expect("pos_inf", stats.pos_inf, count(kInfinity));
+  report.expect("neg_inf", stats.neg_inf, count(-kInfinity));
   report.expect("nan", stats.nan,
                 std::count_if(values.begin(), values.end(), [](Exact x) { return x != x; }));
   report.expect("zeros", stats.zeros, count(0));

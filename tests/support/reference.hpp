@@ -25,6 +25,9 @@ struct Tolerances {
 inline constexpr Tolerances kTight{1e-10, 1e-10};
 inline constexpr Tolerances kLoose{1e-6, 1e-5};
 
+/// Compare with this, not empty(), so that a failure shows the differences.
+inline const std::string kNone;
+
 /// Every way in which `stats` differs from the truth about `values`; empty if it is right.
 std::string differences(const Stats& stats, const std::vector<Exact>& values,
                         Tolerances tolerances = kTight);

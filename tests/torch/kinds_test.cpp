@@ -104,11 +104,11 @@ at::Tensor magnitudes(const at::Tensor& t) {
 }
 
 void check_values(const at::Tensor& t, const Summary& summary, const at::Tensor& expected) {
-  CHECK(differences(summary, magnitudes(expected)) == "");
+  CHECK(differences(summary, magnitudes(expected)) == kNone);
   CHECK(summary.shape == expected.sizes().vec());
   REQUIRE(static_cast<int64_t>(summary.slices.size()) == std::min<int64_t>(expected.size(0), 9));
   for (size_t i = 0; i < summary.slices.size(); ++i) {
-    CHECK(differences(summary.slices[i], magnitudes(expected[static_cast<int64_t>(i)])) == "");
+    CHECK(differences(summary.slices[i], magnitudes(expected[static_cast<int64_t>(i)])) == kNone);
   }
   auto values = to_vector<c10::complex<double>>(t);
   CHECK(at::from_blob(values.data(), expected.sizes(), at::kComplexDouble)
@@ -172,7 +172,7 @@ TEST_CASE("Every dtype in every kind has true outputs, with and without a gradie
       if (!leaf.defined() || !expected.defined()) continue;
       leaf.mutable_grad() = t;
       check_outputs(leaf, expected);
-      CHECK(differences(*summarize(leaf).grad, magnitudes(expected)) == "");
+      CHECK(differences(*summarize(leaf).grad, magnitudes(expected)) == kNone);
     }
     const at::Tensor meta = at::empty({1 << 20, 1 << 20}, at::device(at::kMeta).dtype(dtype));
     CHECK_THAT(line(meta),
@@ -203,7 +203,7 @@ TEST_CASE("Negative views of integers wrap as LibTorch's do") {
   for (const at::ScalarType dtype : {at::kByte, at::kChar, at::kShort, at::kInt, at::kLong}) {
     Random random(1);
     const at::Tensor t = sample_tensor(dtype, 0, 140000, random);
-    CHECK(differences(summarize(at::_neg_view(t)), t.neg()) == "");
+    CHECK(differences(summarize(at::_neg_view(t)), t.neg()) == kNone);
   }
   CHECK_THAT(line(at::_neg_view(at::ones({1}).expand({int64_t{1} << 40}))),
              EndsWith("μ=-1.000 σ=0."));

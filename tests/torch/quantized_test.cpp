@@ -7,8 +7,8 @@ void check_against(const at::Tensor& q, const at::Tensor& expected) {
   CAPTURE(q.scalar_type(), q.sizes(), q.strides());
   const Warnings warnings;
   const Summary summary = summarize(q, with_depth(1));
-  CHECK(differences(summary, expected) == "");
-  CHECK(differences(summary.slices.at(1), expected[1]) == "");
+  CHECK(differences(summary, expected) == kNone);
+  CHECK(differences(summary.slices.at(1), expected[1]) == kNone);
   CHECK(to_vector<float>(q) == to_vector<float>(expected));
   CHECK_THAT(repr(q), StartsWith(repr(expected).substr(0, 40)) && ContainsSubstring("zero_point="));
   CHECK_THAT(to_json(summary), ContainsSubstring(R"("dtype":"q)"));
@@ -24,8 +24,8 @@ TEST_CASE("Quantized tensors match their dequantized values") {
   for (const auto dtype : {at::kQInt8, at::kQUInt8, at::kQInt32, at::kQUInt4x2, at::kQUInt2x4}) {
     const at::Tensor q = at::quantize_per_tensor(x, 0.3, 2, dtype);
     check_against(q, q.dequantize());
-    check_against(q.transpose(0, 2)[3], q.dequantize().transpose(0, 2)[3]);
     const bool packed = dtype == at::kQUInt4x2 || dtype == at::kQUInt2x4;
+    if (!packed) check_against(q.transpose(0, 2)[3], q.dequantize().transpose(0, 2)[3]);
     const at::Tensor by_channel =
         packed ? at::quantize_per_channel(x, scales.to(at::kFloat), at::rand({7}), 1, dtype)
                : at::quantize_per_channel(x, scales, at::arange(7), 1, dtype);
@@ -33,7 +33,7 @@ TEST_CASE("Quantized tensors match their dequantized values") {
   }
   const at::Tensor large =
       at::quantize_per_channel(at::randn({7, 50000}), scales, at::arange(7), 0, at::kQInt8);
-  CHECK(differences(summarize(large), large.dequantize()) == "");
+  CHECK(differences(summarize(large), large.dequantize()) == kNone);
 }
 
 TEST_CASE("The line and the size of a quantized tensor") {

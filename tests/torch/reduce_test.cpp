@@ -24,12 +24,12 @@ TEST_CASE("Every reducer matches the reference over dtypes, strides and hard val
           sample_tensor(dtype, round % kRecipes, awkward_length(random), random), random);
       CAPTURE(dtype, round, t.sizes(), t.strides());
       const std::vector<Exact> values = exact_values(t);
-      CHECK(differences(summarize(t).stats.value(), values) == "");
-      CHECK(differences(aten_stats(t), values, aten_tolerances(t)) == "");
+      CHECK(differences(summarize(t).stats.value(), values) == kNone);
+      CHECK(differences(aten_stats(t), values, aten_tolerances(t)) == kNone);
       const auto baseline = detail::make_host_reducer(detail::dtype_of(t).encoding(), run_in_order,
                                                       detail::Isa::Baseline);
       const auto memory = detail::host_memory(t, detail::Strided::Order::Memory);
-      CHECK(differences(both_passes(*baseline, memory), values) == "");
+      CHECK(differences(both_passes(*baseline, memory), values) == kNone);
     }
   }
 }
@@ -55,7 +55,7 @@ TEST_CASE("Every bit pattern of the narrow floats is decoded as LibTorch decodes
       for (const detail::Isa isa : available_isas()) {
         const Stats stats = both_passes(*detail::make_host_reducer(encoding, run_in_order, isa),
                                         detail::host_memory(part, detail::Strided::Order::Memory));
-        CHECK(differences(stats, exact_values(part)) == "");
+        CHECK(differences(stats, exact_values(part)) == kNone);
       }
     }
   }
@@ -67,7 +67,7 @@ TEST_CASE("The ATen reducer keeps its accuracy across chunks") {
     for (const at::ScalarType dtype : {at::kFloat, at::kLong}) {
       const at::Tensor t = sample_tensor(dtype, recipe, 1100003, random);
       CAPTURE(dtype, recipe);
-      CHECK(differences(aten_stats(t), exact_values(t), aten_tolerances(t)) == "");
+      CHECK(differences(aten_stats(t), exact_values(t), aten_tolerances(t)) == kNone);
     }
   }
 }

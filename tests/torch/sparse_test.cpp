@@ -22,11 +22,12 @@ TEST_CASE("Implicit zeros count, and nothing is densified") {
 void check_against_dense(const at::Tensor& sparse, const at::Tensor& dense) {
   CAPTURE(sparse.layout(), dense.sizes());
   const Summary summary = summarize(sparse, with_depth(2));
-  CHECK(differences(summary, dense) == "");
+  CHECK(differences(summary, dense) == kNone);
   CHECK(to_vector<double>(sparse) == to_vector<double>(dense));
   const int64_t last = dense.size(0) - 1;
-  CHECK(differences(summary.slices.back(), dense[last]) == "");
-  if (dense.dim() > 2) CHECK(differences(summary.slices.back().slices.at(1), dense[last][1]) == "");
+  CHECK(differences(summary.slices.back(), dense[last]) == kNone);
+  if (dense.dim() > 2)
+    CHECK(differences(summary.slices.back().slices.at(1), dense[last][1]) == kNone);
 }
 
 TEST_CASE("Uncoalesced and hybrid COO tensors match their dense forms, and stay uncoalesced") {

@@ -29,7 +29,7 @@ std::vector<at::Tensor> assorted() {
 TEST_CASE("Inspecting changes no tensor, version, graph, generator or mode") {
   for (const at::Tensor& t : assorted()) {
     const auto state = [&] {
-      const auto keys = c10::impl::tls_local_dispatch_key_set();
+      auto keys = c10::impl::tls_local_dispatch_key_set();
       return std::tuple(t._version(), t.use_count(), t.grad_fn().get(), t.key_set().raw_repr(),
                         at::sequence_number::peek(), keys.included_.raw_repr(),
                         keys.excluded_.raw_repr(), at::GradMode::is_enabled(), to_vector<double>(t),
@@ -103,8 +103,9 @@ TEST_CASE("Eight threads get the same answers as one") {
     });
   }
   for (std::thread& thread : threads) thread.join();
-  const std::string once = inspect_all();
-  for (const std::string& result : results) CHECK((result == once + once + once + once + once));
+  std::string expected;
+  for (int round = 0; round < 5; ++round) expected += inspect_all();
+  for (const std::string& result : results) CHECK((result == expected));
 }
 
 }  // namespace

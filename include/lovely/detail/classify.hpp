@@ -139,7 +139,7 @@ inline Summary::State state_of(const Classified& it) {
   const at::Tensor& t = it.tensor;
   if (it.facts.numel == 0) return Summary::State::Empty;
   if (t.is_meta()) return Summary::State::Meta;
-  if (has_fake_key(t, 0) || t.key_set().has_backend(c10::BackendComponent::MetaBit)) {
+  if (has_fake_key(t, 0) || (has_real_storage(t) && t.storage().device().is_meta())) {
     cannot_read("fake tensor has no data");
   }
   const Family family = dtype_of(t).family;
@@ -151,7 +151,7 @@ inline Summary::State state_of(const Classified& it) {
   // real storage is read from there.
   if (is_python_subclass(t) && it.kind != Kind::Nested &&
       (it.kind != Kind::Dense || !it.facts.numel || !has_real_storage(t) ||
-       t.storage().device().is_meta() || t.storage().data() == nullptr)) {
+       t.storage().data() == nullptr)) {
     cannot_read("a Python subclass holds the data");
   }
   if (it.kind == Kind::Dense || it.kind == Kind::Quantized) require_storage(t);

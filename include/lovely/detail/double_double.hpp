@@ -35,9 +35,21 @@ LOVELY_LEAF DoubleDouble operator-(DoubleDouble a, DoubleDouble b) {
   return a + DoubleDouble{-b.hi, -b.lo};
 }
 
+/// By halves whose products are exact. Not by fma, which clang's -ffast-math takes apart even under
+/// Note [Strict arithmetic].
+LOVELY_LEAF DoubleDouble exact_product(double a, double b) {
+  constexpr uint64_t kHighBits = ~uint64_t{0} << 27U;
+  const double a_high = from_bits(bits_of(a) & kHighBits);
+  const double b_high = from_bits(bits_of(b) & kHighBits);
+  const double a_low = a - a_high;
+  const double b_low = b - b_high;
+  const volatile double rounded = a * b;  // Volatile, so that it is not fused into the next line.
+  return {rounded, a_high * b_high - rounded + a_high * b_low + a_low * b_high + a_low * b_low};
+}
+
 LOVELY_LEAF DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
-  const double product = a.hi * b.hi;
-  return exact_sum(product, __builtin_fma(a.hi, b.hi, -product) + (a.hi * b.lo + a.lo * b.hi));
+  const DoubleDouble high = exact_product(a.hi, b.hi);
+  return exact_sum(high.hi, high.lo + (a.hi * b.lo + a.lo * b.hi));
 }
 
 LOVELY_LEAF DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {

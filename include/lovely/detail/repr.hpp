@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lovely/detail/autograd.hpp"
+#include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/python_values.hpp"
 #include "lovely/detail/source/open.hpp"
@@ -150,7 +151,7 @@ class ReprWriter {
     try {
       list.push_back("quantization_scheme=torch." + c10::toString(t.qscheme()));
       if (is_per_tensor(t.qscheme())) {
-        list.push_back(fmt::format("scale={}", t.q_scale()));
+        list.push_back("scale=" + Json(t.q_scale()).text);
         list.push_back("zero_point=" + std::to_string(t.q_zero_point()));
       } else {
         list.push_back("scale=" + repr_of(t.q_per_channel_scales(), options_));
