@@ -57,6 +57,7 @@ function(lovely_add_targets include_dir)
   else()
     target_link_libraries(lovely INTERFACE fmt::fmt torch)
   endif()
+  target_link_libraries(lovely INTERFACE ${CMAKE_DL_LIBS})
   lovely_link_conda_runtime(lovely "${torch_library}")
 
   # Compile-once mode. Built only if something links it, and optimised even in a Debug build.

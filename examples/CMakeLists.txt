@@ -8,5 +8,6 @@ endfunction()
 
 add_example(train "accuracy +tensor (0\\.9|1\\.0)")
 add_example(raw_buffer "tensor.48, 64. u8 n=3072 .3 KiB. x∈.0 .* 186.")
+add_example(padded_batch "same loss in chunks: yes")
 
 add_custom_target(demo COMMAND train USES_TERMINAL)

@@ -44,33 +44,44 @@ inline void describe_strides(Description& description, const at::Tensor& t) {
   }
 }
 
-inline void describe_storage(Description& description, const Classified& it) {
-  const at::Tensor& t = it.tensor;
-  const bool python = is_python_subclass(t);
+/// `members` are the dense tensors that hold the data, of which this one uses `used` bytes.
+inline void describe_storage(Description& description, const Tensors& members, double used) {
   uint64_t held = 0;
-  double used = 0;
-  if (it.kind == Kind::Sparse && !python) {
-    for (const auto& member : sparse_members(t)) {
-      held += member.second.storage().nbytes();
-      used += bytes_in_use(member.second);
-    }
-  } else if (it.kind == Kind::Zeros) {
-    description.storage_bytes = 0;
-    return;
-  } else if (has_real_storage(t) && !(python && t.storage().data() == nullptr)) {
-    held = t.storage().nbytes();
-    const bool nested = it.kind == Kind::Nested;
-    used = nested ? static_cast<double>(it.facts.nbytes.value_or(0)) : bytes_in_use(t);
-    if (it.facts.state != Summary::State::Unreadable && t.storage().data() != nullptr) {
-      description.data_ptr = first_element(t);
-      description.is_pinned = t.is_cpu() && !python && !nested && t.is_pinned();
-    }
-  } else {
-    return;
+  for (const at::Tensor& member : members) {
+    if (!has_real_storage(member) || member.storage().device().is_meta()) return;
+    if (member.storage().data() != nullptr) held += member.storage().nbytes();
+    if (member.storage().data() == nullptr && is_python_subclass(member)) return;
   }
   description.storage_bytes = held;
-  if (held > 0 && it.facts.state != Summary::State::Unreadable) {
-    description.storage_share = std::min(1.0, used / static_cast<double>(held));
+  if (held == 0 || !description.unreadable_reason.empty()) return;
+  description.storage_share = std::min(1.0, used / static_cast<double>(held));
+  if (members.size() > 1) return;
+  const at::Tensor& t = members[0];
+  description.data_ptr = first_element(t);
+  description.is_pinned = t.is_cpu() && view_of_storage(t, c10::kByte, {1}, {1}, 0).is_pinned();
+}
+
+inline void describe_memory(Description& description, const Classified& it) {
+  const at::Tensor& t = it.tensor;
+  const auto logical = static_cast<double>(description.logical_bytes.value_or(0));
+  if (it.facts.layout == "strided") {
+    describe_strides(description, t);
+    describe_storage(description, {t}, bytes_in_use(t));
+  } else if (it.kind == Kind::Nested && is_python_subclass(t)) {
+    const Jagged jagged(t);
+    description.is_contiguous = !jagged.lengths.defined() && jagged.values.is_contiguous();
+    describe_storage(description, {jagged.values}, logical);
+  } else if (it.kind == Kind::Nested) {
+    description.is_contiguous = t.is_contiguous();
+    describe_storage(description, {t}, logical);
+  } else if (it.kind == Kind::Sparse && !is_python_subclass(t)) {
+    Tensors members;
+    double used = 0;
+    for (const auto& member : sparse_members(t)) {
+      members.push_back(member.second);
+      used += bytes_in_use(member.second);
+    }
+    describe_storage(description, members, used);
   }
 }
 
@@ -86,13 +97,13 @@ LOVELY_API Description describe(const at::Tensor& t) {
   Summary& facts = it.facts;
   if (facts.numel) detail::set_count(facts, *facts.numel);
   description.defined = true;
-  description.unreadable = facts.reason;
+  description.unreadable_reason = facts.reason;
   description.shape = facts.shape;
-  description.dim = static_cast<int64_t>(facts.shape.size());
+  if (detail::has_shape(facts)) description.dim = static_cast<int64_t>(facts.shape.size());
   description.numel = facts.numel;
   description.dtype = facts.dtype;
   description.element_size = facts.element_size;
-  description.nbytes = facts.nbytes;
+  description.logical_bytes = facts.nbytes;
   description.device = facts.device;
   description.layout = facts.layout;
   description.is_view = t.is_view();
@@ -105,13 +116,7 @@ LOVELY_API Description describe(const at::Tensor& t) {
   if (!facts.numel) return description;  // Asking a symbolic tensor more would add guards.
 
   const detail::RawOperatorScope raw;
-  detail::attempt(facts, [&] {
-    if (facts.layout == "strided") detail::describe_strides(description, it.tensor);
-    if (it.kind == detail::Kind::Nested && !detail::is_python_subclass(it.tensor)) {
-      description.is_contiguous = it.tensor.is_contiguous();
-    }
-    detail::describe_storage(description, it);
-  });
+  detail::attempt(facts, [&] { detail::describe_memory(description, it); });
   return description;
 }
 

@@ -16,19 +16,19 @@ namespace lovely {
 struct Description {
   bool defined = false;
   /// Why the values could not be read, if that is known without trying.
-  std::string unreadable;
+  std::string unreadable_reason;
 
   /// May hold kVariableSize.
   std::vector<int64_t> shape;
   std::optional<std::vector<int64_t>> strides;
   std::optional<int64_t> storage_offset;
-  int64_t dim = 0;
+  std::optional<int64_t> dim;
   std::optional<int64_t> numel;
   std::string dtype;
   int element_size = 0;
 
   /// Bytes of the logical elements, were they dense. Saturates at 2^64 - 1.
-  std::optional<uint64_t> nbytes;
+  std::optional<uint64_t> logical_bytes;
   /// Bytes of the whole storage, which this tensor keeps alive.
   std::optional<uint64_t> storage_bytes;
   /// The share of those that it uses, from 0 to 1. An upper bound where strides overlap.

@@ -47,25 +47,21 @@ struct fmt::formatter<lovely::DeviceMemory>
     : lovely::detail::FormatsAsString<lovely::DeviceMemory> {};
 
 #if LOVELY_DEFINITIONS
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-
 #include "lovely/detail/compat.hpp"
+#include "lovely/detail/devices.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/terminal.hpp"
 
 namespace lovely {
 
 LOVELY_API std::optional<DeviceMemory> device_memory(c10::Device device) {
-  if (device.is_cpu() || device.is_meta() || !c10::impl::hasDeviceGuardImpl(device.type())) {
-    return std::nullopt;
-  }
-  const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
-  const int count = static_cast<uint8_t>(backend->deviceCount());
+  const int count = device.is_cpu() || device.is_meta() ? 0 : detail::device_count(device.type());
   if (count == 0) return std::nullopt;
   TORCH_CHECK_VALUE(device.index() < count,
                     "lovely::device_memory: the device's index must be below ", count, ", but got ",
                     device.str());
   try {
+    const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
     const c10::DeviceIndex index =
         device.has_index() ? device.index() : backend->getDevice().index();
     const auto bytes = detail::allocator_bytes(c10::GetAllocator(device.type()), index, 0);

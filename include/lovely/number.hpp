@@ -43,8 +43,15 @@ class Number {
     return static_cast<T>(value);
   }
 
-  /// True for the same kind and the same bits.
-  friend bool operator==(Number a, Number b) { return a.kind_ == b.kind_ && a.bits_ == b.bits_; }
+  /// Compares the values exactly, whatever their kinds. NaN equals nothing.
+  friend bool operator==(Number a, Number b) {
+    if (a.kind_ == Kind::Float && b.kind_ == Kind::Float) {
+      const bool is_nan = a.bits_ << 1U > uint64_t{0x7ff} << 53U;
+      return a.bits_ == b.bits_ ? !is_nan : (a.bits_ | b.bits_) << 1U == 0;
+    }
+    __extension__ using Wide = __int128;
+    return Number(a.as<double>()) == Number(b.as<double>()) && a.as<Wide>() == b.as<Wide>();
+  }
   /// The opposite of `==`.
   friend bool operator!=(Number a, Number b) { return !(a == b); }
 

@@ -39,7 +39,8 @@ struct Stats {
 ///
 ///     Stats epoch = merge(*first_batch.stats, *second_batch.stats);
 ///
-/// Bins cannot be moved, so the histogram survives only where both have the same range.
+/// Bins cannot be moved, so the histogram survives only where both have the same range. The
+/// counts together must fit an int64.
 LOVELY_API Stats merge(const Stats& a, const Stats& b);
 
 }  // namespace lovely

@@ -61,15 +61,12 @@ LOVELY_API Summary summarize(const at::Tensor& t) { return summarize(t, default_
 LOVELY_API Summary summarize(const at::Tensor& t, const Options& options) {
   detail::check_options("summarize", options);
   const detail::QuietScope quiet;
-  Summary summary;
-  if (options.plain) {
-    summary = detail::classify(t).facts;
-    summary.options = options;
-  } else {
-    const detail::Subject subject = detail::open_subject(t, options.verbose_grad);
+  const detail::Subject subject =
+      detail::open_subject(t, !options.plain, options.verbose_grad && !options.plain);
+  Summary summary = [&] {
     const detail::RawOperatorScope raw;
-    summary = detail::summary_of(subject, options, options.depth);
-  }
+    return detail::summary_of(subject, options, options.plain ? 0 : options.depth);
+  }();
   if (options.plain || options.verbose) summary.repr = detail::repr_of(t, options.print);
   return summary;
 }

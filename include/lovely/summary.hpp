@@ -68,7 +68,7 @@ struct Summary {
   /// Present when Readable or Empty, unless `plain` made it needless.
   std::optional<Stats> stats;
   /// The dtype is complex, and `stats` describes |x|.
-  bool complex = false;
+  bool is_complex = false;
   /// All values in row-major order, if there are 1 to 10.
   std::vector<Value> values;
   /// How `values` nest: one shape, or one for each component of a nested tensor.

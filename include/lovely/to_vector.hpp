@@ -36,7 +36,9 @@ template <class T>
 bool fits(Number number) {
   using Limits = std::numeric_limits<T>;
   const auto x = number.as<double>();
-  if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, long double>) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return !is_nan(x);
+  } else if constexpr (std::is_same_v<T, long double>) {
     return true;
   } else if constexpr (!Limits::is_integer) {
     if (!is_finite(x)) return is_nan(x) || Limits::has_infinity;
@@ -111,10 +113,13 @@ LOVELY_API void read_values(const at::Tensor& t, const ValueSink& sink) {
   require_values("to_vector", it.facts);
   const RawOperatorScope raw;
   const bool pairs = dtype_of(it.tensor).family == Family::Float4;
+  TORCH_CHECK_VALUE(it.facts.numel < int64_t{1} << 48,
+                    "lovely::to_vector: the values must fit in memory, ", "but there are ",
+                    it.facts.numel.value_or(0));
   sink.reserve(static_cast<size_t>(it.facts.numel.value_or(0)) * (pairs ? 2 : 1));
-  if (it.kind == Kind::Dense && it.tensor.scalar_type() == sink.same_dtype) {
-    return open_dense(it).for_each_piece(
-        [&](const at::Tensor& piece) { for_each_run(piece, sink.append_same); });
+  if (it.tensor.scalar_type() == sink.same_dtype) {
+    return open_source(it)->for_each_run(
+        [&](Encoding, const char* elements, size_t count) { sink.append_same(elements, count); });
   }
   int64_t index = 0;
   open_source(it)->for_each_value([&](const Value& value) {

@@ -138,6 +138,17 @@ TEST_CASE("fmt prints a summary, with padding on request") {
   CHECK(fmt::format("{:>18}", Summary{}) == "  tensor undefined");
 }
 
+TEST_CASE("Statistics and numbers print, and numbers compare by value") {
+  const Stats stats = stats_of({0.1, 3});
+  CHECK(fmt::format("{} {} {}", stats, *stats.min, Number(true)) == "μ=1.550 σ=2.051 0.1 True");
+  CHECK(to_string(Stats{}) == "empty");
+  CHECK(*stats.max == Number(3U));
+  CHECK(Number(-0.0) == Number(0.0));
+  CHECK(Number(-1) != Number(UINT64_MAX));
+  CHECK(Number(0x1p62) != Number((int64_t{1} << 62) + 1));
+  CHECK(Number(detail::not_a_number()) != Number(detail::not_a_number()));
+}
+
 TEST_CASE("A formatter can decorate the built-in line, and may throw") {
   Summary summary;
   summary.options.formatter = [](const Summary&) -> std::string { throw std::range_error("no"); };

@@ -35,6 +35,10 @@ const char* bridge_describe(c10::TensorImpl* impl) {
   return keep(to_json(lovely::describe(tensor_at(impl))));
 }
 
+const char* bridge_hash(c10::TensorImpl* impl) {
+  return keep(std::to_string(lovely::hash_tensor_data(tensor_at(impl))));
+}
+
 /// A negative `sci_mode` is unset.
 const char* bridge_repr(c10::TensorImpl* impl, int precision, int threshold, int edgeitems,
                         int linewidth, int sci_mode) {

@@ -80,6 +80,46 @@ def test_jagged():
     assert bridge.summary(holes)["stats"]["mean"] == 11.5
 
 
+def jagged():
+    return torch.nested.nested_tensor_from_jagged(torch.ones(10, 2), torch.tensor([0, 4, 10]))
+
+
+def test_jagged_without_data():
+    assert inspect(jagged().to("meta")) == "tensor[2, *, 2] nested meta meta"
+    freed = jagged()
+    assert bridge.describe(freed)["is_contiguous"] and bridge.describe(freed)["storage_bytes"] == 80
+    freed._offsets[2] = 11
+    assert inspect(freed).endswith("unreadable: a jagged offset is out of range")
+    freed._values.untyped_storage().resize_(0)
+    assert "unreadable: " in inspect(freed)
+    shapes = ShapeEnv()
+    fake = FakeTensorMode(shape_env=shapes).from_tensor(jagged())
+    guards = len(shapes.guards)
+    assert inspect(fake).endswith("unreadable: fake tensor has no data")
+    assert len(shapes.guards) == guards and not shapes.pending_fresh_unbacked_symbols
+
+
+def test_batched_gradients():
+    lines = []
+    x = torch.ones(3, requires_grad=True)
+    y = x * 2
+    y.register_hook(lambda gradient: lines.append(inspect(gradient)))
+    torch.autograd.grad(y, x, torch.zeros(4, 3), is_grads_batched=True)
+    assert lines == ["tensor[4, 3] batched n=12 all_zeros"]
+
+
+def test_an_exception_in_a_subclass_stays_inside():
+    class Raising(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise ValueError
+
+    for policy in ({"dispatch_device": True}, {"dispatch_sizes_strides_policy": "sizes"}):
+        x = torch.Tensor._make_wrapper_subclass(Raising, (3,), **policy)
+        assert inspect(x).startswith("tensor unreadable: ")
+        assert bridge.summary(x)["shape"] is bridge.describe(x)["shape"] is None
+
+
 def test_subclasses():
     class Plain(torch.Tensor):
         pass
@@ -104,9 +144,10 @@ def test_a_dispatch_mode_sees_nothing():
             return function(*args, **(kwargs or {}))
 
     seen = []
-    sparse = X.to_sparse()
+    sparse, nested = X.to_sparse(), jagged()
     with Recorder():
         assert inspect(sparse).endswith("μ=11.500 σ=7.071")
+        assert inspect(nested).endswith("μ=1.000 σ=0.")
     assert seen == []
 
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lovely/lovely.hpp"
+#include "support/fake_device.hpp"
 #include "support/reference.hpp"
 #include "support/samples.hpp"
 

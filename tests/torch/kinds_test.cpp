@@ -145,9 +145,10 @@ at::Tensor try_to(const Shaper& make, const at::Tensor& t) {
 
 /// Zero bits, or a sign, that mean something else in this dtype have tests of their own.
 bool is_special(const std::string& kind, at::ScalarType dtype) {
-  if (kind == "negative") return !at::isFloatingType(dtype) && !at::isComplexType(dtype);
+  if (kind == "negative" && !at::isFloatingType(dtype) && !at::isComplexType(dtype)) return true;
   if (dtype == find_dtype("Float4_e2m1fn_x2")) return kind == "sparse";
-  return dtype == find_dtype("Float8_e8m0fnu") && (kind == "sparse" || kind == "zero");
+  return dtype == find_dtype("Float8_e8m0fnu") &&
+         (kind == "sparse" || kind == "zero" || kind == "negative");
 }
 
 TEST_CASE("Every dtype in every kind has true outputs, with and without a gradient") {
@@ -250,6 +251,8 @@ TEST_CASE("More than 64 dimensions") {
   CHECK(summary.stats->mean() == -2.0);
   CHECK_THAT(line(t), EndsWith("3" + std::string(100, ']')));
   CHECK_THAT(repr(t), EndsWith("3" + std::string(100, ']') + ')'));
+  CHECK_THAT(repr(at::ones(std::vector<int64_t>(2000, 1))),
+             ContainsSubstring("too many dimensions"));
 }
 
 TEST_CASE("Storage that was resized away is unreadable, and says why") {
@@ -273,7 +276,8 @@ TEST_CASE("Storage that was resized away is unreadable, and says why") {
   sparse._values().storage().set_nbytes(4);
   nested.storage().set_nbytes(8);
   for (const at::Tensor& t : {sparse, nested}) {
-    CHECK(summarize(t, with_depth(1)).state == Summary::State::Unreadable);
+    CHECK_THAT(summarize(t, with_depth(1)).reason, StartsWith("storage holds "));
+    CHECK(describe(t).unreadable_reason == summarize(t).reason);
     CHECK_THAT(repr(t), ContainsSubstring("<unreadable: "));
   }
 }

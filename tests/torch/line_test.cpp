@@ -134,6 +134,7 @@ TEST_CASE("Plain replaces the line, and verbose adds to it") {
       "tensor([[ 1.9269e+04,  1.4873e-04,  9.0072e-01,         inf,        -inf,         nan],\n"
       "        [-4.3067e-02, -1.6047e+00, -7.5214e-01,  1.6487e+00, -3.9248e-01, -1.4036e+00]])";
   CHECK(line(spicy(), options) == values);
+  CHECK(summarize(spicy().requires_grad_(), options).grad_state == Summary::Grad::None);
   std::swap(options.plain, options.verbose);
   CHECK(line(spicy(), options) == line(spicy()) + '\n' + values);
 }

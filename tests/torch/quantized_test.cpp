@@ -46,7 +46,7 @@ TEST_CASE("The line and the size of a quantized tensor") {
 
 TEST_CASE("A quantized dtype without a quantizer is not guessed at") {
   const Warnings deprecated;
-  CHECK_THAT(line(at::empty({3}, at::kQInt8)), StartsWith("tensor[3] qint8 unreadable: "));
+  CHECK(line(at::empty({3}, at::kQInt8)) == "tensor[3] qint8 unreadable: no scale and zero point");
   CHECK_THAT(repr(at::empty({0}, at::kQInt8)),
              StartsWith("tensor([], size=(0,), dtype=torch.qint8"));
 }

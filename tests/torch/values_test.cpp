@@ -36,8 +36,8 @@ TEST_CASE("repr and plain read only the elements that they show") {
 }
 
 TEST_CASE("describe gives the bytes of the elements and of the storage") {
-  CHECK(describe(at::ones({10000}, at::kByte)).nbytes == 10000);
-  CHECK(describe(at::ones({10000})).nbytes == 40000);
+  CHECK(describe(at::ones({10000}, at::kByte)).logical_bytes == 10000);
+  CHECK(describe(at::ones({10000})).logical_bytes == 40000);
   const at::Tensor column = at::ones({100, 100}).requires_grad_().select(1, 7);
   const Description description = describe(column);
   CHECK(description.data_ptr == column.data_ptr());
@@ -59,14 +59,15 @@ TEST_CASE("describe gives the bytes of the elements and of the storage") {
             "device          cpu\n"
             "layout          strided\n"
             "flags           view floating requires_grad");
-  CHECK(to_json(description) ==
-        R"({"version":1,"defined":true,"unreadable":null,"shape":[100],"strides":[100],)"
-        R"("storage_offset":7,"dim":1,"numel":100,"dtype":"float32","element_size":4,"nbytes":400,)"
-        R"("storage_bytes":40000,"storage_share":0.01,"data_ptr":")" +
-            pointer +
-            R"(","device":"cpu","layout":"strided","memory_format":null,"is_contiguous":false,)"
-            R"("is_view":true,"is_pinned":false,"is_conj":false,"is_neg":false,"is_complex":false,)"
-            R"("is_floating_point":true,"requires_grad":true,"is_leaf":false})");
+  CHECK(
+      to_json(description) ==
+      R"({"version":1,"defined":true,"unreadable_reason":null,"shape":[100],"strides":[100],)"
+      R"("storage_offset":7,"dim":1,"numel":100,"dtype":"float32","element_size":4,"logical_bytes":400,)"
+      R"("storage_bytes":40000,"storage_share":0.01,"data_ptr":")" +
+          pointer +
+          R"(","device":"cpu","layout":"strided","memory_format":null,"is_contiguous":false,)"
+          R"("is_view":true,"is_pinned":false,"is_conj":false,"is_neg":false,"is_complex":false,)"
+          R"("is_floating_point":true,"requires_grad":true,"is_leaf":false})");
 }
 
 TEST_CASE("describe knows formats, flags and other kinds") {
@@ -79,10 +80,10 @@ TEST_CASE("describe knows formats, flags and other kinds") {
   CHECK_THAT(to_string(describe(conjugate)), EndsWith("contiguous view conjugate complex leaf"));
   CHECK(describe(at::imag(conjugate)).is_neg);
   const Description sparse = describe(at::eye(100).to_sparse());
-  CHECK(sparse.nbytes == 40000);
+  CHECK(sparse.logical_bytes == 40000);
   CHECK(sparse.storage_bytes == 2000);
   CHECK(!sparse.strides);
-  CHECK(describe(at::ones({2}, at::kMeta)).data_ptr == nullptr);
+  CHECK(!describe(at::ones({2}, at::kMeta)).storage_bytes);
   CHECK(to_string(describe(at::Tensor())) == "tensor undefined");
 }
 
@@ -111,6 +112,8 @@ TEST_CASE("to_vector refuses what does not fit") {
   CHECK(refuses(int64_t{}, at::full({1}, 0x1p63, at::kDouble)));
   CHECK(!refuses(int64_t{}, at::full({1}, -0x1p63, at::kDouble)));
   CHECK(refuses(int{}, at::full({1}, kNan)));
+  CHECK(refuses(bool{}, at::full({1}, kNan)));
+  CHECK(refuses(float{}, at::ones({1}).expand({int64_t{1} << 62})));
   CHECK(refuses(float{}, at::full({1}, 1e300, at::kDouble)));
   CHECK(refuses(c10::Half{}, torch::tensor({70000})));
   CHECK(refuses(double{}, at::complex(at::ones({1}), at::ones({1}))));

@@ -22,6 +22,7 @@ struct AutogradFacts {
 class GraphScope {
   c10::InferenceMode inference_{false};
   c10::impl::ForceDispatchKeyGuard keys_{fresh_dispatch_keys()};
+  NoPythonModes python_;
 };
 
 /// Never throws. Call it in a QuietScope.
@@ -41,6 +42,16 @@ inline AutogradFacts autograd_facts(const at::Tensor& t) {
   facts.grad = t.grad();
   facts.state = facts.grad.defined() ? Summary::Grad::Present : Summary::Grad::None;
   return facts;
+}
+
+/// The forward-mode gradient; undefined if there is none, or if it is a view's and cannot be had.
+inline at::Tensor tangent_of(const at::Tensor& t) {
+  try {
+    const GraphScope scope;
+    return t._fw_grad(0);
+  } catch (const std::exception&) {
+    return {};
+  }
 }
 
 LOVELY_END_DETAIL

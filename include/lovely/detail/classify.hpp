@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/unbind.h>
 
 #include <cstdint>
 #include <string>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "lovely/detail/compat.hpp"
+#include "lovely/detail/components.hpp"
 #include "lovely/detail/storage.hpp"
 #include "lovely/detail/unreadable.hpp"
 #include "lovely/detail/unwrap.hpp"
@@ -28,10 +28,6 @@ struct Classified {
   at::Tensor tensor;
 };
 
-inline bool is_python_subclass(const at::Tensor& t) {
-  return t.key_set().has(c10::DispatchKey::Python);
-}
-
 inline Kind kind_of(const at::Tensor& t) {
   if (t.is_nested()) return Kind::Nested;
   switch (t.layout()) {
@@ -48,18 +44,6 @@ inline Kind kind_of(const at::Tensor& t) {
     default:
       return Kind::Unknown;
   }
-}
-
-/// The tensors that a sparse one is made of, under PyTorch's names; the values come last.
-inline std::vector<std::pair<const char*, at::Tensor>> sparse_members(const at::Tensor& t) {
-  if (t.layout() == c10::kSparse) return {{"indices", t._indices()}, {"values", t._values()}};
-  if (t.layout() == c10::kSparseCsr || t.layout() == c10::kSparseBsr) {
-    return {{"crow_indices", t.crow_indices()},
-            {"col_indices", t.col_indices()},
-            {"values", t.values()}};
-  }
-  return {
-      {"ccol_indices", t.ccol_indices()}, {"row_indices", t.row_indices()}, {"values", t.values()}};
 }
 
 inline uint64_t saturating_bytes(int64_t count, int64_t element_size) {
@@ -100,28 +84,24 @@ inline std::vector<int64_t> known_sizes(const at::Tensor& t) {
 }
 
 inline void set_nested_shape(Summary& facts, const at::Tensor& t) {
-  if (is_python_subclass(t)) {  // Jagged: only its Python class knows the lengths.
-    facts.shape = known_sizes(t);
-    int64_t numel = 0;
-    for (const at::Tensor& component : at::unbind(t)) numel += component.numel();
-    set_count(facts, numel);
-    return;
-  }
-  const at::Tensor table = t._nested_tensor_size().contiguous();
-  const auto components = table.dim() == 2 ? table.size(0) : 0;
-  const auto rank = static_cast<size_t>(components == 0 ? 0 : table.size(1));
-  facts.shape = {components};
+  const bool jagged = is_python_subclass(t);
+  if (jagged) facts.shape = known_sizes(t);
+  if (jagged && t.is_meta()) return;  // Its lengths are data.
+  const Tensors components = nested_components(t);
+  if (!jagged) facts.shape = {static_cast<int64_t>(components.size())};
   int64_t numel = 0;
-  for (size_t i = 0; i < static_cast<size_t>(components); ++i) {
-    const c10::IntArrayRef sizes(reinterpret_cast<const int64_t*>(first_element(table)) + i * rank,
-                                 rank);
-    if (i == 0) facts.shape.insert(facts.shape.end(), sizes.begin(), sizes.end());
-    for (size_t dim = 0; dim < rank; ++dim) {
-      if (facts.shape[dim + 1] != sizes[dim]) facts.shape[dim + 1] = kVariableSize;
+  for (const at::Tensor& component : components) {
+    const c10::IntArrayRef sizes = component.sizes();
+    if (facts.shape.size() == 1) facts.shape.insert(facts.shape.end(), sizes.begin(), sizes.end());
+    for (size_t dim = 0; dim < sizes.size(); ++dim) {
+      if (facts.shape.at(dim + 1) != sizes[dim]) facts.shape[dim + 1] = kVariableSize;
     }
-    numel += count_of(sizes);
+    numel += component.numel();
   }
   set_count(facts, numel);
+  for (const at::Tensor& component : components) {
+    if (!t.is_meta()) require_storage(component);
+  }
 }
 
 inline void set_sparse_counts(Summary& facts, const at::Tensor& t) {
@@ -135,26 +115,30 @@ inline void set_sparse_counts(Summary& facts, const at::Tensor& t) {
   facts.nbytes = bytes;
 }
 
+inline void require_quantizer(const at::Tensor& t) {
+  try {
+    t.qscheme();
+  } catch (const c10::Error&) {
+    cannot_read("no scale and zero point");
+  }
+}
+
 inline Summary::State state_of(const Classified& it) {
   const at::Tensor& t = it.tensor;
   if (it.facts.numel == 0) return Summary::State::Empty;
   if (t.is_meta()) return Summary::State::Meta;
-  if (has_fake_key(t, 0) || (has_real_storage(t) && t.storage().device().is_meta())) {
-    cannot_read("fake tensor has no data");
-  }
+  if (it.kind != Kind::Nested && it.kind != Kind::Zeros) require_own_data(t);
   const Family family = dtype_of(t).family;
   if (family == Family::Opaque || (family == Family::Quantized && it.kind != Kind::Quantized)) {
     return Summary::State::Opaque;
   }
   if (it.kind == Kind::Unknown) cannot_read("unknown layout");
-  // Running a subclass's own operators could do anything, a collective included. One that has
-  // real storage is read from there.
-  if (is_python_subclass(t) && it.kind != Kind::Nested &&
-      (it.kind != Kind::Dense || !it.facts.numel || !has_real_storage(t) ||
-       t.storage().data() == nullptr)) {
-    cannot_read("a Python subclass holds the data");
-  }
+  if (!it.facts.numel) cannot_read("the sizes are symbolic");
+  if (it.kind == Kind::Quantized) require_quantizer(t);
   if (it.kind == Kind::Dense || it.kind == Kind::Quantized) require_storage(t);
+  if (it.kind == Kind::Sparse) {
+    for (const auto& member : sparse_members(t)) require_storage(member.second);
+  }
   return Summary::State::Readable;
 }
 
@@ -173,7 +157,7 @@ inline Classified classify(const at::Tensor& wrapped) {
     const RawOperatorScope raw;
     const at::Tensor& t = it.tensor;
     facts.dtype = dtype_of(t).name;
-    facts.complex = dtype_of(t).family == Family::Complex;
+    facts.is_complex = dtype_of(t).family == Family::Complex;
     facts.element_size = static_cast<int>(t.element_size());
     facts.device = t.device().str();
     it.kind = kind_of(t);

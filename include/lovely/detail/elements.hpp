@@ -14,7 +14,7 @@
 LOVELY_BEGIN_DETAIL
 
 /// Receives `count` adjacent elements.
-using BytesVisitor = std::function<void(const char* elements, size_t count)>;
+using RunVisitor = std::function<void(Encoding, const char* elements, size_t count)>;
 using ValueVisitor = std::function<void(const Value&)>;
 
 inline at::Tensor copy_to_host(const at::Tensor& t) {
@@ -34,16 +34,17 @@ inline void apply_complex_signs(const at::Tensor& t, char* elements, size_t coun
 }
 
 /// `t` has a negative bit only if it is complex; DenseSource takes off the others.
-inline void for_each_run(const at::Tensor& t, const BytesVisitor& visit) {
+inline void read_runs(const at::Tensor& t, const RunVisitor& visit) {
   if (t.numel() == 0) return;
   if (!t.is_cpu()) {
     return for_each_chunk({t}, (1 << 20) / t.element_size(),
-                          [&](const Tensors& it) { for_each_run(copy_to_host(it[0]), visit); });
+                          [&](const Tensors& it) { read_runs(copy_to_host(it[0]), visit); });
   }
   const Strided memory = host_memory(t, Strided::Order::RowMajor);
+  const Encoding encoding = dtype_of(t).encoding();
   const bool signs = t.is_neg() || t.is_conj();
   if (!signs && memory.has_runs_of(memory.count())) {
-    return visit(memory.address(0), static_cast<size_t>(memory.count()));
+    return visit(encoding, memory.address(0), static_cast<size_t>(memory.count()));
   }
   const int64_t step = std::min(memory.count(), (1 << 16) / t.element_size());
   std::vector<char> buffer(static_cast<size_t>(step) * t.itemsize());
@@ -51,7 +52,7 @@ inline void for_each_run(const at::Tensor& t, const BytesVisitor& visit) {
     const int64_t count = std::min(step, memory.count() - index);
     memory.copy(index, count, buffer.data());
     if (signs) apply_complex_signs(t, buffer.data(), static_cast<size_t>(count));
-    visit(buffer.data(), static_cast<size_t>(count));
+    visit(encoding, buffer.data(), static_cast<size_t>(count));
   }
 }
 
@@ -63,11 +64,19 @@ inline Value decode_value(Encoding encoding, const char* element) {
   return value;
 }
 
-inline void for_each_element(const at::Tensor& t, const ValueVisitor& visit) {
-  const Encoding encoding = dtype_of(t).encoding();
-  for_each_run(t, [&](const char* elements, size_t count) {
-    for (size_t i = 0; i < count; ++i) visit(decode_value(encoding, elements + i * t.itemsize()));
+inline void decode_run(Encoding encoding, const char* elements, size_t count,
+                       const ValueVisitor& visit) {
+  for (size_t i = 0; i < count; ++i)
+    visit(decode_value(encoding, elements + i * size_of(encoding)));
+}
+
+/// A small tensor of real numbers.
+inline std::vector<Number> read_numbers(const at::Tensor& t) {
+  std::vector<Number> numbers;
+  read_runs(t.cpu(), [&](Encoding encoding, const char* elements, size_t count) {
+    decode_run(encoding, elements, count, [&](const Value& x) { numbers.push_back(x.real); });
   });
+  return numbers;
 }
 
 LOVELY_END_DETAIL

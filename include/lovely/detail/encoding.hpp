@@ -113,10 +113,33 @@ inline Number decode(Scalar scalar, const char* from) {
   return Number(load<double>(from));
 }
 
-/// The zero of the kind that `decode` gives.
-inline Number zero_of(Scalar scalar) {
-  const uint64_t zeros = 0;
-  return is_floating(scalar) ? Number() : decode(scalar, reinterpret_cast<const char*>(&zeros));
+struct FloatRange {
+  double smallest_normal;
+  double largest;
+};
+
+/// For a floating scalar.
+constexpr FloatRange range_of(Scalar scalar) {
+  switch (scalar) {
+    case Scalar::E4M3FN:
+      return {0x1p-6, 448};
+    case Scalar::E4M3FNUZ:
+      return {0x1p-7, 240};
+    case Scalar::E5M2:
+      return {0x1p-14, 57344};
+    case Scalar::E5M2FNUZ:
+      return {0x1p-15, 57344};
+    case Scalar::E8M0:
+      return {0x1p-127, 0x1p127};
+    case Scalar::F16:
+      return {0x1p-14, 65504};
+    case Scalar::BF16:
+      return {0x1p-126, 0x1.fep127};
+    case Scalar::F32:
+      return {0x1p-126, 0x1.fffffep127};
+    default:
+      return {0x1p-1022, 0x1.fffffffffffffp1023};
+  }
 }
 
 /// |z|, and NaN if either part is: std::hypot lets an infinite part hide it.

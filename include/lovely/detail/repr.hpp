@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "lovely/detail/autograd.hpp"
-#include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/python_values.hpp"
 #include "lovely/detail/source/open.hpp"
@@ -44,7 +43,7 @@ class ReprWriter {
  private:
   std::string contents() const {
     const RawOperatorScope raw;
-    if (it_.kind == Kind::Nested) return nested_contents();
+    if (it_.kind == Kind::Nested) return facts_.numel ? nested_contents() : "...";
     if (it_.kind == Kind::Sparse && !is_python_subclass(it_.tensor)) return sparse_contents();
     return values(it_, indent_);
   }
@@ -53,6 +52,7 @@ class ReprWriter {
     if (it.facts.state == Summary::State::Unreadable) cannot_read(it.facts.reason);
     if (it.facts.device == "meta") return "...";
     if (it.facts.state == Summary::State::Empty) return "[]";
+    if (it.facts.shape.size() > 1000) cannot_read("too many dimensions to print");
     // Python shows the bytes of float4 as floats. Opaque dtypes, where it raises, show as bits.
     const bool float4 = dtype_of(it.tensor).family == Family::Float4;
     const bool bits = float4 || it.facts.state == Summary::State::Opaque;
@@ -73,12 +73,6 @@ class ReprWriter {
         .text(indent);
   }
 
-  static DenseSource stored_bits(const Classified& it) {
-    const at::Tensor t = strided_tensor(it);
-    require_storage(t);
-    return DenseSource({reinterpret(t, plain_dtype_of_size(t.element_size()))});
-  }
-
   std::string sparse_contents() const {
     return join(sparse_members(it_.tensor), ",\n" + std::string(indent_, ' '), [&](const auto& m) {
       const Classified member = classify(m.second);
@@ -90,7 +84,7 @@ class ReprWriter {
   }
 
   std::string nested_contents() const {
-    const Tensors components = at::unbind(it_.tensor);
+    const Tensors components = nested_components(it_.tensor);
     const auto count = static_cast<int64_t>(components.size());
     const int64_t edge = options_.edgeitems;
     const bool cut = facts_.numel > options_.threshold && count - edge > edge;
@@ -113,12 +107,13 @@ class ReprWriter {
 
   std::vector<std::string> suffixes() const {
     std::vector<std::string> list;
-    if (facts_.device != "cpu") list.push_back("device='" + facts_.device + '\'');
+    if (facts_.device != "cpu" && !facts_.device.empty())
+      list.push_back("device='" + facts_.device + '\'');
     if (it_.kind != Kind::Nested) add_type_suffixes(list);
     if (it_.kind == Kind::Quantized && facts_.state != Summary::State::Unreadable) {
       add_quantizer_suffixes(list);
     }
-    if (it_.kind != Kind::Nested && facts_.layout != "strided") {
+    if (it_.kind != Kind::Nested && facts_.layout != "strided" && !facts_.layout.empty()) {
       list.push_back((it_.kind == Kind::Mkldnn ? "layout=torch._" : "layout=torch.") +
                      facts_.layout);
     }
@@ -131,7 +126,8 @@ class ReprWriter {
     const bool meta = facts_.device == "meta";
     const bool empty = facts_.state == Summary::State::Empty;
     const bool hidden = !dense || meta || facts_.state == Summary::State::Unreadable;
-    if (hidden || (empty ? facts_.shape.size() != 1 : options_.edgeitems == 0)) {
+    if (has_shape(facts_) &&
+        (hidden || (empty ? facts_.shape.size() != 1 : options_.edgeitems == 0))) {
       list.push_back(size_suffix(facts_));
     }
     if (facts_.nnz && !meta) list.push_back("nnz=" + std::to_string(*facts_.nnz));
@@ -151,7 +147,7 @@ class ReprWriter {
     try {
       list.push_back("quantization_scheme=torch." + c10::toString(t.qscheme()));
       if (is_per_tensor(t.qscheme())) {
-        list.push_back("scale=" + Json(t.q_scale()).text);
+        list.push_back("scale=" + exact_text(Number(t.q_scale())));
         list.push_back("zero_point=" + std::to_string(t.q_zero_point()));
       } else {
         list.push_back("scale=" + repr_of(t.q_per_channel_scales(), options_));
@@ -175,7 +171,7 @@ class ReprWriter {
                        return name.empty() ? "None" : '\'' + name + '\'';
                      }));
     }
-    if (const at::Tensor& tangent = wrapped_._fw_grad(0); tangent.defined()) {
+    if (const at::Tensor tangent = tangent_of(wrapped_); tangent.defined()) {
       list.push_back("tangent=" + repr_of(tangent, options_));
     }
   }

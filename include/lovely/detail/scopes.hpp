@@ -8,6 +8,7 @@
 
 #include "lovely/detail/compat.hpp"
 #include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/python.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -36,6 +37,7 @@ class RawOperatorScope {
   c10::NoGradGuard no_grad_;
   c10::impl::ForceDispatchKeyGuard keys_{
       fresh_dispatch_keys(c10::autograd_dispatch_keyset_with_ADInplaceOrView)};
+  NoPythonModes python_;
   [[maybe_unused]] IgnoreNames names_;
 };
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "lovely/detail/config.hpp"
+#include "lovely/detail/checks.hpp"
 #include "lovely/options.hpp"
 
 namespace lovely::detail {
@@ -31,17 +31,6 @@ LOVELY_SHARED const Options*& scoped_options() {
 }  // namespace lovely::detail
 
 LOVELY_BEGIN_DETAIL
-
-inline void check_at_least(const char* function, const char* name, int64_t value, int64_t low) {
-  TORCH_CHECK_VALUE(value >= low, "lovely::", function, ": ", name, " must be at least ", low,
-                    ", but got ", value);
-}
-
-inline void check_between(const char* function, const char* name, int64_t value, int64_t low,
-                          int64_t high) {
-  TORCH_CHECK_VALUE(low <= value && value <= high, "lovely::", function, ": ", name,
-                    " must be from ", low, " to ", high, ", but got ", value);
-}
 
 inline void check_options(const char* function, const PrintOptions& options) {
   check_between(function, "PrintOptions::precision", options.precision, 0, 100);

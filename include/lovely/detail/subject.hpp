@@ -7,6 +7,7 @@
 
 #include "lovely/detail/autograd.hpp"
 #include "lovely/detail/classify.hpp"
+#include "lovely/detail/format/line.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/open.hpp"
 
@@ -20,10 +21,10 @@ struct Subject {
 };
 
 /// Never throws. Call it in a QuietScope.
-inline Subject open_subject(const at::Tensor& t, bool with_grad) {
+inline Subject open_subject(const at::Tensor& t, bool with_values, bool with_grad) {
   Classified it = classify(t);
   std::unique_ptr<Source> source;
-  if (it.facts.state == Summary::State::Readable) {
+  if (with_values && it.facts.state == Summary::State::Readable) {
     const RawOperatorScope raw;
     attempt(it.facts, [&] { source = open_source(it); });
   }
@@ -32,7 +33,7 @@ inline Subject open_subject(const at::Tensor& t, bool with_grad) {
   subject.facts.grad_state = autograd.state;
   subject.facts.grad_fn = std::move(autograd.grad_fn);
   if (with_grad && autograd.grad.defined()) {
-    subject.grad = std::make_unique<Subject>(open_subject(autograd.grad, false));
+    subject.grad = std::make_unique<Subject>(open_subject(autograd.grad, true, false));
   }
   return subject;
 }
@@ -60,8 +61,7 @@ inline Subject slice_of(const Subject& whole, int64_t index) {
 
 inline void list_values(Summary& summary, const Source& source) {
   constexpr int64_t kMost = 10;
-  const Stats& stats = *summary.stats;
-  if (stats.finite + stats.nan + stats.pos_inf + stats.neg_inf > kMost) return;
+  if (value_count(*summary.stats) > kMost) return;
   // A nested tensor can have few values among very many empty components.
   if (!summary.shape.empty() && summary.shape[0] > kMost) return;
   source.for_each_value([&](const Value& value) { summary.values.push_back(value); });

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "lovely/detail/python.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -49,6 +50,7 @@ bool attempt(Summary& summary, Step step) {
     return true;
   } catch (const std::exception& error) {
     mark_unreadable(summary, cause_of(error));
+    clear_python_error(error);
     return false;
   }
 }

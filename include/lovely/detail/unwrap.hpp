@@ -5,6 +5,10 @@
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/ops/movedim.h>
 
+// After functorch's header, whose calls it would otherwise make ambiguous.
+#include <ATen/LegacyBatchedTensorImpl.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -28,6 +32,13 @@ inline Unwrapped unwrap(at::Tensor t) {
     if (keys.has(c10::DispatchKey::FuncTorchBatched)) {
       const auto* wrapper = at::functorch::unsafeGetBatchedImpl(t);
       batch_dims.push_back(wrapper->bdim());
+      t = at::Tensor(wrapper->value());
+    } else if (keys.has(c10::DispatchKey::Batched)) {  // The older vmap, which autograd uses.
+      const auto* wrapper = at::unsafeGetBatchedImpl(t);
+      std::vector<int64_t> dims;
+      for (const at::BatchDim& it : wrapper->bdims()) dims.push_back(it.dim());
+      std::sort(dims.begin(), dims.end());
+      batch_dims.insert(batch_dims.end(), dims.begin(), dims.end());
       t = at::Tensor(wrapper->value());
     } else if (keys.has(c10::DispatchKey::FuncTorchGradWrapper)) {
       const std::optional<at::Tensor> inner = inside_grad_wrapper(t);

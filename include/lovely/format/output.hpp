@@ -19,8 +19,24 @@ LOVELY_API std::string to_string(const Summary& summary);
 /// coloured on a standard stream that is a terminal.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Summary& summary);
 
+/// The range, moments and flags, as the line shows them under the built-in options.
+LOVELY_API std::string to_string(const Stats& stats);
+
+/// Writes that text.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Stats& stats);
+
+/// The shortest text that reads back as the same value.
+LOVELY_API std::string to_string(Number number);
+
+/// Writes that text.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, Number number);
+
 }  // namespace lovely
 
+template <>
+struct fmt::formatter<lovely::Stats> : lovely::detail::FormatsAsString<lovely::Stats> {};
+template <>
+struct fmt::formatter<lovely::Number> : lovely::detail::FormatsAsString<lovely::Number> {};
 template <>
 struct fmt::formatter<lovely::Summary> : lovely::detail::FormatsAsString<lovely::Summary> {};
 
@@ -54,6 +70,21 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Summary& summary
   Summary colored = summary;
   colored.options.color = true;
   return detail::write_text(stream, to_string(colored));
+}
+
+LOVELY_API std::string to_string(const Stats& stats) {
+  const detail::DefaultFloatEnvironment environment;
+  return detail::LineWriter(Options{}, Theme::blank()).contents(stats);
+}
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Stats& stats) {
+  return detail::write_text(stream, to_string(stats));
+}
+
+LOVELY_API std::string to_string(Number number) { return detail::exact_text(number); }
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, Number number) {
+  return detail::write_text(stream, to_string(number));
 }
 
 }  // namespace lovely

@@ -35,15 +35,16 @@ inline std::string description_table(const Description& it) {
   const auto row = [&](const char* name, const std::string& value) {
     if (!value.empty()) text += fmt::format("{}{:<16}{}", text.empty() ? "" : "\n", name, value);
   };
-  row("shape", shape_text(it.shape));
+  if (it.dim) row("shape", shape_text(it.shape));
   if (it.strides) row("strides", shape_text(*it.strides));
   if (it.storage_offset) row("storage offset", std::to_string(*it.storage_offset));
-  row("dimensions", std::to_string(it.dim));
+  if (it.dim) row("dimensions", std::to_string(*it.dim));
   if (it.numel) row("count", std::to_string(*it.numel));
   row("dtype", it.dtype);
   row("element size", std::to_string(it.element_size));
-  if (it.nbytes) {
-    row("logical bytes", bytes_both_ways(exact_bytes(*it.nbytes, it.numel, it.element_size)));
+  if (it.logical_bytes) {
+    row("logical bytes",
+        bytes_both_ways(exact_bytes(*it.logical_bytes, it.numel, it.element_size)));
   }
   if (it.storage_bytes) row("storage bytes", bytes_both_ways(*it.storage_bytes));
   if (it.storage_share) row("share in use", fmt::format("{:.4g}%", *it.storage_share * 100));
@@ -52,7 +53,7 @@ inline std::string description_table(const Description& it) {
   row("layout", it.layout);
   row("memory format", it.memory_format);
   row("flags", description_flags(it));
-  row("unreadable", printable(it.unreadable, false));
+  row("unreadable", printable(it.unreadable_reason, false));
   return text;
 }
 
@@ -60,15 +61,15 @@ inline Json description_json(const Description& it) {
   return Json::object({
       {"version", kJsonVersion},
       {"defined", it.defined},
-      {"unreadable", string_or_null(it.unreadable)},
-      {"shape", it.defined ? shape_json(it.shape) : Json()},
+      {"unreadable_reason", string_or_null(it.unreadable_reason)},
+      {"shape", it.dim ? shape_json(it.shape) : Json()},
       {"strides", it.strides ? Json::array(*it.strides) : Json()},
       {"storage_offset", it.storage_offset},
-      {"dim", it.defined ? Json(it.dim) : Json()},
+      {"dim", it.dim},
       {"numel", it.numel},
       {"dtype", string_or_null(it.dtype)},
       {"element_size", it.defined ? Json(it.element_size) : Json()},
-      {"nbytes", bytes_json(it.nbytes, it.numel, it.element_size)},
+      {"logical_bytes", bytes_json(it.logical_bytes, it.numel, it.element_size)},
       {"storage_bytes", it.storage_bytes},
       {"storage_share", it.storage_share},
       {"data_ptr", it.data_ptr != nullptr ? Json(fmt::format("{}", it.data_ptr)) : Json()},

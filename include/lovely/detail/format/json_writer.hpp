@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/float_environment.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/text.hpp"
 
@@ -49,9 +48,7 @@ struct Json {
     } else if constexpr (std::is_integral_v<T>) {
       text = std::to_string(value);
     } else if (is_finite(value)) {
-      const DefaultFloatEnvironment environment;
-      text = fmt::format("{}", static_cast<double>(value));
-      if (text.find_first_of(".e") == std::string::npos) text += ".0";
+      text = exact_text(Number(value));
     }
   }
 

@@ -23,6 +23,9 @@ inline std::string shape_text(const std::vector<int64_t>& shape) {
   return '[' + join(shape, ", ", size_text) + ']';
 }
 
+/// False if the tensor is undefined, or failed before it told its sizes.
+inline bool has_shape(const Summary& summary) { return summary.numel || !summary.shape.empty(); }
+
 inline int64_t value_count(const Stats& stats) {
   return stats.finite + stats.nan + stats.pos_inf + stats.neg_inf;
 }
@@ -65,11 +68,18 @@ class LineWriter {
     std::string text = state(summary);
     if (!summary.stats) return text;
     if (text.empty()) {
-      text = range(*summary.stats, summary.complex, values_follow);
+      text = range(*summary.stats, summary.is_complex, values_follow);
       add_field(text, moments(*summary.stats));
     }
     add_field(text, flags(*summary.stats));
     return text;
+  }
+
+  std::string contents(const Stats& stats) const {
+    Summary summary;
+    summary.state = value_count(stats) == 0 ? Summary::State::Empty : Summary::State::Readable;
+    summary.stats = stats;
+    return contents(summary, false);
   }
 
   std::string state(const Summary& summary) const {

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "lovely/detail/float_bits.hpp"
+#include "lovely/detail/float_environment.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -27,6 +28,16 @@ inline std::string integer_text(Number x) {
   if (x.kind() == Number::Kind::Bool) return x.as<bool>() ? "True" : "False";
   return x.kind() == Number::Kind::Signed ? std::to_string(x.as<int64_t>())
                                           : std::to_string(x.as<uint64_t>());
+}
+
+/// The shortest text that reads back as the same value. A float always looks like one.
+inline std::string exact_text(Number number) {
+  if (number.kind() != Number::Kind::Float) return integer_text(number);
+  const auto x = number.as<double>();
+  if (!is_finite(x)) return non_finite_text(x);
+  const DefaultFloatEnvironment environment;
+  const std::string text = fmt::format("{}", x);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
 class NumberWriter {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "lovely/detail/format/json_writer.hpp"
+#include "lovely/detail/format/line.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -54,7 +55,7 @@ inline Json json(const Summary& summary) {
   const auto each = [](const auto& item) { return json(item); };
   return Json::object({
       {"version", kJsonVersion},
-      {"shape", summary.state == Summary::State::Undefined ? Json() : shape_json(summary.shape)},
+      {"shape", has_shape(summary) ? shape_json(summary.shape) : Json()},
       {"names", summary.names.empty() ? Json() : Json::array(summary.names, string_or_null)},
       {"dtype", string_or_null(summary.dtype)},
       {"layout", string_or_null(summary.layout)},

@@ -1,7 +1,10 @@
 // Dense sources for strided tensors whose memory is not their values.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
@@ -12,27 +15,29 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// Integers wrap, as they do in LibTorch. The result has the chunk's dtype, unless that is float8.
+/// Integers wrap, as they do in LibTorch.
 inline at::Tensor negated(const Tensors& chunk) {
   const at::Tensor& t = chunk[0];
   const Scalar scalar = dtype_of(t).scalar;
-  if (scalar == Scalar::Bool) return t;
-  if (is_floating(scalar)) return (size_of(scalar) == 1 ? t.to(c10::kFloat) : t).neg();
-  return reinterpret(reinterpret(t, plain_dtype_of_size(t.element_size())).neg(), t.scalar_type());
-}
-
-/// The `bits`-wide fields of each byte, lowest first, along a new last dimension.
-inline at::Tensor unpack_bits(const at::Tensor& bytes, int bits) {
-  Tensors fields;
-  for (int shift = 0; shift < 8; shift += bits) {
-    fields.push_back(bytes.bitwise_right_shift(shift).bitwise_and((1 << bits) - 1));
+  if (scalar == Scalar::Bool || scalar == Scalar::E8M0) cannot_read("this dtype cannot be negated");
+  if (!is_floating(scalar)) {
+    return reinterpret(reinterpret(t, plain_dtype_of_size(t.element_size())).neg(),
+                       t.scalar_type());
   }
-  return at::stack(fields, -1);
+  if (size_of(scalar) > 1) return t.neg();
+  const at::Tensor bits = reinterpret(t, c10::kByte);
+  at::Tensor flipped = bits.bitwise_xor(0x80);
+  // The fnuz types have one zero, and their NaN where a negative zero would be.
+  if (scalar == Scalar::E4M3FNUZ || scalar == Scalar::E5M2FNUZ) {
+    flipped = at::where(bits.bitwise_and(0x7f).eq(0), bits, flipped);
+  }
+  return reinterpret(flipped, t.scalar_type());
 }
 
 /// Codes 0 to 7 are 0, 0.5, 1, 1.5, 2, 3, 4 and 6; the fourth bit is the sign.
 inline at::Tensor decoded_float4(const Tensors& chunk) {
-  const at::Tensor codes = unpack_bits(chunk[0], 4);
+  const at::Tensor codes =
+      at::stack({chunk[0].bitwise_and(15), chunk[0].bitwise_right_shift(4)}, -1);
   const at::Tensor step = codes.bitwise_and(7).to(c10::kFloat);
   const at::Tensor size = step.mul(0.5).maximum(step.sub(2)).maximum(step.mul(2).sub(8));
   return at::where(codes.ge(8), size.neg(), size);
@@ -46,13 +51,20 @@ inline at::Tensor dequantized(const Tensors& chunk) {
   return offset.to(chunk[1].scalar_type()).mul(chunk[1]).to(c10::kFloat);
 }
 
-/// The stored integers of a quantized tensor: a view, unless they are packed.
-inline at::Tensor quantized_integers(const at::Tensor& t) {
-  const Dtype& dtype = dtype_of(t);
-  if (dtype.packed == 1) return reinterpret(t, c10::toUnderlying(t.scalar_type()));
-  const auto bytes = static_cast<int64_t>(t.storage().nbytes());
-  return unpack_bits(view_of_storage(t, c10::kByte, {bytes}, {1}, 0), 8 / dtype.packed)
-      .as_strided(t.sizes(), t.strides(), t.storage_offset());
+/// The integers of a packed tensor at the sizes, strides and offset of `places`.
+inline at::Tensor unpacked_integers(const at::Tensor& t, const at::Tensor& places) {
+  const int packed = dtype_of(t).packed;
+  const at::TensorOptions options = at::TensorOptions(t.device()).dtype(c10::kLong);
+  at::Tensor index = at::full({}, places.storage_offset(), options);
+  for (int64_t dim = 0; dim < places.dim(); ++dim) {
+    index = index.unsqueeze(-1).add(at::arange(places.size(dim), options), places.stride(dim));
+  }
+  const auto held = static_cast<int64_t>(t.storage().nbytes());
+  const at::Tensor bytes =
+      view_of_storage(t, c10::kByte, {held}, {1}, 0).take(index.div(packed, "floor"));
+  const int bits = 8 / packed;
+  return bytes.bitwise_right_shift(index.remainder_(packed).mul_(bits).to(c10::kByte))
+      .bitwise_and((1 << bits) - 1);
 }
 
 inline bool is_per_tensor(c10::QScheme scheme) {
@@ -60,7 +72,7 @@ inline bool is_per_tensor(c10::QScheme scheme) {
 }
 
 inline DenseSource quantized_source(const at::Tensor& t) {
-  const at::Tensor integers = quantized_integers(t);
+  const at::Tensor integers = reinterpret(t, c10::toUnderlying(t.scalar_type()));
   Tensors parameters;
   std::vector<int64_t> strides(t.sizes().size(), 0);
   if (is_per_tensor(t.qscheme())) {
@@ -78,7 +90,16 @@ inline DenseSource quantized_source(const at::Tensor& t) {
     require_storage(parameter);
     return parameter.to(t.device()).contiguous().as_strided(t.sizes(), strides);
   });
-  return DenseSource({integers, parameters[0], parameters[1]}, dequantized);
+  if (dtype_of(t).packed == 1)
+    return DenseSource({integers, parameters[0], parameters[1]}, dequantized);
+
+  // Packed values have no addresses to view, so a meta tensor is cut into chunks in their place.
+  const auto extent = static_cast<int64_t>(extent_of(t).second) + 1;
+  const at::Tensor places = at::Tensor(at::detail::empty_meta({extent}, c10::kByte))
+                                .as_strided(t.sizes(), t.strides(), t.storage_offset());
+  return DenseSource({places, parameters[0], parameters[1]}, [t](const Tensors& chunk) {
+    return dequantized({unpacked_integers(t, chunk[0]), chunk[1], chunk[2]});
+  });
 }
 
 /// For a strided tensor of a real, complex or float4 dtype.

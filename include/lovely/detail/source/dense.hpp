@@ -14,10 +14,10 @@ LOVELY_BEGIN_DETAIL
 class DenseSource final : public Source {
  public:
   /// Maps matching chunks of the inputs to their values, `unpacked` for each element.
-  using Decode = at::Tensor (*)(const Tensors&);
+  using Decode = std::function<at::Tensor(const Tensors&)>;
 
   explicit DenseSource(Tensors inputs, Decode decode = nullptr, int64_t unpacked = 1)
-      : inputs_(std::move(inputs)), decode_(decode), unpacked_(unpacked) {}
+      : inputs_(std::move(inputs)), decode_(std::move(decode)), unpacked_(unpacked) {}
 
   void for_each_part(const PartVisitor& visit) const override {
     if (inputs_[0].numel() == 0) return;
@@ -26,13 +26,8 @@ class DenseSource final : public Source {
     for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
   }
 
-  void for_each_value(const ValueVisitor& visit) const override {
-    for_each_decoded(inputs_, [&](const at::Tensor& part) { for_each_element(part, visit); });
-  }
-
-  /// The decoded values as dense tensors, in row-major order.
-  void for_each_piece(const std::function<void(const at::Tensor&)>& visit) const {
-    for_each_decoded(inputs_, visit);
+  void for_each_run(const RunVisitor& visit) const override {
+    for_each_decoded(inputs_, [&](const at::Tensor& part) { read_runs(part, visit); });
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {
@@ -67,7 +62,7 @@ class DenseSource final : public Source {
     for_each_chunk(inputs, kDecodedChunk, [&](const Tensors& chunk) { visit(decode_(chunk)); });
   }
 
-  static constexpr int64_t kDecodedChunk = 1 << 17;
+  static constexpr int64_t kDecodedChunk = 1 << 16;
   Tensors inputs_;
   Decode decode_;
   int64_t unpacked_;

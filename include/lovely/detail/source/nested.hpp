@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/unbind.h>
 
 #include <memory>
 #include <vector>
@@ -14,12 +13,7 @@ LOVELY_BEGIN_DETAIL
 
 class NestedSource final : public Source {
  public:
-  explicit NestedSource(const at::Tensor& t) : components_(at::unbind(t)) {
-    for (const at::Tensor& component : components_) {
-      const Summary facts = classify(component).facts;
-      if (facts.state == Summary::State::Unreadable) cannot_read(facts.reason);
-    }
-  }
+  explicit NestedSource(const at::Tensor& t) : components_(nested_components(t)) {}
 
   /// Components that follow each other in memory, as they usually all do, are one part.
   void for_each_part(const PartVisitor& visit) const override {
@@ -43,8 +37,8 @@ class NestedSource final : public Source {
     }
   }
 
-  void for_each_value(const ValueVisitor& visit) const override {
-    for (const at::Tensor& component : components_) strided_source(component).for_each_value(visit);
+  void for_each_run(const RunVisitor& visit) const override {
+    for (const at::Tensor& component : components_) strided_source(component).for_each_run(visit);
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {

@@ -21,6 +21,13 @@ inline at::Tensor strided_tensor(const Classified& it) {
   return bare;
 }
 
+/// The elements of such a tensor as integers of the same size, whatever they mean.
+inline DenseSource stored_bits(const Classified& it) {
+  const at::Tensor t = strided_tensor(it);
+  require_storage(t);
+  return DenseSource({reinterpret(t, plain_dtype_of_size(t.element_size()))});
+}
+
 /// For a Readable tensor that is neither sparse nor nested.
 inline DenseSource open_dense(const Classified& it) {
   return it.kind == Kind::Quantized ? quantized_source(it.tensor)

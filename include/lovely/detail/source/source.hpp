@@ -25,8 +25,15 @@ class Source {
   /// Covers each logical value once, in no particular order, at the cost of what is stored.
   virtual void for_each_part(const PartVisitor& visit) const = 0;
 
-  /// Every logical value, in row-major order.
-  virtual void for_each_value(const ValueVisitor& visit) const = 0;
+  /// Every logical value on the host, in row-major order. They have the tensor's own encoding,
+  /// unless it is quantized or float4, which come as float32.
+  virtual void for_each_run(const RunVisitor& visit) const = 0;
+
+  void for_each_value(const ValueVisitor& visit) const {
+    for_each_run([&](Encoding encoding, const char* elements, size_t count) {
+      decode_run(encoding, elements, count, visit);
+    });
+  }
 
   /// How those values nest; see Summary::value_shapes.
   virtual std::vector<std::vector<int64_t>> value_shapes() const = 0;

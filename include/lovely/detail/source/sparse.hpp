@@ -25,10 +25,8 @@ inline at::Tensor expanded_zero(c10::ScalarType type, c10::IntArrayRef sizes) {
 class SparseSource final : public Source {
  public:
   explicit SparseSource(const at::Tensor& t) : tensor_(t), shape_(t.sizes().vec()) {
-    const auto members = sparse_members(t);
-    for (const auto& member : members) require_storage(member.second);
     const bool may_repeat = t.layout() == c10::kSparse && !t.is_coalesced();
-    values_ = may_repeat ? entries().values : members.back().second;
+    values_ = may_repeat ? entries().values : sparse_members(t).back().second;
   }
 
   SparseSource(std::vector<int64_t> shape, SparseEntries entries)
@@ -38,26 +36,35 @@ class SparseSource final : public Source {
     const int64_t implicit = count_of(shape_) - values_.numel();
     if (implicit < 0) cannot_read("more sparse entries than elements");
     strided_source(values_).for_each_part(visit);
-    zeros(implicit).for_each_part(visit);
+    if (implicit > 0) require_a_zero();
+    strided_source(expanded_zero(values_.scalar_type(), {implicit})).for_each_part(visit);
   }
 
-  void for_each_value(const ValueVisitor& visit) const override {
-    const SparseEntries sorted = sorted_entries();
-    const int64_t row = count_of(sorted.values.sizes().slice(1));
-    const int64_t values_in_row = row * dtype_of(values_).packed;
+  void for_each_run(const RunVisitor& visit) const override {
+    const SparseEntries sorted = rows_of(entries(), entries().keys.argsort());
+    const auto packed = static_cast<size_t>(dtype_of(values_).packed);
+    const size_t row = static_cast<size_t>(count_of(sorted.values.sizes().slice(1))) * packed;
     const at::Tensor keys = sorted.keys.cpu();
-    const auto* key = reinterpret_cast<const int64_t*>(first_element(keys));
-    int64_t seen = 0;
-    int64_t next = 0;
-    strided_source(sorted.values).for_each_value([&](const Value& value) {
-      if (seen++ % values_in_row == 0) {
-        if (*key * row < next) cannot_read("a sparse index is repeated");
-        if (*key * row > next) zeros(*key * row - next).for_each_value(visit);
-        next = (*key++ + 1) * row;
-      }
-      visit(value);
-    });
-    zeros(count_of(shape_) - next).for_each_value(visit);
+    const char* next_key = first_element(keys);
+    size_t position = 0;
+    size_t row_end = 0;
+    strided_source(sorted.values)
+        .for_each_run([&](Encoding encoding, const char* elements, size_t count) {
+          while (count > 0) {
+            if (position == row_end) {
+              const size_t start = load<size_t>(std::exchange(next_key, next_key + 8)) * row;
+              if (start < position) cannot_read("a sparse index is repeated");
+              visit_zeros(start - std::exchange(position, start), visit);
+              row_end = start + row;
+            }
+            const size_t length = std::min(count, row_end - position);
+            visit(encoding, elements, length);
+            elements += length * size_of(encoding);
+            position += length;
+            count -= length;
+          }
+        });
+    visit_zeros(static_cast<size_t>(count_of(shape_)) * packed - position, visit);
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {
@@ -79,9 +86,6 @@ class SparseSource final : public Source {
     return std::make_unique<SparseSource>(facts.shape, std::move(part));
   }
 
-  /// The entries in row-major order.
-  SparseEntries sorted_entries() const { return rows_of(entries(), entries().keys.argsort()); }
-
  private:
   /// Made on demand: statistics need no indices.
   const SparseEntries& entries() const {
@@ -89,11 +93,23 @@ class SparseSource final : public Source {
     return *entries_;
   }
 
-  DenseSource zeros(int64_t count) const {
-    // Zero bits are not zero in float8_e8m0fnu.
-    const bool e8m0 = dtype_of(values_).scalar == Scalar::E8M0;
-    if (e8m0 && count > 0) cannot_read("float8_e8m0fnu has no zero to leave implicit");
-    return strided_source(expanded_zero(values_.scalar_type(), {count}));
+  void require_a_zero() const {
+    if (dtype_of(values_).scalar == Scalar::E8M0) {
+      cannot_read("float8_e8m0fnu has no zero to leave implicit");
+    }
+  }
+
+  void visit_zeros(size_t count, const RunVisitor& visit) const {
+    static constexpr std::array<char, 4096> kZeros{};
+    const Dtype& dtype = dtype_of(values_);
+    const Encoding encoding =
+        dtype.family == Family::Float4 ? Encoding{Scalar::F32} : dtype.encoding();
+    if (count > 0) require_a_zero();
+    while (count > 0) {
+      const size_t length = std::min(count, kZeros.size() / size_of(encoding));
+      visit(encoding, kZeros.data(), length);
+      count -= length;
+    }
   }
 
   static SparseEntries rows_of(const SparseEntries& entries, const at::Tensor& rows) {

@@ -29,7 +29,7 @@ class AtenReducer final : public Reducer {
   }
 
   Stats stats() override {
-    const std::vector<Number> rows = read(at::cat(rows_));
+    const std::vector<Number> rows = read_numbers(at::cat(rows_));
     rows_.clear();
     Stats total;
     const Number* row = rows.data();
@@ -52,7 +52,7 @@ class AtenReducer final : public Reducer {
   }
 
   EdgeCounts edge_counts(const Edges& /*edges*/) override {
-    const std::vector<Number> row = read(counts_);
+    const std::vector<Number> row = read_numbers(counts_);
     EdgeCounts counts{};
     for (size_t i = 0; i < kEdges; ++i) counts[i] = row[i].as<int64_t>();
     return counts;
@@ -84,12 +84,6 @@ class AtenReducer final : public Reducer {
   c10::Scalar limit_for(Number edge) const {
     if (!floating()) return integers_.to_ordered(edge);
     return in_float32() ? static_cast<double>(edge_as<float>(edge)) : edge.as<double>();
-  }
-
-  static std::vector<Number> read(const at::Tensor& t) {
-    std::vector<Number> numbers;
-    for_each_element(t.cpu(), [&](const Value& value) { numbers.push_back(value.real); });
-    return numbers;
   }
 
   Encoding encoding_;

@@ -1,0 +1,127 @@
+// Copies a nested value to a device or a dtype.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "lovely/detail/walk/walk.hpp"
+
+namespace lovely {
+
+/// A Device or DeviceType, a string such as "cuda:1", the index of an accelerator, or std::nullopt;
+/// also any of them in a std::optional.
+class DeviceArgument {
+ public:
+  /// Nothing, a device, its name or its index.
+  using Choice = std::variant<std::monostate, c10::Device, std::string, int64_t>;
+
+  /// No device.
+  DeviceArgument() = default;
+
+  /// Implicit, so that callers pass any of those as it is.
+  template <class T>
+  DeviceArgument(const T& device) {  // NOLINT(google-explicit-constructor)
+    if constexpr (detail::kHas<detail::Optional, T>) {
+      if (device.has_value()) *this = DeviceArgument(*device);
+    } else if constexpr (std::is_integral_v<T>) {
+      choice_ = static_cast<int64_t>(device);
+    } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+      choice_ = std::string(device);
+    } else if constexpr (!std::is_same_v<T, std::nullopt_t> && !std::is_same_v<T, c10::nullopt_t>) {
+      static_assert(std::is_convertible_v<const T&, c10::Device>,
+                    "expected a device; to change only the dtype, pass std::nullopt before it");
+      choice_ = c10::Device(device);
+    }
+  }
+
+  /// What was passed.
+  const Choice& choice() const { return choice_; }
+
+ private:
+  Choice choice_;
+};
+
+namespace detail {
+LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
+                                    std::optional<c10::ScalarType> dtype);
+}
+
+/// A deep copy of a nested value, with every tensor on `device` and every floating-point one as
+/// `dtype`. Either may be absent.
+///
+///     auto on_gpu = lovely::cast_to_device(batch, "cuda", at::kBFloat16);
+///
+/// It always copies, and shares no tensor memory or container with the input. A tensor that appears
+/// twice is copied once. Gradients flow back through the copy. Other leaves and undefined tensors
+/// pass through. Throws c10::Error for a dtype that is not floating, or a device that is not there.
+template <class T>
+T cast_to_device(const T& value, const DeviceArgument& device,
+                 std::optional<c10::ScalarType> dtype = std::nullopt) {
+  return detail::Copier("cast_to_device", detail::make_caster(device, dtype))(value);
+}
+
+}  // namespace lovely
+
+#if LOVELY_DEFINITIONS
+#include <unordered_map>
+
+#include "lovely/detail/devices.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline c10::Device accelerator_at(int64_t index) {
+  const std::optional<c10::DeviceType> type = accelerator_type();
+  const int count = type ? device_count(*type) : 0;
+  TORCH_CHECK_VALUE(index >= 0 && index < count,
+                    "lovely::cast_to_device: an index must be that of one of the ", count,
+                    " accelerators, but got ", index);
+  return {*type, static_cast<c10::DeviceIndex>(index)};
+}
+
+inline c10::Device device_named(const std::string& name) {
+  try {
+    return {name};
+  } catch (const c10::Error&) {
+    C10_THROW_ERROR(
+        ValueError,
+        "lovely::cast_to_device: a string must name a device, as \"cuda:0\" does, but got \"" +
+            name + '"');
+  }
+}
+
+inline std::optional<c10::Device> resolve(const DeviceArgument::Choice& choice) {
+  if (std::holds_alternative<std::monostate>(choice)) return std::nullopt;
+  if (const auto* index = std::get_if<int64_t>(&choice)) return accelerator_at(*index);
+  const auto* name = std::get_if<std::string>(&choice);
+  const c10::Device device = name != nullptr ? device_named(*name) : std::get<c10::Device>(choice);
+  TORCH_CHECK_VALUE(device.is_cpu() || device.is_meta() ||
+                        std::max<int>(device.index(), 0) < device_count(device.type()),
+                    "lovely::cast_to_device: the device must be available, but got ", device.str());
+  return device;
+}
+
+LOVELY_END_DETAIL
+
+namespace lovely::detail {
+
+LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
+                                    std::optional<c10::ScalarType> dtype) {
+  TORCH_CHECK_VALUE(!dtype || c10::isFloatingType(*dtype),
+                    "lovely::cast_to_device: the dtype must be floating-point, but got ", *dtype);
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> copies;
+  return [target = resolve(device.choice()), dtype, copies](const at::Tensor& t) mutable {
+    if (!t.defined()) return t;
+    at::Tensor& copy = copies[t.unsafeGetTensorImpl()];
+    if (copy.defined()) return copy;
+    copy = t.to(target.value_or(t.device()),
+                dtype && t.is_floating_point() ? *dtype : t.scalar_type());
+    if (copy.is_same(t)) copy = t.clone();  // Unlike to(copy=true), it works for every layout.
+    return copy;
+  };
+}
+
+}  // namespace lovely::detail
+#endif

@@ -1,0 +1,75 @@
+// Keeps a denominator away from zero.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "lovely/detail/config.hpp"
+
+namespace lovely {
+
+/// Moves each element away from zero by δ, and zero up, so that nothing lands on zero.
+///
+///     auto ratio = a / lovely::prepare_for_safe_division(b);
+///
+/// δ = safety_factor × ε × the largest finite magnitude (1 if that is 0), and at least the dtype's
+/// smallest normal number. ε is float64's for float64, and float32's otherwise. Finite stays
+/// finite, by stopping at the dtype's largest value. The gradient is the identity. Integers become
+/// the default dtype; complex values move along their own direction. No host sync. Throws
+/// c10::Error if the factor is negative or not finite.
+LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t, double safety_factor = 100.0);
+
+}  // namespace lovely
+
+#if LOVELY_DEFINITIONS
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+
+#include "lovely/detail/promotion.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// How far each element of `x`, which is detached and not empty, has to move.
+inline at::Tensor steps_from_zero(const at::Tensor& x, double safety_factor, FloatRange range) {
+  const Scalar part = dtype_of(x).scalar;
+  const double largest = range_of(part).largest;
+  const double factor =
+      std::min(safety_factor * (part == Scalar::F64 ? 0x1p-52 : 0x1p-23), largest);
+  const at::Tensor skipped = x.isfinite().logical_not();
+  const at::Tensor top = x.abs().masked_fill(skipped, 0).max().clamp_max(largest);
+  const at::Tensor delta =
+      top.masked_fill(top.eq(0), 1).mul(factor).clamp(range.smallest_normal, largest);
+  return x.sgn().masked_fill(x.eq(0), 1).masked_fill(skipped, 0).mul(delta);
+}
+
+/// x + steps, but a finite x stops at ±largest and keeps its gradient there.
+inline at::Tensor add_within(const at::Tensor& x, const at::Tensor& steps, double largest) {
+  const at::Tensor moved = x.add(steps);
+  const at::Tensor too_far = moved.detach().abs().gt(largest).logical_and(x.isfinite());
+  return at::where(too_far, x.sub(x.detach()).add(moved.detach().clamp(-largest, largest)), moved);
+}
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t, double safety_factor) {
+  const auto types = detail::promotion_of("prepare_for_safe_division", "the tensor", t);
+  TORCH_CHECK_VALUE(
+      detail::is_finite(safety_factor) && safety_factor >= 0,
+      "lovely::prepare_for_safe_division: safety_factor must be finite and at least 0, ",
+      "but got ", safety_factor);
+  if (t.numel() == 0 || t.is_meta()) return t.to(types.result).clone();
+  const detail::FloatRange range = detail::range_of(detail::dtype_of(types.result).scalar);
+  const at::Tensor x = t.to(types.work).resolve_conj();
+  const at::Tensor steps = detail::steps_from_zero(x.detach(), safety_factor, range);
+  if (!x.is_complex()) return detail::add_within(x, steps, range.largest).to(types.result);
+  const at::Tensor parts =
+      detail::add_within(at::view_as_real(x), at::view_as_real(steps), range.largest);
+  return at::view_as_complex(parts).to(types.result);
+}
+
+}  // namespace lovely
+#endif

@@ -1,0 +1,32 @@
+// A stand-in accelerator on the PrivateUse1 key. Its memory is the host's, and it keeps count.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace lovely::test {
+
+struct FakeDevice {
+  /// Copies to the host, and `item` calls: each would wait for a real device.
+  int64_t host_reads = 0;
+  int64_t bytes_read = 0;
+  int64_t allocated = 0;
+  int64_t peak = 0;
+  bool has_float64 = true;
+
+  /// Starts counting reads and the peak afresh.
+  void reset() {
+    host_reads = bytes_read = 0;
+    peak = allocated;
+  }
+};
+
+FakeDevice& fake_device();
+
+inline const c10::Device kFake(c10::kPrivateUse1, 0);
+
+/// A copy on the stand-in device, with the same strides. Resets the counts.
+at::Tensor on_fake_device(const at::Tensor& t);
+
+}  // namespace lovely::test

@@ -1,0 +1,76 @@
+#include "support/reference_xxhash.hpp"
+#include "support/tensors.hpp"
+
+namespace lovely::test {
+namespace {
+
+// From Python's xxhash and the layouts in docs/helpers.md. Users store these: never change them.
+TEST_CASE("Hash values are pinned") {
+  const Warnings beta_features;
+  const at::Tensor t = at::arange(6.0);
+  CHECK(hash_tensor_data(at::empty({0, 3})) == 0xef46db3751d8e999);
+  CHECK(hash_tensor_data(t) == 0xc6b5d45f06894866);
+  CHECK(hash(t.view({2, 3})) == 0x851852bc844b6f6e);
+  CHECK(hash(t.view({2, 3}).to_sparse_csc()) == 0x851852bc844b6f6e);
+  CHECK(hash_tensor_data(at::arange(100)) == 0xaad8c0957d0253a9);
+  CHECK(hash(at::arange(100)) == 0xcb53de3f11850f09);
+  CHECK(hash(at::ones({}, at::kBool)) == 0x7ec01f3854f95e5d);
+  CHECK(hash(at::_nested_tensor_from_tensor_list(t.split_with_sizes({2, 4}))) ==
+        0x8756c40fb95cebfd);
+  CHECK(hash(at::quantize_per_tensor(t, 0.5, 3, at::kQInt8)) == 0x6e11c0633e53e4bc);
+}
+
+TEST_CASE("The hash is the reference library's, for any dtype, length, strides and device") {
+  const Xxh64Function reference = reference_xxh64();
+  if (reference == nullptr) SKIP("libxxhash is not installed");
+  Random random(12);
+  const auto dtypes = real_dtypes();
+  for (size_t round = 0; round < 400; ++round) {
+    const at::ScalarType dtype = round < 100 ? at::kByte : dtypes[pick(random, dtypes.size())];
+    const at::Tensor flat =
+        sample_tensor(dtype, 0, round < 100 ? round + 1 : awkward_length(random), random);
+    const at::Tensor t = round < 100 ? flat : random_view(flat, random);
+    const at::Tensor packed = t.contiguous();
+    const uint64_t expected = reference(packed.data_ptr(), packed.nbytes(), 0);
+    CAPTURE(dtype, t.sizes(), t.strides());
+    CHECK(hash_tensor_data(t) == expected);
+    CHECK(hash_tensor_data(on_fake_device(t)) == expected);
+  }
+}
+
+TEST_CASE("The hash sees values, not how they are held") {
+  at::manual_seed(2);
+  const at::Tensor z = at::randn({70, 300}, at::kComplexFloat).t();
+  CHECK(hash(z.conj()) == hash(z.conj_physical()));
+  CHECK(hash(at::_neg_view(z.conj())) == hash(z.conj_physical().neg()));
+  CHECK(hash(at::imag(z.conj())) == hash(at::imag(z).neg()));
+  const at::Tensor narrow = at::real(z).to(at::kFloat8_e5m2);
+  CHECK(hash(at::_neg_view(narrow)) == hash(narrow.to(at::kFloat).neg().to(at::kFloat8_e5m2)));
+  const at::Tensor sparse =
+      at::sparse_coo_tensor(torch::tensor({{900, 3, 900}}), at::randn({3, 5}), {2000, 5});
+  CHECK(hash(sparse) == hash(sparse.to_dense()));
+  CHECK(hash(at::_efficientzerotensor({9})) == hash(at::zeros({9})));
+}
+
+TEST_CASE("The hash sees order and the sign of zero, and hash() the dtype and the shape") {
+  const at::Tensor t = torch::tensor({0.0, 1.0});
+  CHECK(hash_tensor_data(t) != hash_tensor_data(t.flip(0)));
+  CHECK(hash_tensor_data(t) != hash_tensor_data(torch::tensor({-0.0, 1.0})));
+  for (const at::Tensor& same_bytes : {t.view({2, 1}), t.view(at::kInt), t.view(at::kBits8)}) {
+    CHECK(hash_tensor_data(t) == hash_tensor_data(same_bytes));
+    CHECK(hash(t) != hash(same_bytes));
+  }
+}
+
+TEST_CASE("A tensor without data has no hash") {
+  CHECK(error_of([] { hash(at::Tensor()); }) ==
+        "lovely::hash: the tensor must have values to read, but it is undefined");
+  CHECK_THAT(error_of([] { hash_tensor_data(at::empty({0}, at::kMeta)); }),
+             EndsWith("meta device"));
+  const at::Tensor freed = at::ones({4});
+  freed.storage().set_nbytes(0);
+  CHECK_THAT(error_of([&] { hash(freed); }), EndsWith("storage holds 0 of 16 bytes"));
+}
+
+}  // namespace
+}  // namespace lovely::test
