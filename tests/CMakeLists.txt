@@ -39,12 +39,14 @@ target_link_options(core_fast_math PRIVATE -ffast-math)
 catch_discover_tests(core_fast_math TEST_PREFIX "fast math: ")
 
 file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp)
-target_link_libraries(torch_tests PRIVATE lovely::compiled reference Catch2::Catch2WithMain
-  ${CMAKE_DL_LIBS})
+add_executable(torch_tests ${torch_sources} support/tensors.cpp support/tensor_samples.cpp
+  support/fake_device.cpp)
+target_link_libraries(torch_tests PRIVATE lovely::compiled emulator reference
+  Catch2::Catch2WithMain)
 target_precompile_headers(torch_tests PRIVATE <torch/torch.h> <catch2/catch_test_macros.hpp>)
 catch_discover_tests(torch_tests)
 
+add_subdirectory(cuda)
 add_subdirectory(modes)
 add_subdirectory(python)
 add_subdirectory(cmake)

@@ -9,3 +9,4 @@
 #define LOVELY_IMPLEMENTATION
 
 #include "lovely/lovely.hpp"
+#include "lovely/shards.hpp"

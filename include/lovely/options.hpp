@@ -61,6 +61,8 @@ struct Options {
   PrintOptions print = {};
   /// Replaces the built-in `AnsiFormatter`.
   Formatter formatter = nullptr;
+  /// Whether CUDA tensors use the fused kernel. Unset: no, since it has not run on a GPU yet.
+  std::optional<bool> cuda_kernel = std::nullopt;
 };
 
 }  // namespace lovely

@@ -67,6 +67,9 @@ struct Summary {
 
   /// Present when Readable or Empty, unless `plain` made it needless.
   std::optional<Stats> stats;
+  /// What computed them: "cpu", "aten" or "cuda"; and why, unless it was the device's fastest.
+  std::string reducer;
+  std::string reducer_reason;
   /// The dtype is complex, and `stats` describes |x|.
   bool is_complex = false;
   /// All values in row-major order, if there are 1 to 10.

@@ -1,6 +1,11 @@
 // C entry points for ctypes. `tensor._cdata` is the very TensorImpl that an extension receives.
 #include <lovely/lovely.hpp>
+#include <lovely/shards.hpp>
 #include <string>
+
+#if __has_include(<torch/csrc/distributed/c10d/GroupRegistry.hpp>)
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+#endif
 
 namespace {
 
@@ -46,5 +51,12 @@ const char* bridge_repr(c10::TensorImpl* impl, int precision, int threshold, int
   if (sci_mode >= 0) options.sci_mode = sci_mode != 0;
   return keep(lovely::repr(tensor_at(impl), options));
 }
+
+#if __has_include(<torch/csrc/distributed/c10d/GroupRegistry.hpp>)
+const char* bridge_shards(c10::TensorImpl* impl, const char* group) {
+  return keep(
+      to_json(lovely::summarize_shards(tensor_at(impl), c10d::resolve_process_group(group))));
+}
+#endif
 
 }  // extern "C"

@@ -97,6 +97,7 @@ at::Tensor empty(c10::IntArrayRef sizes, c10::optional<c10::ScalarType> dtype,
 
 at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool /*non_blocking*/) {
   if (to.is_cpu()) {
+    TORCH_CHECK(fake_device().sticky_error.empty(), fake_device().sticky_error);
     ++fake_device().host_reads;
     fake_device().bytes_read += static_cast<int64_t>(to.nbytes());
   }

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <string>
 
 namespace lovely::test {
 
@@ -14,6 +15,8 @@ struct FakeDevice {
   int64_t allocated = 0;
   int64_t peak = 0;
   bool has_float64 = true;
+  /// Unless empty, every read by the host fails with it.
+  std::string sticky_error;
 
   /// Starts counting reads and the peak afresh.
   void reset() {

@@ -7,10 +7,6 @@
 namespace lovely::test {
 namespace {
 
-Tolerances aten_tolerances(const at::Tensor& t) {
-  return t.is_floating_point() && t.scalar_type() != at::kDouble ? kLoose : kTight;
-}
-
 Stats aten_stats(const at::Tensor& t) {
   detail::AtenReducer reducer(detail::dtype_of(t).encoding());
   return both_passes(reducer, t);
@@ -28,7 +24,7 @@ TEST_CASE("Every reducer matches the reference over dtypes, strides and hard val
       CHECK(differences(aten_stats(t), values, aten_tolerances(t)) == kNone);
       const auto baseline = detail::make_host_reducer(detail::dtype_of(t).encoding(), run_in_order,
                                                       detail::Isa::Baseline);
-      const auto memory = detail::host_memory(t, detail::Strided::Order::Memory);
+      const auto memory = detail::strided_memory(t, detail::Strided::Order::Memory);
       CHECK(differences(both_passes(*baseline, memory), values) == kNone);
     }
   }
@@ -53,8 +49,9 @@ TEST_CASE("Every bit pattern of the narrow floats is decoded as LibTorch decodes
     CHECK(wrong == 0);
     for (const at::Tensor& part : all.chunk(64)) {
       for (const detail::Isa isa : available_isas()) {
-        const Stats stats = both_passes(*detail::make_host_reducer(encoding, run_in_order, isa),
-                                        detail::host_memory(part, detail::Strided::Order::Memory));
+        const Stats stats =
+            both_passes(*detail::make_host_reducer(encoding, run_in_order, isa),
+                        detail::strided_memory(part, detail::Strided::Order::Memory));
         CHECK(differences(stats, exact_values(part)) == kNone);
       }
     }

@@ -134,6 +134,7 @@ inline Summary::State state_of(const Classified& it) {
   }
   if (it.kind == Kind::Unknown) cannot_read("unknown layout");
   if (!it.facts.numel) cannot_read("the sizes are symbolic");
+  require_no_capture(t.device());
   if (it.kind == Kind::Quantized) require_quantizer(t);
   if (it.kind == Kind::Dense || it.kind == Kind::Quantized) require_storage(t);
   if (it.kind == Kind::Sparse) {

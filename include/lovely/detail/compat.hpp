@@ -113,6 +113,17 @@ bool has_fake_key(const Tensor& /*t*/, ...) {
   return false;
 }
 
+template <class Stream>
+auto native_handle(Stream stream, int /*preferred*/)
+    -> std::optional<decltype(stream.native_handle())> {
+  return stream.native_handle();
+}
+
+template <class Stream>
+std::optional<void*> native_handle(Stream /*stream*/, ...) {
+  return std::nullopt;
+}
+
 /// Allocated, peak and reserved bytes, if this version and this allocator keep count.
 using AllocatorBytes = std::optional<std::array<int64_t, 3>>;
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lovely/detail/elements.hpp"
+#include "lovely/detail/reduce/cuda/capture.hpp"
 #include "lovely/detail/storage.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -67,6 +68,7 @@ struct Jagged {
 inline std::vector<int64_t> read_integers(const at::Tensor& t) {
   require_own_data(t);
   require_storage(t);
+  require_no_capture(t.device());
   std::vector<int64_t> integers;
   for (const Number number : read_numbers(t)) integers.push_back(number.as<int64_t>());
   return integers;

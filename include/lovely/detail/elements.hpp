@@ -17,6 +17,9 @@ LOVELY_BEGIN_DETAIL
 using RunVisitor = std::function<void(Encoding, const char* elements, size_t count)>;
 using ValueVisitor = std::function<void(const Value&)>;
 
+/// Up to this many elements, one copy to the host is a smaller job than any launch on a device.
+inline constexpr int64_t kSmallTensor = 4096;
+
 inline at::Tensor copy_to_host(const at::Tensor& t) {
   if (!has_real_storage(t) || t.is_conj() || t.is_neg()) return t.cpu();
   // As integers, because a device may lack a copy kernel for the dtype.
@@ -40,7 +43,7 @@ inline void read_runs(const at::Tensor& t, const RunVisitor& visit) {
     return for_each_chunk({t}, (1 << 20) / t.element_size(),
                           [&](const Tensors& it) { read_runs(copy_to_host(it[0]), visit); });
   }
-  const Strided memory = host_memory(t, Strided::Order::RowMajor);
+  const Strided memory = strided_memory(t, Strided::Order::RowMajor);
   const Encoding encoding = dtype_of(t).encoding();
   const bool signs = t.is_neg() || t.is_conj();
   if (!signs && memory.has_runs_of(memory.count())) {

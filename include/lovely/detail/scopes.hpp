@@ -9,10 +9,11 @@
 #include "lovely/detail/compat.hpp"
 #include "lovely/detail/float_environment.hpp"
 #include "lovely/detail/python.hpp"
+#include "lovely/detail/reduce/cuda/capture.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// No warnings, no profiler events, no floating-point traps.
+/// No warnings, no profiler events, no floating-point traps, no part in a graph capture.
 class QuietScope {
   struct DropWarnings : c10::WarningHandler {
     void process(const c10::Warning& /*warning*/) override {}
@@ -22,6 +23,7 @@ class QuietScope {
   DropWarnings handler_;
   c10::WarningUtils::WarningHandlerGuard warnings_{&handler_};
   at::DisableRecordFunctionGuard profiler_;
+  OutsideAnyCapture capture_;
 };
 
 /// The dispatch state of a fresh thread, less the keys `excluded`.

@@ -74,7 +74,7 @@ inline const char* first_element(const at::Tensor& t) {
   return static_cast<const char*>(t.storage().data()) + t.storage_offset() * t.element_size();
 }
 
-inline Strided host_memory(const at::Tensor& t, Strided::Order order) {
+inline Strided strided_memory(const at::Tensor& t, Strided::Order order) {
   return {first_element(t),   t.itemsize(),     t.sizes().data(),
           t.strides().data(), t.sizes().size(), order};
 }

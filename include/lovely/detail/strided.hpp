@@ -37,6 +37,12 @@ class Strided {
     Memory,
   };
 
+  struct Dim {
+    int64_t size;
+    /// In bytes.
+    int64_t step;
+  };
+
   /// Strides count elements, whose size is a power of two up to 16.
   Strided(const void* data, size_t element_size, const int64_t* sizes, const int64_t* strides,
           size_t rank, Order order)
@@ -55,7 +61,9 @@ class Strided {
 
   int64_t count() const { return count_; }
   size_t element_size() const { return element_size_; }
-  int64_t inner_step() const { return dims_[0].step; }
+  /// After adjacent dimensions are joined. They come innermost first.
+  size_t rank() const { return rank_; }
+  Dim dim(size_t index) const { return dims_[index]; }
 
   /// Whether at least `count` elements in a row, or else all of them, are adjacent in memory.
   bool has_runs_of(int64_t count) const {
@@ -97,11 +105,6 @@ class Strided {
   }
 
  private:
-  struct Dim {
-    int64_t size;
-    int64_t step;
-  };
-
   void join_adjacent_dims() {
     size_t kept = 0;
     for (size_t i = 0; i < rank_; ++i) {
@@ -119,7 +122,7 @@ class Strided {
   size_t element_size_;
   int64_t count_ = 1;
   size_t rank_ = 0;
-  // Innermost first. No more than 63 sizes above 1 multiply to an int64.
+  // No more than 63 sizes above 1 multiply to an int64.
   std::array<Dim, 64> dims_{};
 };
 

@@ -59,11 +59,12 @@ inline Subject slice_of(const Subject& whole, int64_t index) {
   return slice;
 }
 
+inline constexpr int64_t kMostListed = 10;
+
 inline void list_values(Summary& summary, const Source& source) {
-  constexpr int64_t kMost = 10;
-  if (value_count(*summary.stats) > kMost) return;
+  if (value_count(*summary.stats) > kMostListed) return;
   // A nested tensor can have few values among very many empty components.
-  if (!summary.shape.empty() && summary.shape[0] > kMost) return;
+  if (!summary.shape.empty() && summary.shape[0] > kMostListed) return;
   source.for_each_value([&](const Value& value) { summary.values.push_back(value); });
   summary.value_shapes = source.value_shapes();
 }
@@ -75,7 +76,7 @@ inline Summary summary_of(const Subject& subject, const Options& options, int de
   if (summary.state == Summary::State::Empty) summary.stats.emplace();
   if (subject.source) {
     attempt(summary, [&] {
-      summary.stats = reduce(*subject.source, options.show_histogram);
+      reduce(*subject.source, options, summary);
       list_values(summary, *subject.source);
     });
   }

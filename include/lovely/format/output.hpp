@@ -64,12 +64,7 @@ LOVELY_API std::string to_string(const Summary& summary) {
 }
 
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Summary& summary) {
-  if (summary.options.color || !detail::wants_color(stream)) {
-    return detail::write_text(stream, to_string(summary));
-  }
-  Summary colored = summary;
-  colored.options.color = true;
-  return detail::write_text(stream, to_string(colored));
+  return detail::write_colored(stream, summary);
 }
 
 LOVELY_API std::string to_string(const Stats& stats) {

@@ -67,4 +67,13 @@ inline std::ostream& write_text(std::ostream& stream, std::string_view text) {
   return stream.write(text.data(), static_cast<std::streamsize>(text.size()));
 }
 
+/// Writes a result that carries `options`, deciding its colour here if that is unset.
+template <class Result>
+std::ostream& write_colored(std::ostream& stream, const Result& result) {
+  if (result.options.color || !wants_color(stream)) return write_text(stream, to_string(result));
+  Result colored = result;
+  colored.options.color = true;
+  return write_text(stream, to_string(colored));
+}
+
 LOVELY_END_DETAIL

@@ -2,17 +2,26 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "lovely/detail/reduce/aten/reducer.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
+#include "lovely/detail/reduce/cuda/reducer.hpp"
 #include "lovely/detail/source/source.hpp"
 
 LOVELY_BEGIN_DETAIL
 
+/// Stays false until tests/gpu/run has passed on a real GPU.
+inline constexpr bool kCudaKernelByDefault = false;
+
 /// The two passes over one source: `scan`, and then `count` if a histogram is wanted.
 class Reduction {
  public:
-  explicit Reduction(const Source& source) : source_(source) {}
+  /// `own_histogram` promises that `count` will be over the range that `scan` finds.
+  Reduction(const Source& source, const Options& options, bool own_histogram)
+      : source_(source),
+        use_cuda_kernel_(options.cuda_kernel.value_or(kCudaKernelByDefault)),
+        own_histogram_(own_histogram) {}
 
   Stats scan() {
     for_each_part([](Reducer& it, const at::Tensor& part, int64_t n) { it.scan(part, n); });
@@ -32,46 +41,76 @@ class Reduction {
     return total;
   }
 
- private:
-  /// Up to this many elements, one copy is a smaller job than launching the operators.
-  static constexpr int64_t kSmall = 4096;
+  /// Says which reducer ran, and why.
+  void explain(Summary& summary) const {
+    summary.reducer = name_;
+    summary.reducer_reason = reason_;
+  }
 
+ private:
   template <class Visit>
   void for_each_part(Visit visit) {
     bool first = true;
     source_.for_each_part([&](const at::Tensor& stored, int64_t repeats) {
-      const bool copy = first && !stored.is_cpu() && stored.numel() <= kSmall;
+      const bool copy = first && !stored.is_cpu() && stored.numel() <= kSmallTensor;
       first = false;
       if (copy && !small_copy_.defined()) small_copy_ = copy_to_host(stored);
       const at::Tensor& part = copy ? small_copy_ : stored;
-      visit(reducer_for(part), part, repeats);
+      try {
+        visit(reducer_for(part), part, repeats);
+      } catch (const cuda_api::Failure& failure) {
+        visit(use_aten(part, failure.what()), part, repeats);
+      }
     });
   }
 
   /// A source can need both: the implicit zeros of a sparse tensor are on the host.
   Reducer& reducer_for(const at::Tensor& part) {
-    const Encoding encoding = dtype_of(part).encoding();
     if (part.is_cpu()) {
-      if (!host_) host_ = std::make_unique<CpuReducer>(encoding);
+      if (!host_) host_ = std::make_unique<CpuReducer>(dtype_of(part).encoding());
       return *host_;
     }
-    if (!device_) device_ = std::make_unique<AtenReducer>(encoding);
+    if (device_) return *device_;
+    cuda_api::Runtime* runtime = cuda_runtime_for(part.device());
+    if (runtime == nullptr) return use_aten(part, "this device has no fused kernel");
+    if (!use_cuda_kernel_) return use_aten(part, "the option cuda_kernel is off");
+    if (part.is_complex() || !source_.is_one_part()) {
+      return use_aten(part, "the fused kernel takes only dense real tensors");
+    }
+    device_ = std::make_unique<CudaReducer>(*runtime, part, own_histogram_);
+    name_ = "cuda";
+    return *device_;
+  }
+
+  Reducer& use_aten(const at::Tensor& part, const char* reason) {
+    device_ = std::make_unique<AtenReducer>(dtype_of(part).encoding());
+    name_ = "aten";
+    reason_ = reason;
     return *device_;
   }
 
   const Source& source_;
+  bool use_cuda_kernel_;
+  bool own_histogram_;
   at::Tensor small_copy_;
   std::unique_ptr<Reducer> host_;
   std::unique_ptr<Reducer> device_;
+  const char* name_ = "cpu";
+  std::string reason_;
 };
 
-inline Stats reduce(const Source& source, bool with_histogram) {
-  Reduction reduction(source);
+/// Sets the summary's statistics.
+inline void reduce(const Source& source, const Options& options, Summary& summary) {
+  Reduction reduction(source, options, options.show_histogram);
   Stats stats = reduction.scan();
-  if (with_histogram && deserves_histogram(stats)) {
+  if (options.show_histogram && deserves_histogram(stats)) {
     stats.histogram = histogram_from(reduction.count(edges_between(*stats.min, *stats.max)), stats);
   }
-  return stats;
+  summary.stats = stats;
+  reduction.explain(summary);
+  if (summary.reducer == "cpu" && summary.device != "cpu") {
+    summary.reducer_reason = "few enough stored elements to copy";
+  }
 }
 
 LOVELY_END_DETAIL

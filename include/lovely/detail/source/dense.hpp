@@ -26,6 +26,8 @@ class DenseSource final : public Source {
     for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
   }
 
+  bool is_one_part() const override { return !decode_; }
+
   void for_each_run(const RunVisitor& visit) const override {
     for_each_decoded(inputs_, [&](const at::Tensor& part) { read_runs(part, visit); });
   }

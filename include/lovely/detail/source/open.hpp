@@ -14,7 +14,7 @@ inline at::Tensor strided_tensor(const Classified& it) {
   const at::Tensor& t = it.tensor;
   if (it.kind == Kind::Zeros) return expanded_zero(t.scalar_type(), t.sizes());
   if (it.kind == Kind::Mkldnn) return t.to_dense();
-  if (!is_python_subclass(t)) return t;
+  if (!is_python_subclass(t)) return t.is_cpu() || t.numel() > kSmallTensor ? t : copy_to_host(t);
   at::Tensor bare = reinterpret(t, t.scalar_type());
   bare._set_neg(t.is_neg());
   bare._set_conj(t.is_conj());

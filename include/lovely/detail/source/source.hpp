@@ -25,6 +25,9 @@ class Source {
   /// Covers each logical value once, in no particular order, at the cost of what is stored.
   virtual void for_each_part(const PartVisitor& visit) const = 0;
 
+  /// Whether that is one part, and a view of the tensor.
+  virtual bool is_one_part() const { return false; }
+
   /// Every logical value on the host, in row-major order. They have the tensor's own encoding,
   /// unless it is quantized or float4, which come as float32.
   virtual void for_each_run(const RunVisitor& visit) const = 0;

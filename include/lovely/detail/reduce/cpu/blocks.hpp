@@ -94,7 +94,7 @@ class BlockReader {
     }
     range_.begin += count;
     Block block{data, static_cast<size_t>(count), reinterpret_cast<uintptr_t>(data) + kAheadBytes,
-                static_cast<size_t>(memory_.inner_step())};
+                static_cast<size_t>(memory_.dim(0).step)};
     if (widen_ != nullptr) {
       widen_(block, widened_.data());
       block.data = widened_.data();

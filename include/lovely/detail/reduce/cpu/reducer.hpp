@@ -31,13 +31,13 @@ class CpuReducer final : public Reducer {
       : host_(make_host_reducer(encoding, run_on_torch_threads)) {}
 
   void scan(const at::Tensor& part, int64_t repeats) override {
-    host_->scan(host_memory(part, Strided::Order::Memory), repeats);
+    host_->scan(strided_memory(part, Strided::Order::Memory), repeats);
   }
 
   Stats stats() override { return host_->stats(); }
 
   void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
-    host_->count(host_memory(part, Strided::Order::Memory), repeats, edges);
+    host_->count(strided_memory(part, Strided::Order::Memory), repeats, edges);
   }
 
   EdgeCounts edge_counts(const Edges& edges) override { return host_->edge_counts(edges); }

@@ -1,0 +1,104 @@
+// The ATen reducer, on a stand-in device and on the lazy one.
+#include <torch/csrc/lazy/ts_backend/ts_backend_impl.h>
+
+#include "support/tensors.hpp"
+
+namespace lovely::test {
+namespace {
+
+struct WithoutFloat64 {
+  WithoutFloat64() { fake_device().has_float64 = false; }
+  ~WithoutFloat64() { fake_device().has_float64 = true; }
+};
+
+TEST_CASE("A device without float64 gets the same accuracy, in deterministic mode") {
+  Random random(31);
+  at::globalContext().setDeterministicAlgorithms(true, false);
+  for (const at::ScalarType dtype : real_dtypes()) {
+    std::optional<WithoutFloat64> limited;
+    if (dtype != at::kDouble) limited.emplace();
+    for (int recipe = 0; recipe < kRecipes; ++recipe) {
+      const at::Tensor t =
+          random_view(sample_tensor(dtype, recipe, 1 + pick(random, 20000), random), random);
+      const Summary summary = summarize(on_fake_device(t));
+      CAPTURE(dtype, recipe, t.sizes());
+      CHECK(differences(summary, t, t.numel() <= 4096 ? kTight : aten_tolerances(t)) == kNone);
+      CHECK(fake_device().host_reads <= 2);
+    }
+  }
+  at::globalContext().setDeterministicAlgorithms(false, false);
+}
+
+TEST_CASE("Scratch stays under 32 MiB, and the host reads little, twice") {
+  at::manual_seed(0);
+  const at::Tensor x = at::randn({1500, 2100});
+  x[5][5] = kNan;
+  for (const at::Tensor& t :
+       {x, x.t(), x.to(at::kHalf).t(), x.to(at::kDouble), (x * 1e17).to(at::kLong).t(), x.gt(0),
+        x.to(at::kComplexFloat).t(), x.to(at::kComplexDouble).t()}) {
+    const at::Tensor there = on_fake_device(t);
+    const int64_t before = fake_device().allocated;
+    const Summary summary = summarize(there);
+    CAPTURE(t.scalar_type(), t.strides());
+    CHECK(summary.reducer == "aten");
+    CHECK(summary.reducer_reason == "this device has no fused kernel");
+    CHECK(summary.stats.value().histogram == summarize(t).stats->histogram);
+    CHECK(fake_device().peak - before <= 32 << 20);
+    CHECK(fake_device().allocated == before);
+    CHECK(fake_device().host_reads == 2);
+    // A row of 11 numbers for each chunk of at least 2^17 elements, and 9 counts.
+    CHECK(fake_device().bytes_read <= (t.numel() / (1 << 17) + 1) * 11 * 8 + 9 * 8);
+  }
+}
+
+TEST_CASE("A small tensor on a device takes one read, whatever is shown") {
+  const at::Tensor t = on_fake_device(torch::tensor({{1.0, 2.0}, {3.0, 4.0}}));
+  const Summary summary = summarize(t, with_depth(1));
+  CHECK(fake_device().host_reads == 1);
+  CHECK(to_string(summary.slices.at(1)) ==
+        "tensor[2] μ=3.500 σ=0.707 privateuseone:0 [3.000, 4.000]");
+  CHECK(summary.reducer_reason == "few enough stored elements to copy");
+  CHECK(repr(t[0]) == "tensor([1., 2.], device='privateuseone:0')");
+}
+
+TEST_CASE("Views on a device cost what they store or show") {
+  const at::Tensor t = on_fake_device(at::arange(100000.0));
+  CHECK(repr(t) ==
+        "tensor([0.0000e+00, 1.0000e+00, 2.0000e+00,  ..., 9.9997e+04, 9.9998e+04,\n"
+        "        9.9999e+04], device='privateuseone:0')");
+  CHECK(fake_device().bytes_read == 24);
+  CHECK(summarize(at::_neg_view(t).expand({1 << 30, -1})).stats->min == Number(-99999));
+}
+
+TEST_CASE("device_memory gives the allocator's figures") {
+  const at::Tensor t = on_fake_device(at::ones({1000}));
+  const std::optional<DeviceMemory> memory = device_memory(at::kPrivateUse1);
+#if TORCH_VERSION_MINOR >= 10
+  CHECK(to_json(memory.value()) == R"({"version":1,"allocated":4000,"peak":4000,"reserved":8000})");
+#else
+  CHECK(!memory);
+#endif
+  CHECK_THAT(error_of([] {
+               device_memory({at::kPrivateUse1, 3});
+             }),
+             EndsWith("below 1, but got privateuseone:3"));
+}
+
+TEST_CASE("The lazy device") {
+  torch::lazy::InitTorchScriptBackend();
+  Random random(32);
+  for (const at::ScalarType dtype : {at::kFloat, at::kDouble, at::kLong, at::kInt, at::kBool}) {
+    for (const int recipe : {1, 8}) {
+      for (const size_t count : {6U, 10000U}) {
+        const at::Tensor t = sample_tensor(dtype, recipe, count, random).view({2, -1});
+        const Summary summary = summarize(t.to(at::kLazy).t());
+        CAPTURE(dtype, recipe, count);
+        CHECK(differences(summary, t, aten_tolerances(t)) == kNone);
+        CHECK(summary.device == "lazy:0");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lovely::test
