@@ -69,4 +69,16 @@ function(lovely_add_targets include_dir)
   target_compile_definitions(lovely_compiled PUBLIC LOVELY_COMPILED)
   target_compile_options(lovely_compiled PRIVATE -O2)
   set_target_properties(lovely_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+  # A source rather than a library, from which the linker would take nothing.
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_debugger.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/debugger.hpp>\n")
+  add_library(lovely_debugger INTERFACE)
+  add_library(lovely::debugger ALIAS lovely_debugger)
+  target_sources(lovely_debugger INTERFACE "${source}")
+  target_link_libraries(lovely_debugger INTERFACE lovely)
+
+  # For LD_PRELOAD, into a program that never included lovely.
+  add_library(lovely_preload SHARED EXCLUDE_FROM_ALL)
+  target_link_libraries(lovely_preload PRIVATE lovely_debugger lovely_compiled)
 endfunction()

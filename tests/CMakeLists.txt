@@ -38,15 +38,18 @@ target_compile_options(core_fast_math PRIVATE -O2 -ffast-math)
 target_link_options(core_fast_math PRIVATE -ffast-math)
 catch_discover_tests(core_fast_math TEST_PREFIX "fast math: ")
 
+add_library(tensor_samples STATIC support/tensor_samples.cpp)
+target_link_libraries(tensor_samples PUBLIC reference lovely::compiled)
+
 file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-add_executable(torch_tests ${torch_sources} support/tensors.cpp support/tensor_samples.cpp
-  support/fake_device.cpp)
-target_link_libraries(torch_tests PRIVATE lovely::compiled emulator reference
+add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp)
+target_link_libraries(torch_tests PRIVATE tensor_samples emulator
   Catch2::Catch2WithMain)
 target_precompile_headers(torch_tests PRIVATE <torch/torch.h> <catch2/catch_test_macros.hpp>)
 catch_discover_tests(torch_tests)
 
 add_subdirectory(cuda)
+add_subdirectory(debugger)
 add_subdirectory(modes)
 add_subdirectory(python)
 add_subdirectory(cmake)

@@ -11,13 +11,14 @@
 
 namespace lovely {
 
+namespace detail {
+struct DeviceChoice;
+}
+
 /// A Device or DeviceType, a string such as "cuda:1", the index of an accelerator, or std::nullopt;
 /// also any of them in a std::optional.
 class DeviceArgument {
  public:
-  /// Nothing, a device, its name or its index.
-  using Choice = std::variant<std::monostate, c10::Device, std::string, int64_t>;
-
   /// No device.
   DeviceArgument() = default;
 
@@ -37,17 +38,21 @@ class DeviceArgument {
     }
   }
 
-  /// What was passed.
-  const Choice& choice() const { return choice_; }
-
  private:
-  Choice choice_;
+  friend struct detail::DeviceChoice;
+  std::variant<std::monostate, c10::Device, std::string, int64_t> choice_;
 };
 
 namespace detail {
+
+struct DeviceChoice {
+  static const auto& of(const DeviceArgument& argument) { return argument.choice_; }
+};
+
 LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
                                     std::optional<c10::ScalarType> dtype);
-}
+
+}  // namespace detail
 
 /// A deep copy of a nested value, with every tensor on `device` and every floating-point one as
 /// `dtype`. Either may be absent.
@@ -92,7 +97,8 @@ inline c10::Device device_named(const std::string& name) {
   }
 }
 
-inline std::optional<c10::Device> resolve(const DeviceArgument::Choice& choice) {
+inline std::optional<c10::Device> resolve(const DeviceArgument& argument) {
+  const auto& choice = DeviceChoice::of(argument);
   if (std::holds_alternative<std::monostate>(choice)) return std::nullopt;
   if (const auto* index = std::get_if<int64_t>(&choice)) return accelerator_at(*index);
   const auto* name = std::get_if<std::string>(&choice);
@@ -112,7 +118,7 @@ LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
   TORCH_CHECK_VALUE(!dtype || c10::isFloatingType(*dtype),
                     "lovely::cast_to_device: the dtype must be floating-point, but got ", *dtype);
   std::unordered_map<const c10::TensorImpl*, at::Tensor> copies;
-  return [target = resolve(device.choice()), dtype, copies](const at::Tensor& t) mutable {
+  return [target = resolve(device), dtype, copies](const at::Tensor& t) mutable {
     if (!t.defined()) return t;
     at::Tensor& copy = copies[t.unsafeGetTensorImpl()];
     if (copy.defined()) return copy;

@@ -31,6 +31,13 @@ LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t, double safe
 
 LOVELY_BEGIN_DETAIL
 
+/// The sign. LibTorch's is NaN for a complex denormal, so the larger part is first brought to 1.
+inline at::Tensor direction_of(const at::Tensor& x) {
+  if (!x.is_complex()) return x.sign();
+  const at::Tensor parts = at::view_as_real(x);
+  return at::view_as_complex(parts.div(parts.abs().amax(-1, true))).sgn();
+}
+
 /// How far each element of `x`, which is detached and not empty, has to move.
 inline at::Tensor steps_from_zero(const at::Tensor& x, double safety_factor, FloatRange range) {
   const Scalar part = dtype_of(x).scalar;
@@ -41,7 +48,7 @@ inline at::Tensor steps_from_zero(const at::Tensor& x, double safety_factor, Flo
   const at::Tensor top = x.abs().masked_fill(skipped, 0).max().clamp_max(largest);
   const at::Tensor delta =
       top.masked_fill(top.eq(0), 1).mul(factor).clamp(range.smallest_normal, largest);
-  return x.sgn().masked_fill(x.eq(0), 1).masked_fill(skipped, 0).mul(delta);
+  return direction_of(x).masked_fill(x.eq(0), 1).masked_fill(skipped, 0).mul(delta);
 }
 
 /// x + steps, but a finite x stops at ±largest and keeps its gradient there.

@@ -66,7 +66,8 @@ void check_reducers() {
             fmt::format("{}, recipe {}, {} ({}{}): ", summary.dtype, recipe, summary.reducer,
                         summary.reducer_reason, summary.reason);
         const std::string wrong =
-            test::differences(summary.stats.value_or(Stats{}), values, test::aten_tolerances(t));
+            test::differences(summary.stats.value_or(Stats{}), values,
+                              fused ? test::kTight : test::aten_tolerances(t));
         expect(wrong.empty(), what + wrong);
         expect(summary.reducer == (fused ? "cuda" : "aten"), what + "the reducer asked for ran");
         expect(to_json(summarize(there, using_kernel(fused))) == to_json(summary),

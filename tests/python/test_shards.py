@@ -7,6 +7,7 @@ import bridge
 import pytest
 import torch
 import torch.distributed as dist
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 RANKS = 3
 
@@ -34,6 +35,8 @@ def run_rank(rank, store):
             )
         assert actual["stats"] == expected["stats"]
 
+    with FakeTensorMode():
+        assert whole(floats)["stats"]["nan"] == RANKS
     assert whole(floats.double() if rank == 1 else floats)["reason"].endswith("rank 1 has float64")
     if rank == 2:
         floats.untyped_storage().resize_(0)

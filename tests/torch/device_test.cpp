@@ -51,6 +51,16 @@ TEST_CASE("Scratch stays under 32 MiB, and the host reads little, twice") {
   }
 }
 
+TEST_CASE("Complex magnitudes on a device use float64 if it has that") {
+  at::manual_seed(1);
+  const at::Tensor z = at::complex(at::rand({9000}), at::rand({9000}));
+  const Stats huge = summarize(on_fake_device(z * 3e38)).stats.value();
+  CHECK(huge.pos_inf == 0);
+  CHECK(huge.histogram == summarize(z * 3e38).stats->histogram);
+  const WithoutFloat64 limited;
+  CHECK(differences(summarize(on_fake_device(z)), z.abs(), kLoose) == kNone);
+}
+
 TEST_CASE("A small tensor on a device takes one read, whatever is shown") {
   const at::Tensor t = on_fake_device(torch::tensor({{1.0, 2.0}, {3.0, 4.0}}));
   const Summary summary = summarize(t, with_depth(1));

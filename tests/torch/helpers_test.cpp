@@ -119,6 +119,8 @@ TEST_CASE("Safe division moves each element away from zero") {
   const at::Tensor z = at::complex(torch::tensor({0.0, 0.0}), torch::tensor({0.0, 4.0})).conj();
   CHECK(to_vector<double>(at::view_as_real(prepare_for_safe_division(z))) ==
         Values{delta, 0, 0, -4 - delta});
+  const at::Tensor denormal = at::complex(at::full({37}, 1e-45), at::zeros({37}));
+  CHECK(prepared(denormal) == Values(37, 0x1p-126 + 0x1p-149));
   CHECK_THAT(error_of([&] { prepared(t, -1); }), EndsWith("finite and at least 0, but got -1"));
   CHECK_THAT(error_of([&] { prepared(t, kNan); }),
              StartsWith("lovely::prepare_for_safe_division: "));

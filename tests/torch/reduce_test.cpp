@@ -8,7 +8,7 @@ namespace lovely::test {
 namespace {
 
 Stats aten_stats(const at::Tensor& t) {
-  detail::AtenReducer reducer(detail::dtype_of(t).encoding());
+  detail::AtenReducer reducer(t);
   return both_passes(reducer, t);
 }
 

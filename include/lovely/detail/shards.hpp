@@ -57,6 +57,10 @@ class ShardExchange {
   }
 
   ShardSummary run() {
+    // On a device, the exchange itself would ruin a capture.
+    ShardSummary alone{subject_.facts, ranks_.count, {}, {}};
+    if (!attempt(alone, [&] { require_no_capture(device_); })) return alone;
+
     const std::vector<ShardReport> reports = gather(scan());
     const DefaultFloatEnvironment environment;
     ShardSummary whole = combine(reports);
@@ -78,6 +82,7 @@ class ShardExchange {
   template <class Record>
   std::vector<Record> gather(const Record& own) const {
     static_assert(std::is_trivially_copyable_v<Record>);
+    const RawOperatorScope raw;
     Tensors sent{at::empty({sizeof own}, c10::kByte)};
     std::memcpy(sent[0].data_ptr(), &own, sizeof own);
     sent[0] = sent[0].to(device_);

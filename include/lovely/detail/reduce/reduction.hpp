@@ -83,7 +83,7 @@ class Reduction {
   }
 
   Reducer& use_aten(const at::Tensor& part, const char* reason) {
-    device_ = std::make_unique<AtenReducer>(dtype_of(part).encoding());
+    device_ = std::make_unique<AtenReducer>(part);
     name_ = "aten";
     reason_ = reason;
     return *device_;

@@ -17,7 +17,11 @@ LOVELY_BEGIN_DETAIL
 
 class AtenReducer final : public Reducer {
  public:
-  explicit AtenReducer(Encoding encoding) : encoding_(encoding), integers_(encoding.scalar) {}
+  /// For parts like `sample`. A magnitude needs float64 to be as accurate as on the CPU.
+  explicit AtenReducer(const at::Tensor& sample)
+      : encoding_(dtype_of(sample).encoding()),
+        in_float64_(encoding_.scalar == Scalar::F64 || (encoding_.complex && has_float64(sample))),
+        integers_(encoding_.scalar) {}
 
   void scan(const at::Tensor& part, int64_t repeats) override {
     for_each_widened(part, [&](const at::Tensor& x) {
@@ -65,7 +69,15 @@ class AtenReducer final : public Reducer {
   };
 
   bool floating() const { return is_floating(encoding_.scalar); }
-  bool in_float32() const { return floating() && encoding_.scalar != Scalar::F64; }
+  bool in_float32() const { return floating() && !in_float64_; }
+
+  static bool has_float64(const at::Tensor& sample) {
+    try {
+      return sample.new_empty({0}, c10::kComplexDouble).defined();
+    } catch (const c10::Error&) {
+      return false;
+    }
+  }
 
   /// Chunks of 4 MiB in float32, float64 or int64. At most seven such are alive at a time.
   template <class Visit>
@@ -87,6 +99,7 @@ class AtenReducer final : public Reducer {
   }
 
   Encoding encoding_;
+  bool in_float64_;
   IntegerChunk integers_;
   Tensors rows_;
   std::vector<Chunk> chunks_;

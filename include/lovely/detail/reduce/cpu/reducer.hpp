@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 
+#include "lovely/detail/one_thread.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/storage.hpp"
@@ -22,7 +23,7 @@ inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>
       [&](char** data, const int64_t* /*strides*/, int64_t length, int64_t /*one_row*/) {
         for (int64_t i = 0; i < length; ++i) task(static_cast<size_t>(data[0] - first + i));
       },
-      /*grain_size=*/1);
+      /*grain_size=*/stay_on_one_thread() ? INT64_MAX : 1);
 }
 
 class CpuReducer final : public Reducer {

@@ -10,9 +10,14 @@ LOVELY_BEGIN_DETAIL
 inline void require_no_capture(c10::Device device) {
   const cuda_api::Runtime* runtime = cuda_runtime_for(device);
   if (runtime == nullptr || !runtime->driver.failure.empty()) return;
+  cuda_api::Handle stream = nullptr;
+  try {
+    stream = current_stream(*runtime, device);
+  } catch (const cuda_api::Failure&) {
+    return;  // There is no way to ask, which should not make every tensor unreadable.
+  }
   int capture = cuda_api::kCaptureStatusNone;
-  const int status =
-      runtime->driver.cuStreamIsCapturing(current_stream(*runtime, device), &capture);
+  const int status = runtime->driver.cuStreamIsCapturing(stream, &capture);
   // The error means that this is the default stream, which would wait for one being captured.
   if (status == cuda_api::kErrorCaptureImplicit ||
       (status == 0 && capture != cuda_api::kCaptureStatusNone)) {

@@ -1,0 +1,71 @@
+// Include this in any one file, and gdb prints tensors as summaries. See docs/debuggers.md.
+#pragma once
+
+#include <array>
+#include <cerrno>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "lovely/describe.hpp"
+#include "lovely/detail/debug_layout.hpp"
+#include "lovely/detail/one_thread.hpp"
+#include "lovely/summarize.hpp"
+
+#if defined(__ELF__)
+#include "lovely/debugger/embedded.inc"
+#endif
+
+// Nothing in the program refers to these, so they must survive LTO and --gc-sections.
+#if __has_attribute(retain)
+#define LOVELY_FOR_DEBUGGER __attribute__((used, retain, weak, visibility("default")))
+#else
+#define LOVELY_FOR_DEBUGGER __attribute__((used, weak, visibility("default")))
+#endif
+
+// NOLINTBEGIN(misc-definitions-in-headers): they are weak.
+extern "C" {
+
+/// Private to the debugger scripts.
+LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
+    lovely::detail::layout::make_table();
+
+/// The text of a tensor, for debugger commands. It stays valid until this thread's next call.
+///
+///     (gdb) printf "%s\n", lovely_debug_text(t.impl_.target_, 0, 0, 0)
+///
+/// `impl` is a valid c10::TensorImpl*. `view` is 0 for the line, 1 for `plain`, 2 for `verbose` and
+/// 3 for `describe`. `flags` adds 1 for ASCII and 2 to stay on the calling thread. It uses the
+/// built-in options, and never throws: an error comes back as its message.
+LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int depth,
+                                                  int flags) noexcept {
+  thread_local std::string text;
+  const int saved_errno = errno;
+  const bool was_one_thread = std::exchange(lovely::detail::stay_on_one_thread(), (flags & 2) != 0);
+  try {
+    TORCH_CHECK_VALUE(impl != nullptr,
+                      "lovely_debug_text: impl must be a TensorImpl, but got null");
+    TORCH_CHECK_VALUE(view >= 0 && view <= 3,
+                      "lovely_debug_text: view must be from 0 to 3, but got ", view);
+    const at::Tensor t(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
+        static_cast<c10::TensorImpl*>(impl)));
+    lovely::Options options;
+    options.ascii = (flags & 1) != 0;
+    options.depth = depth;
+    options.plain = view == 1;
+    options.verbose = view == 2;
+    text = view == 3 ? to_string(lovely::describe(t)) : to_string(lovely::summarize(t, options));
+  } catch (const c10::Error& error) {
+    text = error.msg();
+  } catch (const std::exception& error) {
+    text = error.what();
+  }
+  lovely::detail::stay_on_one_thread() = was_one_thread;
+  errno = saved_errno;
+  return text.c_str();
+}
+
+}  // extern "C"
+// NOLINTEND(misc-definitions-in-headers)
+
+#undef LOVELY_FOR_DEBUGGER

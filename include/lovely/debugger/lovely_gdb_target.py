@@ -1,0 +1,114 @@
+"""The program, and its values, as gdb sees them."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+import gdb
+from lovely_line import DEFAULT_LIMIT, Printer
+from lovely_memory import LAYOUT_SYMBOL, NO_LAYOUT, Invalid, Reader
+
+TENSOR = r"at::Tensor(?:Base)?"
+KINDS = {
+    "tensor": TENSOR,
+    "optional": rf"(?:std|c10)::(?:__1::)?optional<{TENSOR} ?>",
+    "vector": rf"std::(?:__1::)?vector<{TENSOR}(?:, ?std::(?:__1::)?allocator<{TENSOR} ?> ?)?>",
+    "array": rf"c10::ArrayRef<{TENSOR} ?>",
+    "ivalue": "c10::IValue",
+}
+PATTERN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in KINDS.items()))
+
+
+class Limit(gdb.Parameter):  # type: ignore[misc]
+    """The most elements that printing a tensor reads. Above it, only metadata shows."""
+
+    set_doc = "Set the most elements that printing a tensor reads."
+    show_doc = "Show the most elements that printing a tensor reads."
+
+    def __init__(self) -> None:
+        super().__init__("lovely-limit", gdb.COMMAND_DATA, gdb.PARAM_ZUINTEGER_UNLIMITED)
+        self.value = DEFAULT_LIMIT
+
+
+class GdbTarget:
+    """Implements lovely_memory.Target."""
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            return bytes(gdb.selected_inferior().read_memory(address, size))
+        except (gdb.error, OverflowError, ValueError) as error:
+            raise Invalid from error
+
+    def symbol_at(self, address: int) -> str:
+        text = gdb.execute(f"info symbol {address}", to_string=True)
+        found = re.match(r"(.*?)(?: \+ \d+)? in section ", text)
+        return found[1] if found else ""
+
+
+@functools.lru_cache(maxsize=1)
+def find_reader(_inferior: int) -> Reader | None:
+    """Cached until the libraries change: looking for a missing symbol is slow."""
+    try:
+        return Reader(GdbTarget(), int(gdb.parse_and_eval(f"(unsigned long)&{LAYOUT_SYMBOL}")))
+    except (gdb.error, Invalid):
+        return None
+
+
+def reader() -> Reader:
+    """Raises gdb.GdbError if the program has no table of offsets."""
+    found = find_reader(gdb.selected_inferior().num)
+    if found is None:
+        raise gdb.GdbError(f"lovely cannot read this program: {NO_LAYOUT}")
+    return found
+
+
+def needs_ascii() -> bool:
+    """A printer's text passes through both of gdb's character sets."""
+    shown = (gdb.execute(f"show {side}-charset", to_string=True) for side in ("host", "target"))
+    return not all("UTF-8" in text.upper() for text in shown)
+
+
+def is_live() -> bool:
+    """False on a core."""
+    connection = getattr(gdb.selected_inferior(), "connection", None)
+    return connection is not None and connection.type != "core"
+
+
+def printer() -> Printer:
+    """Under the present settings."""
+    limit = gdb.parameter("lovely-limit")
+    advice = "use `lovely EXPR`" if is_live() else "`lovely EXPR` reads any dense CPU tensor"
+    unlimited = limit is None or limit < 0
+    return Printer(reader(), 1 << 63 if unlimited else limit, needs_ascii(), advice)
+
+
+def kind_of(value_type: gdb.Type) -> tuple[str, bool]:
+    """A key of KINDS or "", and whether the type points or refers to that."""
+    bare = value_type.strip_typedefs()
+    indirect = bare.code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
+    if indirect:
+        bare = bare.target().strip_typedefs()
+    found = PATTERN.fullmatch(bare.unqualified().tag or "")
+    return (found.lastgroup or "") if found else "", indirect
+
+
+def referent(value: gdb.Value) -> gdb.Value:
+    """Follows a pointer or a reference."""
+    return value.referenced_value() if kind_of(value.type)[1] else value
+
+
+def impl_of(value: gdb.Value) -> int | None:
+    """The TensorImpl of a tensor, an optional one or an IValue; None if it has none."""
+    kind, value = kind_of(value.type)[0], referent(value)
+    if kind == "tensor" and value.address is None:  # It is in a register.
+        return int(value["impl_"]["target_"])
+    if value.address is None:
+        raise gdb.error("optimized out")
+    handle: int | None = int(value.address)
+    if kind == "optional":
+        is_standard = str(value.type.strip_typedefs().unqualified().tag).startswith("std::")
+        handle = reader().optional_handle(int(value.address), is_standard)
+    elif kind == "ivalue" and not reader().holds_tensor(int(value.address)):
+        handle = None
+    return None if handle is None else reader().number(handle)
