@@ -9,5 +9,20 @@ endfunction()
 add_example(train "accuracy +tensor (0\\.9|1\\.0)")
 add_example(raw_buffer "tensor.48, 64. u8 n=3072 .3 KiB. x∈.0 .* 186.")
 add_example(padded_batch "same loss in chunks: yes")
+add_example(autograd_basics "grad=. x=3.000 .*grad=. x=2.000 .*grad=. x=1.000 .*grad=. x=14.000 ")
+add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.*made by:\n  aten::log")
+add_example(compare_with_python "usage: ")
+
+# The whole recipe needs a Python with PyTorch.
+lovely_setting(LOVELY_TEST_PYTHON "")
+if(LOVELY_TEST_PYTHON)
+  add_test(NAME "example: save_from_python" COMMAND "${LOVELY_TEST_PYTHON}"
+    "${CMAKE_CURRENT_SOURCE_DIR}/save_from_python.py" reference.pt)
+  add_test(NAME "example: compare_with_python, on its file" COMMAND compare_with_python reference.pt)
+  set_tests_properties("example: save_from_python" PROPERTIES FIXTURES_SETUP reference)
+  set_tests_properties("example: compare_with_python, on its file" PROPERTIES
+    FIXTURES_REQUIRED reference
+    PASS_REGULAR_EXPRESSION "close: 0 of 4 tensors.*activated: not close.*\nclose: 0 of 3 tensors")
+endif()
 
 add_custom_target(demo COMMAND train USES_TERMINAL)

@@ -8,5 +8,9 @@
 
 #define LOVELY_IMPLEMENTATION
 
+#include "lovely/compare.hpp"
+#include "lovely/graph.hpp"
 #include "lovely/lovely.hpp"
 #include "lovely/shards.hpp"
+#include "lovely/table.hpp"
+#include "lovely/trace.hpp"

@@ -206,7 +206,8 @@ class Preload(Session):
 
 class Lldb(Session):
     def test_the_same_lines(self):
-        each = "lldb.target.FindFirstGlobalVariable('first_sample').GetChildAtIndex(i, 0, True)"
+        first = "lldb.debugger.GetSelectedTarget().FindFirstGlobalVariable('first_sample')"
+        each = f"{first}.GetChildAtIndex(i, 0, True)"
         count = f"len(open('{self.expected}').readlines())"
         commands = [
             f"command script import {SCRIPTS / 'lovely_lldb.py'}",
@@ -215,7 +216,7 @@ class Lldb(Session):
             "run",
             "up",
             "frame variable tensor pointer list invalid[0] invalid[2]",
-            f"script for i in range({count}): print('$0 =', {each}.GetSummary())",
+            f"script _ = [print('$0 =', {each}.GetSummary()) for i in range({count})]",
         ]
         flags = [word for command in commands for word in ("-o", command)]
         # Debian's lldb does not find its own Python module.

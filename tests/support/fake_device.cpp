@@ -54,6 +54,8 @@ struct Allocator : c10::DeviceAllocator {
 };
 
 struct Hooks : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
 };
 #else

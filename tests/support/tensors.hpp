@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "lovely/catch2.hpp"
 #include "lovely/lovely.hpp"
 #include "support/fake_device.hpp"
 #include "support/tensor_samples.hpp"

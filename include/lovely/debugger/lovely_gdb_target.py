@@ -40,9 +40,9 @@ class GdbTarget:
         except (gdb.error, OverflowError, ValueError) as error:
             raise Invalid from error
 
-    def symbol_at(self, address: int) -> str:
-        text = gdb.execute(f"info symbol {address}", to_string=True)
-        found = re.match(r"(.*?)(?: \+ \d+)? in section ", text)
+    def class_at(self, vtable: int) -> str:
+        text = gdb.execute(f"info symbol {vtable}", to_string=True)
+        found = re.match(r"vtable for (.*?)(?: \+ \d+)? in section ", text)
         return found[1] if found else ""
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import locale
 import os
 
@@ -26,8 +28,23 @@ class LldbTarget:
             raise Invalid
         return bytes(data)
 
-    def symbol_at(self, address: int) -> str:
-        return str(self._target.ResolveLoadAddress(address).GetSymbol().GetName() or "")
+    def class_at(self, vtable: int) -> str:
+        # lldb 14 finds no symbol for LibTorch's vtables, so this follows their type information.
+        def pointer_at(address: int) -> int:
+            return int.from_bytes(self.read(address, 8), "little")
+
+        name = pointer_at(pointer_at(vtable - 8) + 8)
+        return demangled(
+            self._target.GetProcess().ReadCStringFromMemory(name, 1024, lldb.SBError())
+        )
+
+
+@functools.cache
+def demangled(name: str | None) -> str:
+    """By the C++ runtime that lldb itself runs on; "" if it is not the name of a type."""
+    demangle = getattr(ctypes.CDLL(None), "__cxa_demangle")
+    demangle.restype = ctypes.c_char_p
+    return str((demangle((name or "").encode(errors="replace"), None, None, None) or b"").decode())
 
 
 def needs_ascii() -> bool:

@@ -35,8 +35,8 @@ class Target(Protocol):
     def read(self, address: int, size: int) -> bytes:
         """Raises Invalid if the memory cannot be read."""
 
-    def symbol_at(self, address: int) -> str:
-        """The demangled name of the symbol that covers the address, or ""."""
+    def class_at(self, vtable: int) -> str:
+        """The name of the class whose objects hold this vtable pointer, or ""."""
 
 
 @dataclass
@@ -97,8 +97,7 @@ class Reader:
 
     def class_of(self, address: int) -> str:
         """An object's class, from its vtable. Garbage and freed memory have none."""
-        symbol = self.target.symbol_at(self.number(address))
-        return symbol[len("vtable for ") :] if symbol.startswith("vtable for ") else ""
+        return self.target.class_at(self.number(address))
 
     def tensor(self, impl: int) -> Tensor | None:
         """The tensor whose TensorImpl is at `impl`; None if it is undefined."""

@@ -1,6 +1,7 @@
 // What lies behind an output stream.
 #pragma once
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -58,6 +59,21 @@ inline bool wants_color(const std::ostream& stream) {
   const bool terminal = isatty(*descriptor) != 0;
   errno = saved_errno;
   return terminal && environment_variable("TERM") != "dumb";
+}
+
+struct TerminalSize {
+  int columns;
+  int rows;
+};
+
+/// Empty unless the stream is a standard one on a terminal.
+inline std::optional<TerminalSize> terminal_size(const std::ostream& stream) {
+  const std::optional<int> descriptor = standard_descriptor(stream);
+  winsize size{};
+  const int saved_errno = errno;
+  const bool known = descriptor && ioctl(*descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  errno = saved_errno;
+  return known ? std::optional(TerminalSize{size.ws_col, size.ws_row}) : std::nullopt;
 }
 
 /// One write, so that lines from several threads do not mix.

@@ -44,6 +44,18 @@ class DenseSource final : public Source {
     return std::make_unique<DenseSource>(each_changed(inputs_, select), decode_, unpacked_);
   }
 
+  /// Visits matching chunks of this source and of one with the same shape, in row-major order.
+  template <class Visit>
+  void for_each_chunk_with(const DenseSource& other, Visit visit) const {
+    Tensors both = inputs_;
+    both.insert(both.end(), other.inputs_.begin(), other.inputs_.end());
+    for_each_chunk(both, kDecodedChunk, [&](const Tensors& chunk) {
+      const auto middle = chunk.begin() + static_cast<ptrdiff_t>(inputs_.size());
+      visit(DenseSource({chunk.begin(), middle}, decode_, unpacked_),
+            DenseSource({middle, chunk.end()}, other.decode_, other.unpacked_));
+    });
+  }
+
   /// A view of the first and last `count` elements along each dimension that has more.
   DenseSource edges(int64_t count) const {
     const auto cut = [&](at::Tensor t) {

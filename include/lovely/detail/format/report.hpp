@@ -1,0 +1,53 @@
+// What the reports that quote summaries have in common.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/format/line.hpp"
+#include "lovely/format/ansi.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// A LineWriter in the theme that the options ask for, and text that grows by lines.
+class Report {
+ public:
+  explicit Report(const Options& options)
+      : options_(options), theme_(theme_of(options)), writer_(options, theme_) {}
+
+  const LineWriter& writer() const { return writer_; }
+  std::string line(const Summary& summary) const { return writer_.line(summary, true); }
+  std::string name(const std::string& text) const { return printable(text, options_.ascii); }
+
+  void add(const std::string& line) { text_.append(text_.empty() ? "" : "\n").append(line); }
+  const std::string& text() const { return text_; }
+
+ private:
+  static Theme theme_of(const Options& options) {
+    if (!options.color.value_or(false)) return Theme::blank();
+    const auto* ansi = options.formatter.target<AnsiFormatter>();
+    return ansi != nullptr ? ansi->theme : Theme();
+  }
+
+  DefaultFloatEnvironment environment_;
+  const Options& options_;
+  Theme theme_;
+  LineWriter writer_;
+  std::string text_;
+};
+
+/// "1 row", "2 rows".
+inline std::string counted(int64_t count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+}
+
+/// The position of a row-major index.
+inline std::vector<int64_t> unravel(int64_t index, const std::vector<int64_t>& shape) {
+  std::vector<int64_t> position(shape.size());
+  for (size_t dim = shape.size(); dim-- > 0; index /= shape[dim])
+    position[dim] = index % shape[dim];
+  return position;
+}
+
+LOVELY_END_DETAIL

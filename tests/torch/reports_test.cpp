@@ -1,0 +1,122 @@
+// table and graph.
+#include <torch/csrc/jit/api/module.h>
+
+#include "lovely/graph.hpp"
+#include "lovely/table.hpp"
+#include "support/tensors.hpp"
+
+namespace lovely::test {
+namespace {
+
+torch::OrderedDict<std::string, at::Tensor> ailing_model() {
+  const at::Tensor weight = at::arange(100.0).view({10, 10}).requires_grad_();
+  weight.mutable_grad() = at::full({10, 10}, -0.002);
+  const at::Tensor bias = at::zeros({10}).requires_grad_();
+  bias.mutable_grad() = at::full({10}, kNan);
+  return {{"embed.weight", weight},
+          {"bias", bias},
+          {"unused\n", at::ones({1}, at::kHalf).requires_grad_()},
+          {"head.weight", weight}};
+}
+
+TEST_CASE("A table aligns its rows, and makes trouble stand out") {
+  Table result = table(ailing_model());
+  CHECK(to_string(result) ==
+        "name          shape     dtype   size    min  histogram      max       μ       σ  flags    "
+        "  grad\n"
+        "embed.weight  [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011           "
+        "  max 2.0e-03\n"
+        "bias          [10]      f32     40 B                                             "
+        "all_zeros  NaN!\n"
+        "unused\\x0a    [1]       f16      2 B  1.000               1.000   1.000                  "
+        "   missing!\n"
+        "head.weight   [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011  tied     "
+        "  max 2.0e-03\n"
+        "total: 111 elements, 442 B");
+  CHECK_THAT(to_json(result), ContainsSubstring(R"({"name":"unused\u000a","tied_to":null,)") &&
+                                  ContainsSubstring(R"("tied_to":"embed.weight")"));
+  result.options.color = true;
+  CHECK_THAT(to_string(result), ContainsSubstring("\x1b[31mmissing!\x1b[0m") &&
+                                    ContainsSubstring("\x1b[31mall_zeros"));
+}
+
+TEST_CASE("A table fits any width, and keeps its warnings") {
+  auto model = ailing_model();
+  model.insert(std::string(90, 'x') + ".weight", at::full({2, 3, 4, 5}, kInf));
+  Table result = table(model);
+  result.options.ascii = true;
+  for (int width = 40; width < 200; ++width) {
+    result.width = width;
+    std::istringstream text(to_string(result));
+    for (std::string row; std::getline(text, row);) CHECK(static_cast<int>(row.size()) <= width);
+    CHECK_THAT(text.str(), ContainsSubstring("NaN!") && ContainsSubstring("missing!") &&
+                               ContainsSubstring("+Inf!"));
+  }
+}
+
+TEST_CASE("A table can be filtered, and says what it left out") {
+  TableOptions options;
+  options.contains = "weight";
+  CHECK_THAT(to_string(table(ailing_model(), options)),
+             EndsWith("\n... 2 rows left out\ntotal: 111 elements, 442 B"));
+  options.filter = [](const std::string& name, const Summary&) { return name[0] == 'h'; };
+  CHECK(table(ailing_model(), options).rows.at(0).name == "head.weight");
+  options = {};
+  options.max_rows = 1;
+  CHECK(table(ailing_model(), options).rows.at(0).name == "bias");
+  options.width = 5;
+  CHECK(error_of([&] { table(ailing_model(), options); }) ==
+        "lovely::table: width must be at least 40, but got 5");
+  CHECK(to_string(table(std::vector<at::Tensor>())) == "total: 0 elements, 0 B");
+}
+
+TEST_CASE("A table takes modules, and counts shared storage once") {
+  const torch::nn::BatchNorm1d norm(3);
+  CHECK(table(norm).rows.at(2).name == "running_mean");
+  CHECK(table(norm.ptr()).rows.size() == 5);
+  torch::jit::Module script("Net");
+  script.register_parameter("w", at::ones({2}), false);
+  CHECK(table(script).rows.at(0).name == "w");
+  const at::Tensor flat = at::ones({100});
+  const Table views =
+      table(std::tuple{flat.slice(0, 0, 60), flat.slice(0, 60), flat, at::Tensor()});
+  CHECK((views.total_elements == 100 && views.total_bytes == 400));
+  CHECK(table(std::vector{at::empty({1 << 20}, at::kMeta)}).total_bytes == 4 << 20);
+}
+
+TEST_CASE("A graph shows leaves, and shared nodes once") {
+  const at::Tensor x = at::full({}, 2.0).requires_grad_();
+  const at::Tensor w = at::full({}, 3.0).requires_grad_();
+  const at::Tensor shared = x * w;
+  const at::Tensor y = shared.exp() * at::zeros({}) + shared + x;
+  CHECK(to_string(graph(y)) ==
+        "tensor grad (non-leaf) AddBackward0 8.000\n"
+        "└─AddBackward0\n"
+        "  ├─AddBackward0\n"
+        "  │ ├─MulBackward0\n"
+        "  │ │ └─ExpBackward0\n"
+        "  │ │   └─MulBackward0 #1\n"
+        "  │ │     ├─leaf #2 tensor grad=None 2.000\n"
+        "  │ │     └─leaf tensor grad=None 3.000\n"
+        "  │ └─MulBackward0 #1 (shown above)\n"
+        "  └─leaf #2 (shown above)");
+  CHECK_THAT(
+      to_json(graph(y)),
+      EndsWith(
+          R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false}],"omitted_nodes":0})"));
+  CHECK(to_string(graph(x)) == line(x));
+  CHECK(graph(at::Tensor()).nodes.empty());
+  CHECK(error_of([&] { graph(y, {0}); }) ==
+        "lovely::graph: max_nodes must be at least 1, but got 0");
+}
+
+TEST_CASE("A chain of 100,000 nodes is cut short") {
+  at::Tensor y = at::ones({}).requires_grad_();
+  for (int i = 0; i < 100000; ++i) y = y.neg();
+  CHECK_THAT(to_string(graph(y)),
+             EndsWith("└─NegBackward0 ...\n... 99969 nodes left out; see max_nodes and max_depth"));
+  CHECK(graph(y, {INT64_MAX, INT64_MAX}).nodes.size() == 100001);
+}
+
+}  // namespace
+}  // namespace lovely::test
