@@ -42,7 +42,7 @@ TEST_CASE("A table aligns its rows, and makes trouble stand out") {
 
 TEST_CASE("A table fits any width, and keeps its warnings") {
   auto model = ailing_model();
-  model.insert(std::string(90, 'x') + ".weight", at::full({2, 3, 4, 5}, kInf));
+  model.insert(std::string(90, 'x') + ".7.weight", at::full({2, 3, 4, 5}, kInf));
   Table result = table(model);
   result.options.ascii = true;
   for (int width = 40; width < 200; ++width) {
@@ -50,7 +50,7 @@ TEST_CASE("A table fits any width, and keeps its warnings") {
     std::istringstream text(to_string(result));
     for (std::string row; std::getline(text, row);) CHECK(static_cast<int>(row.size()) <= width);
     CHECK_THAT(text.str(), ContainsSubstring("NaN!") && ContainsSubstring("missing!") &&
-                               ContainsSubstring("+Inf!"));
+                               ContainsSubstring("+Inf!") && ContainsSubstring(".7.weight"));
   }
 }
 
@@ -81,7 +81,8 @@ TEST_CASE("A table takes modules, and counts shared storage once") {
   const Table views =
       table(std::tuple{flat.slice(0, 0, 60), flat.slice(0, 60), flat, at::Tensor()});
   CHECK((views.total_elements == 100 && views.total_bytes == 400));
-  CHECK(table(std::vector{at::empty({1 << 20}, at::kMeta)}).total_bytes == 4 << 20);
+  CHECK_THAT(to_string(table(std::vector{at::empty({1 << 20}, at::kMeta)})),
+             EndsWith("total: 1.0M elements, 4 MiB"));
 }
 
 TEST_CASE("A graph shows leaves, and shared nodes once") {

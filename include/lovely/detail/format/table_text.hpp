@@ -41,20 +41,17 @@ inline size_t columns_of(std::string_view text) {
   return columns;
 }
 
-/// Keeps both ends, which tell layers and parameters apart.
-inline std::string shortened(const std::string& text, size_t columns) {
+/// A name keeps its end, where the layer's number and the parameter are; other text its start.
+inline std::string shortened(const std::string& text, size_t columns, bool is_name) {
   const size_t total = columns_of(text);
   if (total <= columns) return text;
-  const size_t head = (columns - 2) / 2;
-  std::string start;
-  std::string end;
+  std::string kept;
   size_t position = 0;
   for_each_character(text, [&](std::string_view bytes, int /*code*/) {
-    if (total - position <= columns - 2 - head) end += bytes;
+    if ((is_name ? total - position : position + columns_of(bytes)) <= columns - 2) kept += bytes;
     position += columns_of(bytes);
-    if (position <= head) start += bytes;
   });
-  return start + ".." + end;
+  return is_name ? ".." + kept : kept + "..";
 }
 
 class TableWriter {
@@ -93,8 +90,11 @@ class TableWriter {
       report_.add(row_text(rows_[row]));
     if (table_.omitted_rows > 0)
       report_.add("... " + counted(table_.omitted_rows, "row") + " left out");
-    report_.add("total: " + counted(table_.total_elements, "element") + ", " +
-                bytes_text(table_.total_bytes));
+    const auto millions = static_cast<double>(table_.total_elements) / 1e6;
+    report_.add("total: " +
+                (millions < 1 ? counted(table_.total_elements, "element")
+                              : decimal_text(millions, 1, false) + "M elements") +
+                ", " + bytes_text(table_.total_bytes));
     return report_.text();
   }
 
@@ -183,7 +183,7 @@ class TableWriter {
     };
     narrow(Flags, 24);
     narrow(Grad, 24);
-    narrow(Name, 40);
+    narrow(Name, 32);
     drop({Size});
     drop({Min, Max});
     drop({Device, Type});
@@ -200,7 +200,7 @@ class TableWriter {
     std::string line;
     for (size_t column = 0; column < End; ++column) {
       if (widths_[column] == 0) continue;
-      const std::string text = shortened(cells[column].text, widths_[column]);
+      const std::string text = shortened(cells[column].text, widths_[column], column == Name);
       const std::string padding(widths_[column] - columns_of(text), ' ');
       const bool right = column >= Size && column <= Std && column != Bars;
       line += right ? padding : "";
