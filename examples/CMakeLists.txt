@@ -12,6 +12,7 @@ add_example(padded_batch "same loss in chunks: yes")
 add_example(autograd_basics "grad=. x=3.000 .*grad=. x=2.000 .*grad=. x=1.000 .*grad=. x=14.000 ")
 add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.*made by:\n  aten::log")
 add_example(compare_with_python "usage: ")
+add_example(pictures "NaN!.*tallest bar.*N NaN")
 
 # The whole recipe needs a Python with PyTorch.
 lovely_setting(LOVELY_TEST_PYTHON "")

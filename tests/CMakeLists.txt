@@ -48,6 +48,12 @@ target_link_libraries(torch_tests PRIVATE tensor_samples emulator
 target_precompile_headers(torch_tests PRIVATE <torch/torch.h> <catch2/catch_test_macros.hpp>)
 catch_discover_tests(torch_tests)
 
+find_package(PNG QUIET)
+if(PNG_FOUND)
+  target_link_libraries(torch_tests PRIVATE PNG::PNG)
+  target_compile_definitions(torch_tests PRIVATE LOVELY_TEST_PNG)
+endif()
+
 add_subdirectory(cuda)
 add_subdirectory(debugger)
 add_subdirectory(modes)

@@ -10,11 +10,32 @@
 #include "lovely/describe.hpp"
 #include "lovely/detail/debug_layout.hpp"
 #include "lovely/detail/one_thread.hpp"
+#include "lovely/image.hpp"
+#include "lovely/plot.hpp"
 #include "lovely/summarize.hpp"
 
 #if defined(__ELF__)
 #include "lovely/debugger/embedded.inc"
 #endif
+
+LOVELY_BEGIN_DETAIL
+
+inline std::string debug_text(const at::Tensor& t, int view, int depth, int flags) {
+  Options options;
+  options.ascii = (flags & 1) != 0;
+  options.color = (flags & 4) != 0;
+  options.depth = depth;
+  options.plain = view == 1;
+  options.verbose = view == 2;
+  const OptionsGuard guard(options);
+  if (view <= 2) return to_string(summarize(t));
+  if (view <= 4) return view == 3 ? to_string(describe(t)) : to_string(plot(t));
+  Image image = view == 5 ? rgb(t) : chans(t);
+  image.max_columns = 80;  // The debugger's terminal may not be the program's.
+  return to_string(image);
+}
+
+LOVELY_END_DETAIL
 
 // Nothing in the program refers to these, so they must survive LTO and --gc-sections.
 #if __has_attribute(retain)
@@ -34,9 +55,9 @@ LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
 ///
 ///     (gdb) printf "%s\n", lovely_debug_text(t.impl_.target_, 0, 0, 0)
 ///
-/// `impl` is a valid c10::TensorImpl*. `view` is 0 for the line, 1 for `plain`, 2 for `verbose` and
-/// 3 for `describe`. `flags` adds 1 for ASCII and 2 to stay on the calling thread. It uses the
-/// built-in options, and never throws: an error comes back as its message.
+/// `impl` is a valid c10::TensorImpl*. `view` is 0 to 6: the line, plain, verbose, describe, plot,
+/// rgb or chans. `flags` adds 1 for ASCII, 2 to stay on the calling thread and 4 for colour. It
+/// uses the built-in options, and never throws: an error comes back as its message.
 LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int depth,
                                                   int flags) noexcept {
   thread_local std::string text;
@@ -45,16 +66,11 @@ LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int dept
   try {
     TORCH_CHECK_VALUE(impl != nullptr,
                       "lovely_debug_text: impl must be a TensorImpl, but got null");
-    TORCH_CHECK_VALUE(view >= 0 && view <= 3,
-                      "lovely_debug_text: view must be from 0 to 3, but got ", view);
+    TORCH_CHECK_VALUE(view >= 0 && view <= 6,
+                      "lovely_debug_text: view must be from 0 to 6, but got ", view);
     const at::Tensor t(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
         static_cast<c10::TensorImpl*>(impl)));
-    lovely::Options options;
-    options.ascii = (flags & 1) != 0;
-    options.depth = depth;
-    options.plain = view == 1;
-    options.verbose = view == 2;
-    text = view == 3 ? to_string(lovely::describe(t)) : to_string(lovely::summarize(t, options));
+    text = lovely::detail::debug_text(t, view, depth, flags);
   } catch (const c10::Error& error) {
     text = error.msg();
   } catch (const std::exception& error) {

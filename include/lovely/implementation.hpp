@@ -10,7 +10,9 @@
 
 #include "lovely/compare.hpp"
 #include "lovely/graph.hpp"
+#include "lovely/image.hpp"
 #include "lovely/lovely.hpp"
+#include "lovely/plot.hpp"
 #include "lovely/shards.hpp"
 #include "lovely/table.hpp"
 #include "lovely/trace.hpp"

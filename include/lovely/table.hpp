@@ -40,6 +40,8 @@ struct Table {
   /// Of all rows, shown or not. Tied weights and shared storage count once.
   int64_t total_elements = 0;
   uint64_t total_bytes = 0;
+  /// Some tensor, shown or not, has a gradient; so one that has none stands out.
+  bool has_gradients = false;
   /// How to print it.
   std::optional<int> width;
   Options options;
@@ -93,12 +95,13 @@ LOVELY_API Table detail::table_of(const NamedTensors& tensors, const TableOption
   Totals totals;
   for (const auto& [name, t] : tensors) {
     std::string tied_to = totals.add(name, t);
+    table.has_gradients |= t.defined() && t.is_leaf() && t.grad().defined();
     if (name.find(options.contains) == std::string::npos) continue;
     Summary summary = summarize(t, per_row);
     if (options.filter && !options.filter(name, summary)) continue;
     table.rows.push_back({name, std::move(summary), std::move(tied_to)});
   }
-  keep_most_telling(table.rows, options.max_rows);
+  keep_most_telling(table.rows, options.max_rows, table.has_gradients);
   table.omitted_rows = static_cast<int64_t>(tensors.size() - table.rows.size());
   table.total_elements = totals.elements();
   table.total_bytes = totals.bytes();

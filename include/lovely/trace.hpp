@@ -31,7 +31,7 @@ struct TracedCall {
 };
 
 /// What a NanTracer found. It holds no tensor.
-struct Finding {
+struct NanFinding {
   /// It is about an Inf, not a NaN.
   bool is_inf = false;
   /// An input held the NaN already, and no traced operator had made it.
@@ -58,7 +58,7 @@ struct TraceOptions {
   int history = 5;
   /// Called once, on the operator's thread: a place for a breakpoint. It should not throw, since
   /// LibTorch turns that into a warning.
-  std::function<void(const Finding&)> on_finding = nullptr;
+  std::function<void(const NanFinding&)> on_finding = nullptr;
 };
 
 namespace detail {
@@ -83,7 +83,7 @@ class NanTracer {
   NanTracer& operator=(const NanTracer&) = delete;
 
   /// The finding, if there is one yet. Safe on any thread.
-  LOVELY_API std::optional<Finding> first() const;
+  LOVELY_API std::optional<NanFinding> first() const;
 
   /// Throws c10::Error, with the report, if there is a finding.
   LOVELY_API void check() const;
@@ -105,18 +105,18 @@ class NanTracer {
 };
 
 /// The report, on several lines.
-LOVELY_API std::string to_string(const Finding& finding);
+LOVELY_API std::string to_string(const NanFinding& finding);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const Finding& finding);
+LOVELY_API std::string to_json(const NanFinding& finding);
 
 /// Writes the text, coloured as a summary is.
-LOVELY_API std::ostream& operator<<(std::ostream& stream, const Finding& finding);
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& finding);
 
 }  // namespace lovely
 
 template <>
-struct fmt::formatter<lovely::Finding> : lovely::detail::FormatsAsString<lovely::Finding> {};
+struct fmt::formatter<lovely::NanFinding> : lovely::detail::FormatsAsString<lovely::NanFinding> {};
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/format/finding_text.hpp"
@@ -134,13 +134,13 @@ LOVELY_API NanTracer::NanTracer(TraceOptions options)
 
 LOVELY_API NanTracer::~NanTracer() { detail::stop_tracing(); }
 
-LOVELY_API std::optional<Finding> NanTracer::first() const {
+LOVELY_API std::optional<NanFinding> NanTracer::first() const {
   const std::lock_guard<std::mutex> lock(state_->mutex);
   return state_->finding;
 }
 
 LOVELY_API void NanTracer::check() const {
-  const std::optional<Finding> finding = first();
+  const std::optional<NanFinding> finding = first();
   TORCH_CHECK(!finding, "lovely::NanTracer: ", to_string(*finding));
 }
 
@@ -155,13 +155,15 @@ LOVELY_API NanTracer::Exempt::Exempt() { ++detail::trace_thread().exempt_scopes;
 
 LOVELY_API NanTracer::Exempt::~Exempt() { --detail::trace_thread().exempt_scopes; }
 
-LOVELY_API std::string to_string(const Finding& finding) { return detail::finding_text(finding); }
+LOVELY_API std::string to_string(const NanFinding& finding) {
+  return detail::finding_text(finding);
+}
 
-LOVELY_API std::string to_json(const Finding& finding) {
+LOVELY_API std::string to_json(const NanFinding& finding) {
   return detail::finding_json(finding).text;
 }
 
-LOVELY_API std::ostream& operator<<(std::ostream& stream, const Finding& finding) {
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& finding) {
   return detail::write_colored(stream, finding);
 }
 

@@ -61,6 +61,8 @@ TEST_CASE("A table can be filtered, and says what it left out") {
              EndsWith("\n... 2 rows left out\ntotal: 111 elements, 442 B"));
   options.filter = [](const std::string& name, const Summary&) { return name[0] == 'h'; };
   CHECK(table(ailing_model(), options).rows.at(0).name == "head.weight");
+  options = {"unused"};
+  CHECK_THAT(to_string(table(ailing_model(), options)), ContainsSubstring("missing!"));
   options = {};
   options.max_rows = 1;
   CHECK(table(ailing_model(), options).rows.at(0).name == "bias");
@@ -80,6 +82,8 @@ TEST_CASE("A table takes modules, and counts shared storage once") {
   const at::Tensor flat = at::ones({100});
   const Table views =
       table(std::tuple{flat.slice(0, 0, 60), flat.slice(0, 60), flat, at::Tensor()});
+  const at::Tensor part = flat.view({10, 10}).slice(0, 0, 2);
+  CHECK(table(std::vector{part, part.t()}).total_elements == 20);
   CHECK((views.total_elements == 100 && views.total_bytes == 400));
   CHECK_THAT(to_string(table(std::vector{at::empty({1 << 20}, at::kMeta)})),
              EndsWith("total: 1.0M elements, 4 MiB"));

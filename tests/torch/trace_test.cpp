@@ -18,7 +18,8 @@ TORCH_LIBRARY(lovely_test, library) {
   });
 }
 
-std::optional<Finding> trace(const std::function<void()>& run, const TraceOptions& options = {}) {
+std::optional<NanFinding> trace(const std::function<void()>& run,
+                                const TraceOptions& options = {}) {
   const Warnings warnings;
   const NanTracer tracer(options);
   run();
@@ -27,7 +28,7 @@ std::optional<Finding> trace(const std::function<void()>& run, const TraceOption
 }
 
 std::string headline(const std::function<void()>& run, const TraceOptions& options = {}) {
-  const std::optional<Finding> finding = trace(run, options);
+  const std::optional<NanFinding> finding = trace(run, options);
   const std::string text = finding ? to_string(*finding) : "quiet";
   return text.substr(0, text.find('\n'));
 }
@@ -36,7 +37,7 @@ at::Tensor mixed() { return torch::tensor({{4.0, 1.0}, {-1.0, -4.0}}); }
 
 TEST_CASE("The tracer reports the operator, its tensors, the index and what came before") {
   const at::Tensor x = mixed();
-  const Finding finding = trace([&] { x.mul(4).t().sqrt().sum(); }).value();
+  const NanFinding finding = trace([&] { x.mul(4).t().sqrt().sum(); }).value();
   CHECK(to_string(finding) ==
         "NaN made by aten::sqrt, in result at [0, 1]\n"
         "  input  self: tensor[2, 2] n=4 x∈[-16.000, 16.000] μ=0. σ=13.466 [[16.000, -4.000], "
@@ -58,7 +59,7 @@ TEST_CASE("A backward finding names the node and its forward operator, on any th
     x.requires_grad_();
     std::thread::id where;
     TraceOptions options;
-    options.on_finding = [&](const Finding&) { where = std::this_thread::get_id(); };
+    options.on_finding = [&](const NanFinding&) { where = std::this_thread::get_id(); };
     CHECK(headline([&] { (x.sqrt() * 0).sum().backward(); }, options) ==
           "NaN made by SqrtBackward0 (aten::div, the backward of aten::sqrt), in result at [0]");
     CHECK((where == std::this_thread::get_id()) == x.is_cpu());
@@ -76,7 +77,7 @@ TEST_CASE("The tracer finds the cause in softmax") {
   const auto underflow = [] {
     torch::tensor({0.0, 200.0, 200.0}).softmax(0).log().neg().add(1).mul(at::zeros({3}));
   };
-  const Finding finding = trace(underflow, options).value();
+  const NanFinding finding = trace(underflow, options).value();
   CHECK(finding.call.op == "aten::mul");
   CHECK(finding.before.size() == 1);
   CHECK_THAT(to_string(finding),
@@ -93,6 +94,7 @@ TEST_CASE("The tracer is quiet on empty memory, masks and healthy training") {
     at::Tensor buffer = at::empty({4, 4}).t().clone().to(at::kDouble);
     buffer[0].copy_(at::randn({4}));
     buffer.index_put_({torch::tensor({1})}, 1);
+    at::cat({buffer, buffer}).repeat({1, 2});
     at::zeros_like(buffer).resize_({99});
     at::mul_out(buffer, at::ones({4, 4}, at::kDouble), at::ones({4}, at::kDouble));
   };
@@ -124,7 +126,7 @@ TEST_CASE("The tracer is quiet on empty memory, masks and healthy training") {
 }
 
 TEST_CASE("The tracer covers in-place, out, foreach, custom and scripted operators") {
-  const Finding in_place = trace([] { mixed().sqrt_(); }).value();
+  const NanFinding in_place = trace([] { mixed().sqrt_(); }).value();
   CHECK((!in_place.from_outside && in_place.call.inputs.at(0).summary.stats->min == Number(-4)));
   at::Tensor stale = at::full({2, 2}, kNan);
   CHECK(headline([&] { at::sqrt_out(stale, mixed()); }) ==
@@ -144,6 +146,16 @@ TEST_CASE("The tracer covers in-place, out, foreach, custom and scripted operato
   CHECK_THAT(headline([] { mixed().sqrt(); }), StartsWith("NaN made by aten::sqrt"));
 }
 
+TEST_CASE("The tracer sees running statistics, and sums of gradients") {
+  const auto batch_of_one = [] {
+    at::batch_norm(at::ones({1, 2}), {}, {}, at::zeros({2}), at::ones({2}), true, 0.1, 1e-5, false);
+  };
+  CHECK(headline(batch_of_one) == "NaN made by aten::batch_norm, in running_var at [0]");
+  const at::Tensor x = at::zeros({1}).requires_grad_();
+  CHECK_THAT(headline([&] { (x.sqrt() - x.sqrt()).sum().backward(); }),
+             StartsWith("NaN made by SqrtBackward0 (aten::add"));
+}
+
 TEST_CASE("A NaN from outside is reported as that") {
   const at::Tensor loaded = torch::tensor({1.0, kNan});
   CHECK(headline([&] { loaded.clone().exp(); }) ==
@@ -158,6 +170,7 @@ TEST_CASE("Operators and scopes can be exempt") {
   TraceOptions options;
   options.exempt = {"aten::sqrt"};
   CHECK(headline(guarded_root, options) == "quiet");
+  CHECK(headline([] { mixed().sqrt_(); }, {false, {"sqrt"}}) == "quiet");
   CHECK(headline([&] {
           const NanTracer::Exempt exempt;
           x.log().exp();

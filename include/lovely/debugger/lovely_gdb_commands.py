@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 
 import gdb
 import lovely_gdb_target as target
+from lovely_gdb_printers import tensor_at
 from lovely_line import INVALID, OPTIMIZED_OUT, obstacle, state_without_values
 from lovely_memory import Invalid
 from lovely_values import has_nan
 
 # The arguments of lovely_debug_text; see lovely/debugger.hpp.
-VIEWS = {"plain": 1, "verbose": 2, "describe": 3}
-ASCII, ONE_THREAD = 1, 2
+VIEWS = {"plain": 1, "verbose": 2, "describe": 3, "plot": 4, "rgb": 5, "chans": 6}
+ASCII, ONE_THREAD, COLOR = 1, 2, 4
 # SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV: the program may have died holding malloc's lock.
 FATAL_SIGNALS = (4, 6, 7, 8, 11)
 
@@ -64,6 +66,7 @@ def undisturbed_call() -> Iterator[None]:
 def call_program(impl: int, view: int, depth: int) -> str:
     """With other threads locked, LibTorch's pool would never answer."""
     flags = ASCII * target.needs_ascii() | ONE_THREAD * (gdb.parameter("scheduler-locking") == "on")
+    flags |= COLOR * (os.isatty(1) and bool(gdb.parameter("style enabled")))
     function = "((const char* (*)(unsigned long, int, int, int))lovely_debug_text)"
     with undisturbed_call():
         return str(
@@ -89,15 +92,33 @@ def parse(arguments: str) -> tuple[int, int, str]:
     return view, depth, arguments
 
 
+def evaluate(expression: str) -> gdb.Value:
+    """Also `list[3]`, where the program has no operator[] for gdb to call."""
+    if indexed := re.fullmatch(r"(.+)\[(\d+)\]\s*", expression):
+        outer = gdb.parse_and_eval(indexed[1])
+        kind, is_indirect = target.kind_of(outer.type)
+        if kind in ("vector", "array") and outer.type.strip_typedefs().code != gdb.TYPE_CODE_PTR:
+            address = int((outer.referenced_value() if is_indirect else outer).address)
+            try:
+                handles = target.reader().list_handles(address, kind == "vector")
+                return tensor_at(handles[int(indexed[2])])
+            except (Invalid, IndexError):
+                raise gdb.GdbError(f"lovely: the list has no element {indexed[2]}") from None
+    return gdb.parse_and_eval(expression)
+
+
 class Command(gdb.Command):  # type: ignore[misc]
     """Summarize a tensor by calling lovely in the program.
-    Usage: lovely [-depth N] [-plain | -verbose | -describe] EXPR
+    Usage: lovely [-depth N] [-plain | -verbose | -describe | -plot | -rgb | -chans] EXPR
 
     Reads CUDA, sparse and large tensors, which `print` does not.
       -depth N    also summarize slices, N levels down
       -plain      print the values, as Python does
       -verbose    print the line and the values
       -describe   print strides, memory and flags
+      -plot       draw a large histogram
+      -rgb        draw [..., C, H, W] as images
+      -chans      draw [..., H, W] through a colour map
     On a core dump or after a crash it reads memory instead, at any size, and flags do not apply.
 
     `print` reads at most `show lovely-limit` elements.
@@ -109,7 +130,7 @@ class Command(gdb.Command):  # type: ignore[misc]
     def invoke(self, arguments: str, _from_tty: bool) -> None:
         view, depth, expression = parse(arguments)
         try:
-            impl = checked_impl(gdb.parse_and_eval(expression))
+            impl = checked_impl(evaluate(expression))
         except gdb.error as error:
             raise gdb.GdbError(str(error)) from None
         reason = why_not_call()

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -26,6 +27,7 @@ class Totals {
     if (const auto [first, is_new] = names_.emplace(view, name); !is_new) return first->second;
 
     Storage& storage = storages_[owner];
+    if (!storage.regions.insert(region_of(it)).second) return "";
     storage.bytes = it.storage_bytes.value_or(has_storage ? t.storage().nbytes() : 0);
     // Views that overlap cannot hold more elements together than their storage does.
     const auto capacity =
@@ -55,16 +57,27 @@ class Totals {
   struct Storage {
     int64_t elements = 0;
     uint64_t bytes = 0;
+    std::set<std::vector<int64_t>> regions;
   };
+
+  /// The same for views of the same elements, however they are transposed.
+  static std::vector<int64_t> region_of(const Description& it) {
+    std::vector<int64_t> spans;
+    for (size_t dim = 0; it.strides && dim < it.shape.size(); ++dim) {
+      if (it.shape[dim] > 1) spans.push_back(it.shape[dim] * (*it.strides)[dim]);
+    }
+    std::sort(spans.begin(), spans.end());
+    spans.insert(spans.end(), {it.storage_offset.value_or(0), it.numel.value_or(0)});
+    return spans;
+  }
 
   std::map<View, std::string> names_;
   std::map<const void*, Storage> storages_;
 };
 
 /// Keeps `count` rows in their order, the most alarming ones first.
-inline void keep_most_telling(std::vector<Table::Row>& rows, int64_t count) {
+inline void keep_most_telling(std::vector<Table::Row>& rows, int64_t count, bool gradients) {
   if (static_cast<int64_t>(rows.size()) <= count) return;
-  const bool gradients = has_gradients(rows);
   std::vector<std::pair<int, size_t>> order;
   for (size_t i = 0; i < rows.size(); ++i)
     order.emplace_back(-alarm_level(rows[i].summary, gradients), i);

@@ -55,8 +55,11 @@ inline std::string comparison_text(const Comparison& it) {
 inline std::string comparison_text(const ContainerComparison& it) {
   constexpr size_t kMostKeys = 10;
   Report report(it.options);
+  const auto key_name = [&](const std::string& key) {
+    return key.empty() ? "(the value)" : report.name(key);
+  };
   for (size_t i = 0; i < std::min(it.differing.size(), kMostKeys); ++i) {
-    report.add(report.name(it.differing[i].name) + ": " + verdict(report, it.differing[i]));
+    report.add(key_name(it.differing[i].name) + ": " + verdict(report, it.differing[i]));
     if (i == 0) add_details(report, it.differing[i]);
   }
   if (it.differing.size() > kMostKeys)
@@ -67,8 +70,7 @@ inline std::string comparison_text(const ContainerComparison& it) {
     if (shown == 0) continue;
     const std::vector<std::string> first(keys->begin(),
                                          keys->begin() + static_cast<ptrdiff_t>(shown));
-    report.add(report.writer().alert(label) + ": " +
-               join(first, ", ", [&](const auto& key) { return report.name(key); }) +
+    report.add(report.writer().alert(label) + ": " + join(first, ", ", key_name) +
                (shown < keys->size() ? fmt::format(", and {} more", keys->size() - shown) : ""));
   }
   report.add(fmt::format("{}: {} of {} differ, {} missing, {} extra", it ? "close" : "not close",

@@ -14,7 +14,7 @@ inline std::string call_name(const Report& report, const TracedCall& call) {
   return report.name(call.backward_node + " (" + call.op + forward + ')');
 }
 
-inline std::string finding_text(const Finding& finding) {
+inline std::string finding_text(const NanFinding& finding) {
   Report report(finding.options);
   const std::string what = report.writer().alert(finding.is_inf ? "Inf" : "NaN");
   report.add(what + (finding.from_outside ? " entered from outside, first seen by " : " made by ") +
@@ -64,7 +64,7 @@ inline Json call_json(const TracedCall& call) {
   });
 }
 
-inline Json finding_json(const Finding& finding) {
+inline Json finding_json(const NanFinding& finding) {
   return Json::object({
       {"version", kJsonVersion},
       {"is_inf", finding.is_inf},

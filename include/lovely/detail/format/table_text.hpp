@@ -13,13 +13,6 @@ LOVELY_BEGIN_DETAIL
 
 inline constexpr int kNarrowestTable = 40;
 
-/// Before the first backward pass no gradient is missing.
-inline bool has_gradients(const std::vector<Table::Row>& rows) {
-  return std::any_of(rows.begin(), rows.end(), [](const Table::Row& it) {
-    return it.summary.grad_state == Summary::Grad::Present;
-  });
-}
-
 /// 2 for NaN, Inf or unreadable; 1 for all zeros or a missing gradient; else 0.
 inline int alarm_level(const Summary& it, bool expects_gradient) {
   if (it.state == Summary::State::Unreadable ||
@@ -74,8 +67,7 @@ class TableWriter {
                       {ascii ? "std" : "σ"},
                       {"flags"},
                       {"grad"}}});
-    const bool gradients = has_gradients(table.rows);
-    for (const Table::Row& row : table.rows) rows_.push_back(cells_of(row, gradients));
+    for (const Table::Row& row : table.rows) rows_.push_back(cells_of(row, table.has_gradients));
     for (size_t column = 0; column < End; ++column) {
       for (size_t row = 1; row < rows_.size(); ++row)
         widths_[column] = std::max(widths_[column], columns_of(rows_[row][column].text));
@@ -229,6 +221,7 @@ inline Json table_json(const Table& table) {
       {"version", kJsonVersion},
       {"rows", Json::array(table.rows, row)},
       {"omitted_rows", table.omitted_rows},
+      {"has_gradients", table.has_gradients},
       {"total_elements", table.total_elements},
       {"total_bytes", table.total_bytes},
   });

@@ -26,27 +26,31 @@ inline bool deserves_histogram(const Stats& stats) {
   return stats.finite > 50 && stats.min != stats.max;
 }
 
-inline Number integer_edge(Number min, Number max, uint64_t index) {
+inline Number integer_edge(Number min, Number max, uint64_t index, uint64_t bins) {
   const uint64_t range = max.as<uint64_t>() - min.as<uint64_t>();
   const uint64_t edge =
-      min.as<uint64_t>() + range / kBins * index + (range % kBins * index + kBins - 1) / kBins;
+      min.as<uint64_t>() + range / bins * index + (range % bins * index + bins - 1) / bins;
   return min.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(edge)) : Number(edge);
 }
 
-inline Number float_edge(Number min, Number max, uint64_t index) {
+inline Number float_edge(Number min, Number max, uint64_t index, uint64_t bins) {
   const int scale = scale_for(min, max);
-  const DoubleDouble exact = (scaled(exact_value(min), scale) * exact_integer(kBins - index) +
+  const DoubleDouble exact = (scaled(exact_value(min), scale) * exact_integer(bins - index) +
                               scaled(exact_value(max), scale) * exact_integer(index)) /
-                             exact_integer(kBins);
+                             exact_integer(bins);
   const double edge = scaled(exact, -scale).hi;
   const bool too_low = (exact - scaled({edge, 0}, scale)).hi > 0;
   return Number(too_low ? std::nextafter(edge, infinity()) : edge);
 }
 
+/// The lower edge of bin number `index`, of `bins` equal ones.
+inline Number edge_between(Number min, Number max, uint64_t index, uint64_t bins) {
+  return (min.kind() == Number::Kind::Float ? float_edge : integer_edge)(min, max, index, bins);
+}
+
 inline Edges edges_between(Number min, Number max) {
-  const auto edge = min.kind() == Number::Kind::Float ? float_edge : integer_edge;
   Edges edges;
-  for (size_t i = 0; i < kEdges; ++i) edges[i] = edge(min, max, i + 1);
+  for (size_t i = 0; i < kEdges; ++i) edges[i] = edge_between(min, max, i + 1, kBins);
   return edges;
 }
 

@@ -10,7 +10,7 @@
 LOVELY_BEGIN_DETAIL
 
 /// Reduces the parts of a Source in two passes. Only `stats` and `edge_counts`, called once each
-/// after their pass, may wait for a device.
+/// after their pass, may wait for a device. The second pass can be repeated with other edges.
 class Reducer {
  public:
   virtual ~Reducer() = default;

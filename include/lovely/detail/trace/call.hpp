@@ -53,7 +53,7 @@ inline std::optional<std::vector<int64_t>> first_bad_index(const at::Tensor& t, 
   return found ? std::optional(unravel(*found, it.facts.shape)) : std::nullopt;
 }
 
-inline void publish(TraceState& state, const Finding& finding) {
+inline void publish(TraceState& state, const NanFinding& finding) {
   {
     const std::lock_guard<std::mutex> lock(state.mutex);
     if (state.done.exchange(true)) return;
@@ -96,7 +96,7 @@ class CallJudge {
     const Held* bad = nan != nullptr ? nan : made_inf && state_.options.inf ? inf : nullptr;
     if (bad != nullptr && !(inherited && role_.only_moves) &&
         (frame == nullptr || !frame->suspect)) {
-      Finding finding = report(call, *bad, nan == nullptr, inherited);
+      NanFinding finding = report(call, *bad, nan == nullptr, inherited);
       if (frame == nullptr) return publish(state_, finding);
       frame->suspect = std::move(finding);
     }
@@ -182,7 +182,7 @@ class CallJudge {
     return nullptr;
   }
 
-  Finding report(TracedCall call, const Held& bad, bool is_inf, bool inherited) {
+  NanFinding report(TracedCall call, const Held& bad, bool is_inf, bool inherited) {
     for (Held& it : inputs_) {
       const auto is_it = [&](const Held& output) { return output.tensor.is_same(it.tensor); };
       const bool overwritten = std::any_of(outputs_.begin(), outputs_.end(), is_it);
@@ -191,7 +191,7 @@ class CallJudge {
     }
     for (size_t i = 0; i < outputs_.size(); ++i)
       call.outputs[i].summary = quick_summary(state_, outputs_[i].tensor, true);
-    Finding finding{
+    NanFinding finding{
         is_inf, inherited, std::move(call), bad.name, first_bad_index(bad.tensor, is_inf),
         {},     {},        state_.printing};
     const std::lock_guard<std::mutex> lock(state_.mutex);
@@ -213,6 +213,10 @@ class CallJudge {
         if (has_inf(*it.summary) && storage_of(it.tensor) != nullptr)
           sources[weak_storage(it.tensor)] = source;
       }
+    }
+    for (const Held& it : outputs_) {
+      if (!has_inf(*it.summary) && storage_of(it.tensor) != nullptr)
+        state_.inf_sources.erase(weak_storage(it.tensor));
     }
     state_.history.push_back(std::move(call));
     if (state_.history.size() > static_cast<size_t>(state_.options.history))

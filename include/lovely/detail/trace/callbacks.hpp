@@ -39,8 +39,10 @@ class TracedEvent : public at::ObserverContext {
  protected:
   bool is_exempt(const std::string& name) const {
     const auto& names = state_->options.exempt;
-    return trace_thread().exempt_scopes > 0 ||
-           std::find(names.begin(), names.end(), name) != names.end();
+    const auto covers = [&](const std::string& it) {
+      return name == it || name == it + '_' || name == "aten::" + it || name == "aten::" + it + '_';
+    };
+    return trace_thread().exempt_scopes > 0 || std::any_of(names.begin(), names.end(), covers);
   }
 
   std::shared_ptr<TraceState> state_;  // NOLINT(readability-identifier-naming)
@@ -92,18 +94,23 @@ class OperatorEvent final : public TracedEvent {
   std::optional<CallJudge> judge_;
 };
 
+/// Around each node, the engine runs its hooks and adds up its gradients.
+inline constexpr std::string_view kEngineEvent = "autograd::engine::evaluate_function: ";
+
+inline bool is_engine_event(const at::RecordFunction& record) {
+  return std::string_view(record.name()).substr(0, kEngineEvent.size()) == kEngineEvent;
+}
+
 class BackwardEvent final : public TracedEvent {
  public:
   BackwardEvent(std::shared_ptr<TraceState> state, const at::RecordFunction& record)
       : TracedEvent(std::move(state)), outer_(trace_thread()) {
-    // The engine's own event, in which it adds up gradients, ends in the node's name.
-    const std::string name = record.name();
-    const size_t colon = name.find(": ");
-    frame_.node = colon == std::string::npos ? name : name.substr(colon + 2);
-    {
+    const std::string_view name = record.name();
+    frame_.node = name.substr(is_engine_event(record) ? kEngineEvent.size() : 0);
+    if (const auto node = torch::autograd::get_current_node()) {
       const std::lock_guard<std::mutex> lock(state_->mutex);
-      const auto& origins = state_->origins[record.forwardThreadId()];
-      const auto found = origins.find(static_cast<uint64_t>(record.seqNr()));
+      const auto& origins = state_->origins[node->thread_id()];
+      const auto found = origins.find(node->sequence_nr());
       if (found != origins.end()) frame_.origin = found->second;
     }
     frame_.origin.exempt |= is_exempt(frame_.node);
@@ -138,7 +145,8 @@ class BackwardEvent final : public TracedEvent {
 };
 
 inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunction& record) {
-  const bool backward = record.scope() == at::RecordScope::BACKWARD_FUNCTION;
+  const bool backward =
+      record.scope() == at::RecordScope::BACKWARD_FUNCTION || is_engine_event(record);
   // A pool's thread works for an operator that is judged on its own thread.
   if ((!backward && trace_thread().depth > 0) || at::in_parallel_region()) return nullptr;
   std::shared_ptr<TraceState> state = [] {

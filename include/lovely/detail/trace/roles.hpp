@@ -11,6 +11,50 @@
 
 LOVELY_BEGIN_DETAIL
 
+// Each also stands for its in-place form.
+inline constexpr std::string_view kMovers[] = {"_foreach_copy",
+                                               "_to_copy",
+                                               "as_strided",
+                                               "cat",
+                                               "clone",
+                                               "concat",
+                                               "constant_pad_nd",
+                                               "contiguous",
+                                               "copy",
+                                               "detach",
+                                               "fill_diagonal",
+                                               "flatten",
+                                               "flip",
+                                               "gather",
+                                               "index",
+                                               "index_copy",
+                                               "index_fill",
+                                               "index_put",
+                                               "index_select",
+                                               "masked_fill",
+                                               "masked_scatter",
+                                               "pad",
+                                               "pin_memory",
+                                               "put",
+                                               "repeat",
+                                               "repeat_interleave",
+                                               "requires_grad",
+                                               "reshape",
+                                               "roll",
+                                               "scatter",
+                                               "select_scatter",
+                                               "slice_scatter",
+                                               "squeeze",
+                                               "stack",
+                                               "t",
+                                               "tile",
+                                               "to",
+                                               "transpose",
+                                               "tril",
+                                               "triu",
+                                               "type_as",
+                                               "unsqueeze"};
+
 inline OperatorRole role_of(const c10::FunctionSchema& schema) {
   const std::string_view full = schema.name();
   const std::string_view name = full.substr(0, 6) == "aten::" ? full.substr(6) : "";
@@ -25,21 +69,15 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema) {
   OperatorRole role;
   role.allocates =
       name.find("empty") != std::string_view::npos || is_one_of({"resize_", "resize_as_", "set_"});
-  role.only_moves = is_one_of({"copy_",          "_foreach_copy_",
-                               "clone",          "to",
-                               "_to_copy",       "contiguous",
-                               "reshape",        "flatten",
-                               "pin_memory",     "index_put_",
-                               "index_copy_",    "index_fill_",
-                               "scatter_",       "put_",
-                               "masked_fill_",   "masked_scatter_",
-                               "fill_diagonal_", "triu_",
-                               "tril_",          "squeeze_",
-                               "unsqueeze_",     "t_",
-                               "transpose_",     "as_strided_",
-                               "detach_",        "requires_grad_"});
+  const auto moves = [&](std::string_view base) {
+    return name == base || (name.size() == base.size() + 1 && name.substr(0, base.size()) == base &&
+                            name.back() == '_');
+  };
+  role.only_moves = std::any_of(std::begin(kMovers), std::end(kMovers), moves);
   for (const c10::Argument& argument : schema.arguments()) {
-    const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+    // The normalisations update their running statistics without saying so.
+    const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
+                         argument.name() == "running_mean" || argument.name() == "running_var";
     const bool unread =
         argument.is_out() || ((overwrites || takes_only_shape) && role.parameters.empty());
     role.parameters.push_back({argument.name(), !unread, written});

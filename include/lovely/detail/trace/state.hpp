@@ -43,7 +43,7 @@ struct TraceState {
 
   /// Guards all below.
   std::mutex mutex;
-  std::optional<Finding> finding;
+  std::optional<NanFinding> finding;
   std::deque<TracedCall> history;
   /// By name and overload.
   std::map<std::pair<std::string, std::string>, OperatorRole> roles;
@@ -61,7 +61,7 @@ struct BackwardFrame {
   /// Note [Suspects]
   /// Backward formulas often compute a NaN and then mask it. So a finding inside a node waits for
   /// the node's end, and stands only if one of the bad tensors has outlived it.
-  std::optional<Finding> suspect;
+  std::optional<NanFinding> suspect;
   std::vector<at::Tensor> bad_tensors;
 };
 

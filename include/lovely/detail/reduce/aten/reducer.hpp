@@ -6,6 +6,7 @@
 #include <ATen/ops/stack.h>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/elements.hpp"
@@ -56,7 +57,7 @@ class AtenReducer final : public Reducer {
   }
 
   EdgeCounts edge_counts(const Edges& /*edges*/) override {
-    const std::vector<Number> row = read_numbers(counts_);
+    const std::vector<Number> row = read_numbers(std::exchange(counts_, at::Tensor()));
     EdgeCounts counts{};
     for (size_t i = 0; i < kEdges; ++i) counts[i] = row[i].as<int64_t>();
     return counts;

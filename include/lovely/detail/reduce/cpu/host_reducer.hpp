@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/reduce/cpu/block_stats.hpp"
@@ -20,7 +21,7 @@ class HostReducer {
   virtual void scan(const Strided& memory, int64_t repeats) = 0;
   virtual Stats stats() const = 0;
   virtual void count(const Strided& memory, int64_t repeats, const Edges& edges) = 0;
-  virtual EdgeCounts edge_counts(const Edges& edges) const = 0;
+  virtual EdgeCounts edge_counts(const Edges& edges) = 0;
 };
 
 class ByteReducer final : public HostReducer {
@@ -40,7 +41,7 @@ class ByteReducer final : public HostReducer {
 
   void count(const Strided& /*memory*/, int64_t /*repeats*/, const Edges& /*edges*/) override {}
 
-  EdgeCounts edge_counts(const Edges& edges) const override {
+  EdgeCounts edge_counts(const Edges& edges) override {
     EdgeCounts total{};
     for_each_value([&](Number x, int64_t n) { add_counts(total, edge_counts_of(x, edges), n); });
     return total;
@@ -108,7 +109,7 @@ class LaneReducer final : public HostReducer {
     for (const EdgeCounts& part : parts) add_counts(counts_, part, repeats);
   }
 
-  EdgeCounts edge_counts(const Edges& /*edges*/) const override { return counts_; }
+  EdgeCounts edge_counts(const Edges& /*edges*/) override { return std::exchange(counts_, {}); }
 
  private:
   Parallel parallel_;

@@ -1,0 +1,86 @@
+// Counts a plot's bins through the reducers. Included by plot.hpp, after its types.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "lovely/detail/subject.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Keeps the data's own range where doubles cannot hold a centred one.
+inline void set_axis(Plot& plot, const Stats& stats) {
+  plot.low = *stats.min;
+  plot.high = *stats.max;
+  if (plot.settings.center == PlotOptions::Center::Range) return;
+  const double center = plot.settings.center == PlotOptions::Center::Mean ? *stats.mean() : 0;
+  const auto min = stats.min->as<double>();
+  const auto max = stats.max->as<double>();
+  const double reach = std::max(center - min, max - center);
+  if (!is_finite(magnitude(center) + reach) || reach == 0) return;
+  plot.low = Number(std::min(center - reach, min));
+  plot.high = Number(std::max(center + reach, max));
+}
+
+/// An edge inside (min, max], in the kind of the data.
+inline Number edge_like(Number edge, Number min) {
+  if (min.kind() == Number::Kind::Float || edge.kind() != Number::Kind::Float) return edge;
+  const double whole = std::ceil(edge.as<double>());
+  return min.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(whole))
+                                            : Number(static_cast<uint64_t>(whole));
+}
+
+/// How many finite values are at or above each edge; see Note [Binning].
+inline std::vector<int64_t> counts_from(Reduction& reduction, const Stats& stats,
+                                        const std::vector<Number>& edges) {
+  std::vector<int64_t> above(edges.size());
+  std::vector<size_t> inside;
+  for (size_t i = 0; i < edges.size(); ++i) {
+    if (!is_less(*stats.min, edges[i])) {
+      above[i] = stats.finite;
+    } else if (!is_less(*stats.max, edges[i])) {
+      inside.push_back(i);
+    }
+  }
+  for (size_t first = 0; first < inside.size(); first += kEdges) {
+    const auto index = [&](size_t i) { return inside[std::min(first + i, inside.size() - 1)]; };
+    Edges some;
+    for (size_t i = 0; i < kEdges; ++i) some[i] = edge_like(edges[index(i)], *stats.min);
+    const EdgeCounts counts = reduction.count(some);
+    for (size_t i = 0; i < kEdges; ++i) above[index(i)] = counts[i] - stats.pos_inf;
+  }
+  return above;
+}
+
+inline void fill_counts(Plot& plot, const Source& source) {
+  Reduction reduction(source, plot.options, false);
+  const Stats stats = reduction.scan();
+  if (stats.finite == 0) return;
+  set_axis(plot, stats);
+  const auto bins = static_cast<size_t>(*plot.settings.bins);
+  const int64_t skipped = plot.settings.skip_zeros ? stats.zeros : 0;
+  std::vector<int64_t> counts(bins);
+  if (plot.low == plot.high) {
+    counts[bins / 2] = stats.finite - skipped;
+  } else {
+    std::vector<Number> edges;
+    for (size_t i = 1; i < bins; ++i) edges.push_back(edge_between(plot.low, plot.high, i, bins));
+    const std::vector<int64_t> above = counts_from(reduction, stats, edges);
+    counts[0] = stats.finite - skipped;
+    for (size_t i = 0; i < edges.size(); ++i) {
+      counts[i + 1] = above[i] - (is_less(Number(), edges[i]) ? 0 : skipped);
+      counts[i] -= counts[i + 1];
+    }
+  }
+  plot.counts = std::move(counts);
+}
+
+inline void count_bins(const at::Tensor& t, Plot& plot) {
+  const QuietScope quiet;
+  const Subject subject = open_subject(t, true, false);
+  const RawOperatorScope raw;
+  if (subject.source) attempt(plot.summary, [&] { fill_counts(plot, *subject.source); });
+}
+
+LOVELY_END_DETAIL
