@@ -33,7 +33,7 @@ struct RgbOptions {
 
 /// Settings of `chans`.
 struct ChansOptions {
-  /// The ends of the colour map. Unset: ± the largest finite magnitude that is drawn.
+  /// The ends of the colour map. Unset: ± the largest magnitude, up to 3 × sqrt(μ² + σ²).
   std::optional<std::pair<double, double>> range = std::nullopt;
   /// As in RgbOptions.
   int zoom = 1;

@@ -180,6 +180,7 @@ C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   c10::SetAllocator(c10::kPrivateUse1, &allocator);
 #if TORCH_VERSION_MINOR >= 10
+  c10::register_privateuse1_backend("privateuseone");  // Autograd needs it to be the accelerator.
   at::RegisterPrivateUse1HooksInterface(new Hooks());
 #endif
   library.impl("empty.memory_format", empty);

@@ -62,6 +62,7 @@ TEST_CASE("chans gives each kind of value its own colour") {
   CHECK_THAT(to_string(image), StartsWith(" :+@ @IiN\n-1.000 [ "));
   CHECK_THAT(to_string(image), EndsWith("] 1.000  I +Inf  i -Inf  N NaN"));
   CHECK(chans(t).range == std::pair(-2.0, 2.0));
+  CHECK(std::abs(chans(at::eye(100)).range->second - 0.3) < 1e-4);
   CHECK(to_vector<int>(rgb(torch::tensor({kInf, kNan, 0.0}).view({3, 1, 1})).pixels()) ==
         Bytes{255, 0, 255});
 }

@@ -93,6 +93,16 @@ class Pictures {
   size_t zoom_ = 1;
 };
 
+/// Around zero. It stops short of outliers, which would leave all else white.
+inline std::pair<double, double> range_for(const Stats& stats) {
+  if (stats.zeros == stats.finite) return {-1, 1};
+  const double largest =
+      std::max(magnitude(stats.min->as<double>()), magnitude(stats.max->as<double>()));
+  const double typical = complex_magnitude(*stats.mean(), stats.stddev().value_or(0));
+  const double reach = typical > 0 ? std::min(largest, 3 * typical) : largest;
+  return {-reach, reach};
+}
+
 inline Image draw_channels(const at::Tensor& t, const ChansOptions& options) {
   const QuietScope quiet;
   Pictures pictures("chans", t, 2, "[..., H, W]");
@@ -101,13 +111,7 @@ inline Image draw_channels(const at::Tensor& t, const ChansOptions& options) {
   Image image;
   image.options = default_options();
   image.note = pictures.cut(options.max_images, options.zoom, height, width);
-  image.range = options.range;
-  if (!image.range) {
-    const Stats stats = pictures.stats();
-    const double reach = std::max(magnitude(stats.min.value_or(Number()).as<double>()),
-                                  magnitude(stats.max.value_or(Number()).as<double>()));
-    image.range = reach > 0 ? std::pair(-reach, reach) : std::pair(-1.0, 1.0);
-  }
+  image.range = options.range ? *options.range : range_for(pictures.stats());
   const double low = image.range->first;
   const double high = image.range->second;
   TORCH_CHECK_VALUE(is_finite(low) && is_finite(high) && low < high,
