@@ -76,7 +76,7 @@ LOVELY_API Image rgb(const at::Tensor& t, const RgbOptions& options = {});
 /// Copies only what it draws. Throws c10::Error for a tensor or an option that cannot be drawn.
 LOVELY_API Image chans(const at::Tensor& t, const ChansOptions& options = {});
 
-/// Half blocks in colour, or else grey characters; shrunk to fit, without hiding a NaN or an Inf.
+/// Half blocks in colour, or else grey characters; shrunk to fit, without hiding a NaN.
 LOVELY_API std::string to_string(const Image& image);
 
 /// Writes the text, coloured as a summary is, to fit the terminal.

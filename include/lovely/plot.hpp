@@ -16,7 +16,7 @@ struct PlotOptions {
   /// What lies in the middle of the axis, which always covers every finite value.
   enum class Center { Range, Zero, Mean };
 
-  /// From 1 to the width. Unset: one for each column.
+  /// From 1 to the width. Unset: one for each column, or a whole number of integers in each.
   std::optional<int> bins = std::nullopt;
   /// In columns, from 20 to 1000. Unset: that of the terminal on standard output, else 80.
   std::optional<int> width = std::nullopt;
@@ -68,13 +68,13 @@ namespace lovely {
 
 LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options) {
   const std::optional<detail::TerminalSize> terminal = detail::terminal_size(std::cout);
-  const int width = options.width.value_or(std::clamp(terminal ? terminal->columns : 80, 20, 1000));
+  const int width = options.width.value_or(
+      std::clamp(std::max(terminal ? terminal->columns : 80, options.bins.value_or(0)), 20, 1000));
   detail::check_between("plot", "width", width, 20, 1000);
   detail::check_between("plot", "bins", options.bins.value_or(width), 1, width);
   detail::check_between("plot", "height", options.height, 1, 100);
   Plot result{summarize(t), {}, {}, {}, options, default_options()};
   result.settings.width = width;
-  result.settings.bins = options.bins.value_or(width);
   detail::count_bins(t, result);
   return result;
 }

@@ -45,7 +45,7 @@ inline void save_png(const Image& image, const std::filesystem::path& path) {
   namespace fs = std::filesystem;
   static std::atomic<unsigned> serial{0};
   std::error_code error;
-  // A pipe or a device is written to, not replaced; a link is followed.
+  // A pipe or a device is written to, not replaced; a link to a file is followed.
   const bool exists = fs::exists(path, error);
   const bool in_place = exists && !fs::is_regular_file(path, error);
   const fs::path target = exists && !in_place ? fs::canonical(path, error) : path;
@@ -54,6 +54,7 @@ inline void save_png(const Image& image, const std::filesystem::path& path) {
                                                             '-' + std::to_string(serial++));
   std::string cause = detail::write_png(image.pixels(), draft);
   if (!in_place) {
+    if (exists) fs::permissions(draft, fs::status(target, error).permissions(), error);
     if (cause.empty()) fs::rename(draft, target, error);
     if (cause.empty() && error) cause = error.message();
     fs::remove(draft, error);

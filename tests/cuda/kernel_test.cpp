@@ -70,8 +70,9 @@ TEST_CASE("The CUDA kernels match the reference for every dtype, on CPU threads"
                                : round == 1                 ? 24
                                                             : 16;
       CAPTURE(index, round, sizes);
-      CHECK(differences(run_kernels(scalar, memory, 1 + round % 2U, threads, round % 5 == 0),
-                        values) == kNone);
+      CHECK(
+          differences(run_kernels(scalar, memory, round % 2 == 0 ? 1 : 2, threads, round % 5 == 0),
+                      values) == kNone);
     }
   }
 }

@@ -179,6 +179,7 @@ class Gdb(Session):
     def test_machine_interface(self):
         commands = [
             "-enable-pretty-printing",
+            "set may-call-functions off",
             *STOP,
             self.print_samples(),
             "-var-create v * tensor",
@@ -229,12 +230,12 @@ class Lldb(Session):
             f"script _ = [print('$0 =', {each}.GetSummary()) for i in range({count})]",
         ]
         flags = [word for command in commands for word in ("-o", command)]
-        # Debian's lldb does not find its own Python module.
+        # Debian's lldb does not find its own Python module, and takes the first Python on PATH.
         packages = os.pathsep.join(
             map(str, Path("/usr/lib").glob("llvm-*/lib/python3.*/dist-packages"))
         )
-        launch = ["lldb", "-b", "-x", *flags, "--", DEBUGGEE, self.expected]
-        output = self.execute(launch, PYTHONPATH=packages)
+        launch = [shutil.which("lldb"), "-b", "-x", *flags, "--", DEBUGGEE, self.expected]
+        output = self.execute(launch, PYTHONPATH=packages, PATH=os.defpath)
         self.assert_samples(printed(output))
         self.assert_has(
             output, f"tensor = {LINE}", f"invalid[0] = {INVALID}", f"invalid[2] = {INVALID}"

@@ -13,20 +13,21 @@ struct WithoutFloat64 {
 
 TEST_CASE("A device without float64 gets the same accuracy, in deterministic mode") {
   Random random(31);
-  at::globalContext().setDeterministicAlgorithms(true, false);
   for (const at::ScalarType dtype : real_dtypes()) {
     std::optional<WithoutFloat64> limited;
     if (dtype != at::kDouble) limited.emplace();
     for (int recipe = 0; recipe < kRecipes; ++recipe) {
       const at::Tensor t =
           random_view(sample_tensor(dtype, recipe, 1 + pick(random, 20000), random), random);
-      const Summary summary = summarize(on_fake_device(t));
+      const at::Tensor there = on_fake_device(t);
+      at::globalContext().setDeterministicAlgorithms(true, false);
+      const Summary summary = summarize(there);
+      at::globalContext().setDeterministicAlgorithms(false, false);
       CAPTURE(dtype, recipe, t.sizes());
       CHECK(differences(summary, t, t.numel() <= 4096 ? kTight : aten_tolerances(t)) == kNone);
       CHECK(fake_device().host_reads <= 2);
     }
   }
-  at::globalContext().setDeterministicAlgorithms(false, false);
 }
 
 TEST_CASE("Scratch stays under 32 MiB, and the host reads little, twice") {

@@ -39,6 +39,8 @@ TEST_CASE("One image is drawn pixel for pixel") {
   CHECK(rgb(x * 2 - 1, {Preset::Symmetric}).pixels().equal(as_pixels(x)));
   CHECK(
       rgb(x * 9, {Preset::MinMax}).pixels().equal(as_pixels((x - x.min()) / (x.max() - x.min()))));
+  const at::Tensor dim_and_opaque = at::cat({x / 10, at::ones({1, 5, 7}, at::kDouble)});
+  CHECK(rgb(dim_and_opaque, {Preset::MinMax}).pixels().slice(2, 0, 3).max().item<int>() == 255);
   CHECK(rgb((x - 3) / 4, {Preset::None, {3}, {4, 4, 4}}).pixels().equal(as_pixels(x)));
 }
 
@@ -70,7 +72,7 @@ TEST_CASE("chans gives each kind of value its own colour") {
 TEST_CASE("An image streams in 24-bit colour, 256 colours or grey") {
   Image image =
       rgb(torch::tensor({{{255}, {0}, {128}}, {{0}, {0}, {128}}, {{0}, {255}, {128}}}, at::kByte));
-  CHECK(to_string(image) == ".\n+");
+  CHECK(to_string(image) == ":\n+");
   image.options.color = image.true_color = true;
   CHECK(to_string(image) ==
         "\x1b[38;2;255;0;0m\x1b[48;2;0;0;255m▀\x1b[0m\n\x1b[38;2;128;128;128m▀\x1b[0m");
@@ -119,6 +121,10 @@ TEST_CASE("What cannot be drawn is an error that says what would fit") {
              }),
              ContainsSubstring("finite and rising"));
   CHECK_THAT(error_of([] { rgb(at::ones({3, 2, 2}, at::kLong)); }), EndsWith("but got int64"));
+  CHECK_THAT(error_of([] {
+               rgb(at::ones({3, 2, 2}, at::kByte), {RgbOptions::Preset::Imagenet});
+             }),
+             EndsWith("but got uint8"));
   CHECK_THAT(error_of([] { rgb(at::ones({3, 2, 2}, at::kMeta)); }), EndsWith("meta device"));
 }
 
@@ -129,6 +135,10 @@ TEST_CASE("A PNG reads back the same, and a failed write leaves nothing behind")
   fs::create_directory(folder);
   const Image image = rgb(at::rand({4, 90, 70}));
   save_png(image, folder / "a.png");
+
+  fs::permissions(folder / "a.png", fs::perms::owner_all);
+  save_png(image, folder / "a.png");
+  CHECK(fs::status(folder / "a.png").permissions() == fs::perms::owner_all);
 
   rlimit limit{};
   getrlimit(RLIMIT_FSIZE, &limit);

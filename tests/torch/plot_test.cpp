@@ -39,6 +39,12 @@ TEST_CASE("A plot counts every value, on the tensor's device") {
   }
 }
 
+TEST_CASE("Evenly spread integers give even bars") {
+  CHECK(plot(at::arange(256).repeat({3}), {{}, 80}).counts == std::vector<int64_t>(64, 12));
+  CHECK(plot(at::arange(5), {{}, 80}).counts == std::vector<int64_t>(5, 1));
+  CHECK(plot(at::arange(5), {1000}).counts.size() == 1000);
+}
+
 TEST_CASE("A plot has bars, an axis and marks") {
   const at::Tensor t = at::arange(4).repeat_interleave(torch::tensor({1, 8, 16, 1}));
   PlotOptions options{4, 24, 2};

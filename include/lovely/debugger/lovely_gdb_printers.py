@@ -42,11 +42,15 @@ def text_row(text: str) -> gdb.Value:
 
 def text_in(value: gdb.Value) -> str | None:
     """The text that text_row was given, if it made this value."""
-    if value.type.code != gdb.TYPE_CODE_ARRAY or value.address is not None:
+    # Never ask an array for its address: gdb would call malloc in the program to give it one.
+    if value.type.code != gdb.TYPE_CODE_ARRAY or value.type.sizeof > 4096:
         return None
-    if not str(value.type).startswith("volatile char [") or value.is_optimized_out:
+    if not str(value.type).startswith("volatile char ["):
         return None
-    raw = bytes(int(value[i]) & 0xFF for i in range(value.type.sizeof))
+    try:
+        raw = bytes(int(value[i]) & 0xFF for i in range(value.type.sizeof))
+    except gdb.error:
+        return None
     return raw[len(TEXT_MARK) :].decode() if raw.startswith(TEXT_MARK) else None
 
 

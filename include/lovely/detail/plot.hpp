@@ -23,6 +23,21 @@ inline void set_axis(Plot& plot, const Stats& stats) {
   plot.high = Number(std::max(center + reach, max));
 }
 
+/// One for each column, unless bins of 3 and of 4 integers would alternate and look like spikes.
+inline void choose_bins(Plot& plot) {
+  const int width = *plot.settings.width;
+  plot.settings.bins = width;
+  if (plot.low.kind() == Number::Kind::Float || plot.high.as<Wide>() > INT64_MAX / 2) return;
+  const Wide values = plot.high.as<Wide>() - plot.low.as<Wide>() + 1;
+  const Wide each = (values + width - 1) / width;
+  if (values == 1 || each > 64) return;
+  const Wide bins = (values + each - 1) / each;
+  const auto high = static_cast<int64_t>(plot.low.as<Wide>() + bins * each - 1);
+  plot.settings.bins = static_cast<int>(bins);
+  plot.high =
+      plot.low.kind() == Number::Kind::Signed ? Number(high) : Number(static_cast<uint64_t>(high));
+}
+
 /// An edge inside (min, max], in the kind of the data.
 inline Number edge_like(Number edge, Number min) {
   if (min.kind() == Number::Kind::Float || edge.kind() != Number::Kind::Float) return edge;
@@ -58,6 +73,7 @@ inline void fill_counts(Plot& plot, const Source& source) {
   const Stats stats = reduction.scan();
   if (stats.finite == 0) return;
   set_axis(plot, stats);
+  if (!plot.settings.bins) choose_bins(plot);
   const auto bins = static_cast<size_t>(*plot.settings.bins);
   const int64_t skipped = plot.settings.skip_zeros ? stats.zeros : 0;
   std::vector<int64_t> counts(bins);

@@ -74,6 +74,7 @@ inline void add_axis(Report& report, const Plot& plot, const Stats& stats, size_
   const DoubleDouble mean = sum_of(rescaled(stats.moments, scale)) / exact_integer(stats.finite);
   const DoubleDouble spread = scaled({stats.stddev().value_or(0), 0}, scale);
   mark(mean, ascii ? "mean" : "μ");
+  if (plot.settings.center == PlotOptions::Center::Zero) mark({}, "0");
   mark(mean - spread, ascii ? "-std" : "-σ");
   mark(mean + spread, ascii ? "+std" : "+σ");
   report.add(row_of(axis));

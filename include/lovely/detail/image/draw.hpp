@@ -140,6 +140,8 @@ inline Denormalize denormalizer(const Pictures& pictures, RgbOptions options, si
     const auto high = stats.max.value_or(Number()).as<double>();
     return [=](double value, size_t /*channel*/) { return share_of(value, low, high); };
   }
+  TORCH_CHECK_TYPE(options.preset == Preset::None || pictures.facts().dtype != "uint8",
+                   "lovely::rgb: a normalised image must be floating-point, but got uint8");
   if (options.preset == Preset::Imagenet) {
     TORCH_CHECK_VALUE(colors == 3, "lovely::rgb: the Imagenet preset needs 3 colours, but got ",
                       colors);
@@ -151,9 +153,10 @@ inline Denormalize denormalizer(const Pictures& pictures, RgbOptions options, si
   if (options.stddev.empty()) options.stddev = {pictures.facts().dtype == "uint8" ? 1.0 / 255 : 1};
   for (const std::vector<double>* it : {&options.mean, &options.stddev}) {
     const bool finite = std::all_of(it->begin(), it->end(), [](double x) { return is_finite(x); });
-    TORCH_CHECK_VALUE(finite && (it->size() == 1 || it->size() == colors),
-                      "lovely::rgb: mean and stddev must each be 1 or ", colors,
-                      " finite numbers, but got ", c10::ArrayRef<double>(*it));
+    TORCH_CHECK_VALUE(
+        finite && (it->size() == 1 || it->size() == colors),
+        "lovely::rgb: mean and stddev must each be finite, and one number or one for each of ",
+        colors, " colours, but got ", c10::ArrayRef<double>(*it));
   }
   return [mean = options.mean, stddev = options.stddev](double value, size_t channel) {
     return value * stddev[channel % stddev.size()] + mean[channel % mean.size()];
@@ -195,8 +198,15 @@ inline Image draw_rgb(const at::Tensor& t, const RgbOptions& options) {
   image.has_alpha = channels == 4;
   image.note = pictures.cut(options.max_images, options.zoom, height, width);
   const size_t colors = std::min<size_t>(channels, 3);
-  const Denormalize denormalize = denormalizer(pictures, options, colors);
-  const double opaque = pictures.facts().dtype == "uint8" ? 255 : 1;
+  std::optional<Pictures> without_alpha;
+  if (channels == 4 && options.preset == RgbOptions::Preset::MinMax) {
+    const RawOperatorScope raw;
+    without_alpha.emplace("rgb", t.narrow(options.channels_last ? -1 : -3, 0, 3), 3, "");
+    without_alpha->cut(options.max_images, options.zoom, height, width);
+  }
+  const Denormalize denormalize =
+      denormalizer(without_alpha ? *without_alpha : pictures, options, colors);
+  const double opaque = c10::isIntegralType(t.scalar_type(), /*includeBool=*/false) ? 255 : 1;
   image.canvas = pictures.draw([&](const std::vector<double>& values) {
     Canvas canvas = filled(static_cast<size_t>(height), static_cast<size_t>(width), {});
     for (size_t i = 0; i < canvas.pixels.size(); ++i) {
