@@ -13,7 +13,7 @@ int main() {
     return ((0.62 - (x - left).hypot(y - top)) * 14).sigmoid();
   };
   const at::Tensor image = at::stack({disc(0, -0.3), disc(-0.4, 0.3), disc(0.4, 0.3)}) * 0.85 +
-                           at::rand({3, 24, 36}) * 0.15;
+                           at::rand({3, 24, 35}) * 0.15;
 
   // Two edge filters, one of whose results has gone wrong.
   const at::Tensor across = at::arange(-1.0, 2.0).expand({3, 3, 3}) / 3;
