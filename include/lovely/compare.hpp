@@ -74,8 +74,8 @@ struct ContainerComparison {
 
 /// Compares two tensors of any kinds, on any devices. Shapes are never broadcast.
 ///
-///     if (auto result = lovely::compare(output, from_python); !result) std::cerr << result <<
-///     '\n';
+///     const auto result = lovely::compare(output, from_python);
+///     if (!result) std::cerr << result << '\n';
 ///
 /// Dense values stream through the host in a few MiB. Deterministic. Throws c10::Error if a
 /// tolerance is negative or NaN.

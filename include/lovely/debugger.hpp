@@ -9,7 +9,7 @@
 
 #include "lovely/describe.hpp"
 #include "lovely/detail/debug_layout.hpp"
-#include "lovely/detail/one_thread.hpp"
+#include "lovely/detail/thread_state.hpp"
 #include "lovely/image.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/summarize.hpp"

@@ -60,8 +60,7 @@ bool lacks_cpu(Group& group, ...) {
 }  // namespace detail
 
 /// Gives every rank the summary of all the `local` tensors, as if joined along their first
-/// dimension. `group` points to a c10d::ProcessGroup or c10d::Backend, all of whose ranks must
-/// call.
+/// dimension. `group` points to a c10d::ProcessGroup or c10d::Backend, and all ranks must call.
 ///
 ///     auto whole = lovely::summarize_shards(shard, process_group);
 ///     if (rank == 0) std::cout << whole << '\n';
@@ -85,6 +84,7 @@ struct fmt::formatter<lovely::ShardSummary>
     : lovely::detail::FormatsAsString<lovely::ShardSummary> {};
 
 #if LOVELY_DEFINITIONS
+#include "lovely/detail/format/shards_text.hpp"
 #include "lovely/detail/shards.hpp"
 
 namespace lovely {
@@ -99,14 +99,7 @@ LOVELY_API std::string to_string(const ShardSummary& summary) {
   return to_string(static_cast<const Summary&>(summary)) + detail::bad_ranks_text(summary);
 }
 
-LOVELY_API std::string to_json(const ShardSummary& summary) {
-  using detail::Json;
-  const Json ranks = Json::object({{"ranks", summary.ranks},
-                                   {"nan_ranks", Json::array(summary.nan_ranks)},
-                                   {"inf_ranks", Json::array(summary.inf_ranks)}});
-  std::string text = to_json(static_cast<const Summary&>(summary));
-  return text.replace(text.size() - 1, 1, ',' + ranks.text.substr(1));
-}
+LOVELY_API std::string to_json(const ShardSummary& summary) { return detail::shards_json(summary); }
 
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const ShardSummary& summary) {
   return detail::write_colored(stream, summary);

@@ -64,7 +64,6 @@ LOVELY_API std::optional<double> Stats::stddev() const {
 }
 
 LOVELY_API Stats merge(const Stats& a, const Stats& b) {
-  const detail::DefaultFloatEnvironment environment;
   Stats both = a.finite > 0 ? a : b;
   both.finite = a.finite + b.finite;
   both.nan = a.nan + b.nan;
@@ -73,6 +72,7 @@ LOVELY_API Stats merge(const Stats& a, const Stats& b) {
   both.zeros = a.zeros + b.zeros;
   if (!a.min || !a.max || !b.min || !b.max) return both;
 
+  const detail::DefaultFloatEnvironment environment;
   if (detail::is_less(*b.min, *a.min)) both.min = b.min;
   if (detail::is_less(*a.max, *b.max)) both.max = b.max;
   both.moments = detail::merge_moments(a.moments, a.finite, b.moments, b.finite,

@@ -61,11 +61,11 @@ LOVELY_API Summary summarize(const at::Tensor& t) { return summarize(t, default_
 LOVELY_API Summary summarize(const at::Tensor& t, const Options& options) {
   detail::check_options("summarize", options);
   const detail::QuietScope quiet;
-  const detail::Subject subject =
-      detail::open_subject(t, !options.plain, options.verbose_grad && !options.plain);
+  detail::Subject subject = detail::subject_of(t, options.verbose_grad && !options.plain);
   Summary summary = [&] {
     const detail::RawOperatorScope raw;
-    return detail::summary_of(subject, options, options.plain ? 0 : options.depth);
+    detail::find_source(subject, !options.plain);
+    return detail::summary_of(std::move(subject), options, options.plain ? 0 : options.depth);
   }();
   if (options.plain || options.verbose) summary.repr = detail::repr_of(t, options.print);
   return summary;

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/reduce/cpu/host.hpp"
 
 namespace lovely::test {
 

@@ -1,6 +1,6 @@
 // The launch path, through a fake driver that runs the kernels on CPU threads.
 #include "cuda/emulator.hpp"
-#include "lovely/detail/reduce/cuda/runtime.hpp"
+#include "lovely/detail/cuda/runtime.hpp"
 #include "support/tensors.hpp"
 
 namespace lovely::test {

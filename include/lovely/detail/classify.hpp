@@ -143,24 +143,30 @@ inline Summary::State state_of(const Classified& it) {
   return Summary::State::Readable;
 }
 
-/// Reads no values and never throws. Call it in a QuietScope.
-inline Classified classify(const at::Tensor& wrapped) {
+/// The first half of `classify`, which must be outside any RawOperatorScope.
+inline Classified unwrapped(const at::Tensor& wrapped) {
   Classified it;
   if (!wrapped.defined()) return it;
-  Summary& facts = it.facts;
-  it.tensor = wrapped;
-  const bool unwrapped = attempt(facts, [&] {
+  const bool done = attempt(it.facts, [&] {
     Unwrapped inner = unwrap(wrapped);
     it.tensor = std::move(inner.tensor);
-    facts.batched = inner.batched;
+    it.facts.batched = inner.batched;
   });
+  if (!done) it.tensor = wrapped;
+  return it;
+}
+
+/// The second half, which must be inside one.
+inline void find_facts(Classified& it) {
+  const at::Tensor& t = it.tensor;
+  if (!t.defined()) return;
+  Summary& facts = it.facts;
   attempt(facts, [&] {
-    const RawOperatorScope raw;
-    const at::Tensor& t = it.tensor;
-    facts.dtype = dtype_of(t).name;
-    facts.is_complex = dtype_of(t).family == Family::Complex;
+    const Dtype& dtype = dtype_of(t);
+    facts.dtype = dtype.name;
+    facts.is_complex = dtype.family == Family::Complex;
     facts.element_size = static_cast<int>(t.element_size());
-    facts.device = t.device().str();
+    facts.device = t.device() == c10::Device(c10::kCPU) ? "cpu" : t.device().str();
     it.kind = kind_of(t);
     if (it.kind == Kind::Nested) {
       facts.layout = "nested";
@@ -171,8 +177,15 @@ inline Classified classify(const at::Tensor& wrapped) {
       facts.layout = layout_name(t.layout());
     }
     if (it.kind == Kind::Sparse) set_sparse_counts(facts, t);
-    if (unwrapped) facts.state = state_of(it);
+    if (facts.state != Summary::State::Unreadable) facts.state = state_of(it);
   });
+}
+
+/// Reads no values and never throws. Call it in a QuietScope.
+inline Classified classify(const at::Tensor& wrapped) {
+  Classified it = unwrapped(wrapped);
+  const RawOperatorScope raw;
+  find_facts(it);
   return it;
 }
 

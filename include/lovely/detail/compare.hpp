@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/format/report.hpp"
+#include "lovely/detail/format/line.hpp"
 #include "lovely/detail/source/open.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -11,11 +11,17 @@
 #define LOVELY_HAS_NAMED_TENSORS 0
 #endif
 
+// Without this switch of LibTorch's, the node's header brings in every operator there is.
+#pragma push_macro("AT_PER_OPERATOR_HEADERS")
+#ifndef AT_PER_OPERATOR_HEADERS
+#define AT_PER_OPERATOR_HEADERS
+#endif
 #if __has_include(<torch/csrc/autograd/node.h>)
 #include <torch/csrc/autograd/node.h>
 #else
 #include <torch/csrc/autograd/function.h>
 #endif
+#pragma pop_macro("AT_PER_OPERATOR_HEADERS")
 
 #if __has_include(<c10/core/CachingDeviceAllocator.h>)
 #include <c10/core/CachingDeviceAllocator.h>
@@ -26,63 +32,13 @@
 #include <string>
 #include <vector>
 
-#include "lovely/detail/dtypes.hpp"
+#include "lovely/detail/config.hpp"
 
 namespace c10 {
 struct DeviceAllocator;  // Stays incomplete on versions that lack it.
 }
 
 LOVELY_BEGIN_DETAIL
-
-inline std::string lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
-
-/// The table's row for a dtype of the LibTorch in use.
-inline const Dtype& dtype_of(c10::ScalarType type) {
-  constexpr size_t kCount = static_cast<size_t>(c10::ScalarType::NumOptions);
-  struct Rows {
-    std::array<std::string, kCount> names;
-    std::array<Dtype, kCount> dtypes;
-  };
-  // Never destroyed: destructors of other statics may still print tensors.
-  static const Rows* const rows = [] {
-    auto* made = new Rows();
-    for (size_t i = 0; i < kCount; ++i) {
-      const char* enumerator = c10::toString(static_cast<c10::ScalarType>(i));
-      made->names[i] = lower_case(enumerator);
-      made->dtypes[i] = {enumerator, made->names[i], made->names[i], Family::Opaque, Scalar::U8};
-      for (const Dtype& known : kDtypes) {
-        if (known.enumerator == enumerator) made->dtypes[i] = known;
-      }
-    }
-    return made;
-  }();
-  return rows->dtypes.at(static_cast<size_t>(type));
-}
-
-inline const Dtype& dtype_of(const at::Tensor& t) { return dtype_of(t.scalar_type()); }
-
-/// PyTorch's name for a layout, also for one that is newer than this library.
-inline std::string layout_name(c10::Layout layout) {
-  switch (layout) {
-    case c10::kStrided:
-      return "strided";
-    case c10::kSparse:
-      return "sparse_coo";
-    case c10::kSparseCsr:
-      return "sparse_csr";
-    case c10::kSparseCsc:
-      return "sparse_csc";
-    case c10::kSparseBsr:
-      return "sparse_bsr";
-    case c10::kSparseBsc:
-      return "sparse_bsc";
-    default:
-      return lower_case(c10::str(layout));
-  }
-}
 
 #if LOVELY_HAS_NAMED_TENSORS
 using IgnoreNames = at::NoNamesGuard;

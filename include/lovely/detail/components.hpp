@@ -7,8 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/compat.hpp"
+#include "lovely/detail/cuda/capture.hpp"
 #include "lovely/detail/elements.hpp"
-#include "lovely/detail/reduce/cuda/capture.hpp"
 #include "lovely/detail/storage.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -38,6 +38,20 @@ constexpr size_t size_of(Scalar scalar) {
 
 constexpr bool is_floating(Scalar scalar) { return scalar >= Scalar::E4M3FN; }
 
+constexpr Number::Kind number_kind(Scalar scalar) {
+  switch (scalar) {
+    case Scalar::Bool:
+      return Number::Kind::Bool;
+    case Scalar::U8:
+    case Scalar::U16:
+    case Scalar::U32:
+    case Scalar::U64:
+      return Number::Kind::Unsigned;
+    default:
+      return is_floating(scalar) ? Number::Kind::Float : Number::Kind::Signed;
+  }
+}
+
 /// An element: one scalar, or a real and an imaginary one.
 struct Encoding {
   Scalar scalar = Scalar::F32;

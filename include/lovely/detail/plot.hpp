@@ -94,7 +94,7 @@ inline void fill_counts(Plot& plot, const Source& source) {
 
 inline void count_bins(const at::Tensor& t, Plot& plot) {
   const QuietScope quiet;
-  const Subject subject = open_subject(t, true, false);
+  const Subject subject = open_subject(t);
   const RawOperatorScope raw;
   if (subject.source) attempt(plot.summary, [&] { fill_counts(plot, *subject.source); });
 }

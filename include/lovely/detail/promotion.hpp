@@ -5,7 +5,7 @@
 #include <c10/core/DefaultDtype.h>
 
 #include "lovely/detail/checks.hpp"
-#include "lovely/detail/compat.hpp"
+#include "lovely/detail/torch_types.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "lovely/detail/autograd.hpp"
-#include "lovely/detail/format/line.hpp"
+#include "lovely/detail/facts.hpp"
 #include "lovely/detail/format/python_values.hpp"
+#include "lovely/detail/format/text.hpp"
 #include "lovely/detail/source/open.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -6,15 +6,28 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/Exception.h>
 
+#include <optional>
+#include <utility>
+
 #include "lovely/detail/compat.hpp"
+#include "lovely/detail/cuda/capture.hpp"
 #include "lovely/detail/float_environment.hpp"
 #include "lovely/detail/python.hpp"
-#include "lovely/detail/reduce/cuda/capture.hpp"
+#include "lovely/detail/thread_state.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 /// No warnings, no profiler events, no floating-point traps, no part in a graph capture.
 class QuietScope {
+ public:
+  QuietScope() {
+    if (at::hasCallbacks()) profiler_.emplace();  // It would cost a small tensor a tenth more.
+  }
+  ~QuietScope() { is_inspecting() = was_inspecting_; }
+  QuietScope(const QuietScope&) = delete;
+  QuietScope& operator=(const QuietScope&) = delete;
+
+ private:
   struct DropWarnings : c10::WarningHandler {
     void process(const c10::Warning& /*warning*/) override {}
   };
@@ -22,8 +35,9 @@ class QuietScope {
   DefaultFloatEnvironment environment_;
   DropWarnings handler_;
   c10::WarningUtils::WarningHandlerGuard warnings_{&handler_};
-  at::DisableRecordFunctionGuard profiler_;
+  std::optional<at::DisableRecordFunctionGuard> profiler_;
   OutsideAnyCapture capture_;
+  bool was_inspecting_ = std::exchange(is_inspecting(), true);
 };
 
 /// The dispatch state of a fresh thread, less the keys `excluded`.

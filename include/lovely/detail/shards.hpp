@@ -53,7 +53,7 @@ class ShardExchange {
   ShardExchange(const at::Tensor& local, const Ranks& ranks, const Options& options)
       : ranks_(ranks), options_(options), device_(exchange_device(local, ranks)) {
     const QuietScope quiet;
-    subject_ = open_subject(local, true, false);
+    subject_ = open_subject(local);
   }
 
   ShardSummary run() {
@@ -222,17 +222,5 @@ class ShardExchange {
   Subject subject_;
   std::optional<Reduction> reduction_;
 };
-
-inline std::string bad_ranks_text(const ShardSummary& summary) {
-  std::string text;
-  if (summary.options.formatter && !summary.options.formatter.target<AnsiFormatter>()) return text;
-  for (const auto& [name, ranks] :
-       {std::pair{"Inf", &summary.inf_ranks}, std::pair{"NaN", &summary.nan_ranks}}) {
-    if (ranks->empty()) continue;
-    text += fmt::format(" ({} on rank{} {})", name, ranks->size() > 1 ? "s" : "",
-                        join(*ranks, ", ", [](int rank) { return std::to_string(rank); }));
-  }
-  return text;
-}
 
 LOVELY_END_DETAIL

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "lovely/detail/compat.hpp"
 #include "lovely/detail/strided.hpp"
+#include "lovely/detail/torch_types.hpp"
 #include "lovely/detail/unreadable.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -76,7 +76,7 @@ class Strided {
 
   const char* address(int64_t index) const {
     int64_t offset = 0;
-    for (size_t i = 0; i < rank_; ++i) {
+    for (size_t i = 0; i < rank_ && index > 0; ++i) {
       offset += index % dims_[i].size * dims_[i].step;
       index /= dims_[i].size;
     }
@@ -122,8 +122,8 @@ class Strided {
   size_t element_size_;
   int64_t count_ = 1;
   size_t rank_ = 0;
-  // No more than 63 sizes above 1 multiply to an int64.
-  std::array<Dim, 64> dims_{};
+  // No more than 63 sizes above 1 multiply to an int64. Only those in use are set.
+  std::array<Dim, 64> dims_;
 };
 
 LOVELY_END_DETAIL

@@ -7,40 +7,50 @@
 
 #include "lovely/detail/autograd.hpp"
 #include "lovely/detail/classify.hpp"
-#include "lovely/detail/format/line.hpp"
+#include "lovely/detail/facts.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/open.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-struct Subject {
-  Summary facts;
+struct Subject : Classified {
   /// Null unless Readable.
   std::unique_ptr<Source> source;
   std::unique_ptr<Subject> grad;
 };
 
-/// Never throws. Call it in a QuietScope.
-inline Subject open_subject(const at::Tensor& t, bool with_values, bool with_grad) {
-  Classified it = classify(t);
-  std::unique_ptr<Source> source;
-  if (with_values && it.facts.state == Summary::State::Readable) {
-    const RawOperatorScope raw;
-    attempt(it.facts, [&] { source = open_source(it); });
-  }
-  Subject subject{std::move(it.facts), std::move(source), nullptr};
+/// What must be found outside a RawOperatorScope. Never throws. Call it in a QuietScope.
+inline Subject subject_of(const at::Tensor& t, bool with_grad) {
+  Subject subject{unwrapped(t), nullptr, nullptr};
   AutogradFacts autograd = autograd_facts(t);
   subject.facts.grad_state = autograd.state;
   subject.facts.grad_fn = std::move(autograd.grad_fn);
   if (with_grad && autograd.grad.defined()) {
-    subject.grad = std::make_unique<Subject>(open_subject(autograd.grad, true, false));
+    subject.grad = std::make_unique<Subject>(subject_of(autograd.grad, false));
   }
+  return subject;
+}
+
+/// The rest, inside one. Never throws.
+inline void find_source(Subject& subject, bool with_values) {
+  find_facts(subject);
+  if (with_values && subject.facts.state == Summary::State::Readable) {
+    attempt(subject.facts, [&] { subject.source = open_source(subject); });
+  }
+  if (subject.grad) find_source(*subject.grad, with_values);
+}
+
+/// Both steps, for the values without the gradient.
+inline Subject open_subject(const at::Tensor& t) {
+  Subject subject = subject_of(t, false);
+  const RawOperatorScope raw;
+  find_source(subject, true);
   return subject;
 }
 
 /// A slice keeps the autograd facts of the whole, and has the same slice of its gradient.
 inline Subject slice_of(const Subject& whole, int64_t index) {
-  Subject slice{whole.facts, nullptr, nullptr};
+  Subject slice{{whole.facts, Kind::Unknown, {}}, nullptr, nullptr};
   Summary& facts = slice.facts;
   facts.batched = false;
   facts.numel = facts.nnz = std::nullopt;
@@ -65,13 +75,23 @@ inline void list_values(Summary& summary, const Source& source) {
   if (value_count(*summary.stats) > kMostListed) return;
   // A nested tensor can have few values among very many empty components.
   if (!summary.shape.empty() && summary.shape[0] > kMostListed) return;
+  summary.values.reserve(kMostListed);
   source.for_each_value([&](const Value& value) { summary.values.push_back(value); });
   summary.value_shapes = source.value_shapes();
 }
 
 /// Never throws. Call it in a QuietScope and a RawOperatorScope.
-inline Summary summary_of(const Subject& subject, const Options& options, int depth) {
-  Summary summary = subject.facts;
+inline Summary summary_of(Subject&& subject, const Options& options, int depth) {
+  Summary& summary = subject.facts;
+  if (depth > 0 && summary.shape.size() > 1 && summary.shape[0] != kVariableSize) {
+    const int64_t shown = std::min<int64_t>(summary.shape[0], options.deeper_width);
+    std::vector<Summary> slices;
+    for (int64_t i = 0; i < shown; ++i) {
+      slices.push_back(summary_of(slice_of(subject, i), options, depth - 1));
+    }
+    summary.slices = std::move(slices);
+    summary.omitted_slices = summary.shape[0] - shown;
+  }
   summary.options = options;
   if (summary.state == Summary::State::Empty) summary.stats.emplace();
   if (subject.source) {
@@ -80,15 +100,10 @@ inline Summary summary_of(const Subject& subject, const Options& options, int de
       list_values(summary, *subject.source);
     });
   }
-  if (subject.grad) summary.grad = std::make_shared<Summary>(summary_of(*subject.grad, options, 0));
-  if (depth > 0 && summary.shape.size() > 1 && summary.shape[0] != kVariableSize) {
-    const int64_t shown = std::min<int64_t>(summary.shape[0], options.deeper_width);
-    for (int64_t i = 0; i < shown; ++i) {
-      summary.slices.push_back(summary_of(slice_of(subject, i), options, depth - 1));
-    }
-    summary.omitted_slices = summary.shape[0] - shown;
+  if (subject.grad) {
+    summary.grad = std::make_shared<Summary>(summary_of(std::move(*subject.grad), options, 0));
   }
-  return summary;
+  return std::move(summary);
 }
 
 LOVELY_END_DETAIL

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lovely/describe.hpp"
-#include "lovely/detail/format/table_text.hpp"
+#include "lovely/detail/facts.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -6,10 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "lovely/detail/float_bits.hpp"
 #include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/format/text.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -18,16 +21,70 @@ inline std::string non_finite_text(double x) {
   return is_nan(x) ? "nan" : has_sign(x) ? "-inf" : "inf";
 }
 
+/// Appends `digits` / 10^decimals.
+inline void append_digits(std::string& text, bool negative, uint64_t digits, int decimals) {
+  std::array<char, 24> buffer{};
+  size_t first = buffer.size();
+  for (int place = 0; place <= decimals || digits > 0; ++place, digits /= 10) {
+    if (place == decimals && place > 0) buffer[--first] = '.';
+    buffer[--first] = static_cast<char>('0' + digits % 10);
+  }
+  if (negative) buffer[--first] = '-';
+  text.append(buffer.data() + first, buffer.size() - first);
+}
+
+inline void append_integer(std::string& text, int64_t x) {
+  const auto bits = static_cast<uint64_t>(x);
+  append_digits(text, x < 0, x < 0 ? 0 - bits : bits, 0);
+}
+
+/// |x| × 10^decimals, rounded half to even, if integers can do that exactly.
+inline std::optional<uint64_t> rounded_digits(double x, int decimals) {
+  const uint64_t bits = bits_of(magnitude(x));
+  const int shift = 1075 - static_cast<int>(bits >> 52U);
+  if (decimals > 19 || shift < 1 || shift > 120) return std::nullopt;
+  uint64_t factor = 1;
+  for (int i = 0; i < decimals; ++i) factor *= 10;
+  const Wide exact = Wide{(bits & ((uint64_t{1} << 52U) - 1)) | uint64_t{1} << 52U} * factor;
+  const Wide rounded = (exact + (Wide{1} << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift;
+  return rounded <= UINT64_MAX ? std::optional(static_cast<uint64_t>(rounded)) : std::nullopt;
+}
+
+/// The usual numbers go without fmt, which would take half the time of a small tensor's line.
+inline void append_decimal(std::string& text, double x, int precision, bool scientific) {
+  if (!is_finite(x)) {
+    text += non_finite_text(x);
+  } else if (const auto digits = scientific ? std::nullopt : rounded_digits(x, precision)) {
+    append_digits(text, has_sign(x), *digits, precision);
+  } else {
+    text += fmt::vformat(scientific ? "{:.{}e}" : "{:.{}f}", fmt::make_format_args(x, precision));
+  }
+}
+
 inline std::string decimal_text(double x, int precision, bool scientific) {
-  if (!is_finite(x)) return non_finite_text(x);
-  return scientific ? fmt::format("{:.{}e}", x, precision) : fmt::format("{:.{}f}", x, precision);
+  std::string text;
+  append_decimal(text, x, precision, scientific);
+  return text;
 }
 
 /// For any kind but Float.
 inline std::string integer_text(Number x) {
   if (x.kind() == Number::Kind::Bool) return x.as<bool>() ? "True" : "False";
-  return x.kind() == Number::Kind::Signed ? std::to_string(x.as<int64_t>())
-                                          : std::to_string(x.as<uint64_t>());
+  std::string text;
+  if (x.kind() == Number::Kind::Signed) {
+    append_integer(text, x.as<int64_t>());
+  } else {
+    append_digits(text, false, x.as<uint64_t>(), 0);
+  }
+  return text;
+}
+
+inline std::string size_text(int64_t size) {
+  return size == kVariableSize ? "*" : integer_text(Number(size));
+}
+
+inline std::string shape_text(const std::vector<int64_t>& shape) {
+  return '[' + join(shape, ", ", size_text) + ']';
 }
 
 /// The shortest text that reads back as the same value. A float always looks like one.
@@ -40,28 +97,50 @@ inline std::string exact_text(Number number) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
+inline double power_of_ten(int exponent) {
+  if (exponent < -22 || exponent > 22) return __builtin_pow(10, exponent);
+  double exact = 1;
+  for (int i = 0; i < exponent || i < -exponent; ++i) exact *= 10;
+  return exponent < 0 ? 1 / exact : exact;
+}
+
 class NumberWriter {
  public:
   explicit NumberWriter(const Options& options)
       : precision_(std::max(options.precision, 0)),
         sci_mode_(options.sci_mode),
-        smallest_fixed_(__builtin_pow(10, options.threshold_min)),
-        largest_fixed_(__builtin_pow(10, options.threshold_max)) {}
+        smallest_fixed_(power_of_ten(options.threshold_min)),
+        largest_fixed_(power_of_ten(options.threshold_max)) {}
 
-  std::string operator()(double x) const {
-    if (is_zero(x)) return "0.";
+  void append(std::string& text, double x) const {
+    if (is_zero(x)) {
+      text += "0.";
+      return;
+    }
     const bool extreme = magnitude(x) < smallest_fixed_ || magnitude(x) > largest_fixed_;
-    return decimal_text(x, precision_, sci_mode_.value_or(extreme));
+    append_decimal(text, x, precision_, sci_mode_.value_or(extreme));
   }
 
-  std::string operator()(Number x) const {
-    return x.kind() == Number::Kind::Float ? (*this)(x.as<double>()) : integer_text(x);
+  void append(std::string& text, Number x) const {
+    if (x.kind() == Number::Kind::Float) return append(text, x.as<double>());
+    text += integer_text(x);
   }
 
-  std::string operator()(const Value& value) const {
-    if (!value.imag) return (*this)(value.real);
-    const std::string imag = (*this)(*value.imag);
-    return (*this)(value.real) + (imag[0] == '-' ? "" : "+") + imag + 'j';
+  void append(std::string& text, const Value& value) const {
+    append(text, value.real);
+    if (!value.imag) return;
+    const size_t imag = text.size();
+    append(text, *value.imag);
+    if (text[imag] != '-') text.insert(imag, 1, '+');
+    text += 'j';
+  }
+
+  /// Of a double, a Number or a Value.
+  template <class T>
+  std::string operator()(const T& x) const {
+    std::string text;
+    append(text, x);
+    return text;
   }
 
   /// Ten times `tenth`, for a result that is just too large for a double.

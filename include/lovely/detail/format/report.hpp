@@ -42,12 +42,4 @@ inline std::string counted(int64_t count, const std::string& noun) {
   return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
-/// The position of a row-major index.
-inline std::vector<int64_t> unravel(int64_t index, const std::vector<int64_t>& shape) {
-  std::vector<int64_t> position(shape.size());
-  for (size_t dim = shape.size(); dim-- > 0; index /= shape[dim])
-    position[dim] = index % shape[dim];
-  return position;
-}
-
 LOVELY_END_DETAIL

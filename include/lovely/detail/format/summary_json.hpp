@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "lovely/detail/facts.hpp"
 #include "lovely/detail/format/json_writer.hpp"
-#include "lovely/detail/format/line.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL

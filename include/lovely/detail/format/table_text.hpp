@@ -13,16 +13,6 @@ LOVELY_BEGIN_DETAIL
 
 inline constexpr int kNarrowestTable = 40;
 
-/// 2 for NaN, Inf or unreadable; 1 for all zeros or a missing gradient; else 0.
-inline int alarm_level(const Summary& it, bool expects_gradient) {
-  if (it.state == Summary::State::Unreadable ||
-      (it.stats && it.stats->finite != value_count(*it.stats)))
-    return 2;
-  const bool odd = (it.stats && is_all_zeros(*it.stats)) ||
-                   (expects_gradient && it.grad_state == Summary::Grad::None);
-  return std::max(odd ? 1 : 0, it.grad ? alarm_level(*it.grad, false) : 0);
-}
-
 /// The terminal columns of text. East Asian characters and emoji take two.
 inline size_t columns_of(std::string_view text) {
   size_t columns = 0;

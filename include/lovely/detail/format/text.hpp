@@ -1,8 +1,6 @@
 // Small operations on strings.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <string>
 #include <string_view>
 
@@ -10,11 +8,12 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// Appends a field with a space before it; an empty field is left out.
+/// Puts a space between the fields of a line.
+inline std::string& next_field(std::string& line) { return line.empty() ? line : line += ' '; }
+
+/// An empty field is left out.
 inline void add_field(std::string& line, std::string_view field) {
-  if (field.empty()) return;
-  if (!line.empty()) line += ' ';
-  line += field;
+  if (!field.empty()) next_field(line) += field;
 }
 
 template <class Items, class ToText>
@@ -76,7 +75,9 @@ inline std::string printable(std::string_view text, bool ascii) {
       return;
     }
     for (const char byte : bytes) {
-      safe += fmt::format("\\x{:02x}", static_cast<unsigned>(static_cast<unsigned char>(byte)));
+      constexpr std::string_view kDigits = "0123456789abcdef";
+      const auto value = static_cast<unsigned char>(byte);
+      safe += {'\\', 'x', kDigits[value / 16], kDigits[value % 16]};
     }
   });
   return safe;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lovely/detail/checks.hpp"
+#include "lovely/detail/format/number.hpp"
 #include "lovely/detail/image/colors.hpp"
 #include "lovely/detail/subject.hpp"
 
@@ -21,7 +22,7 @@ class Pictures {
 
   /// Each picture is the last `rank` dimensions, as `expected` says.
   Pictures(const char* function, const at::Tensor& t, size_t rank, const char* expected)
-      : function_(function), subject_(open_subject(t, true, false)) {
+      : function_(function), subject_(open_subject(t)) {
     const Summary& facts = subject_.facts;
     require_values(function, facts);
     TORCH_CHECK_VALUE(facts.shape.size() >= rank && facts.numel != 0 && facts.layout != "nested",

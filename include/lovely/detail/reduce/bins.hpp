@@ -1,7 +1,7 @@
 // Note [Binning]
-// Reducers never compute a bin's index, which would round, overflow or divide by a denormal. They
-// count the values at or above each inner edge, and the bins are the differences. An edge is
-// rounded up to the type it is compared in, so the comparison is exact.
+// A computed bin index can round, overflow or divide by a denormal. So reducers count the values at
+// or above each inner edge, and the bins are the differences. An edge is rounded up to the type it
+// is compared in, so the comparison is exact. Note [Rulers] has a short cut to the same counts.
 #pragma once
 
 #include <array>
@@ -17,6 +17,7 @@ LOVELY_BEGIN_DETAIL
 inline constexpr size_t kBins = std::tuple_size_v<Histogram>;
 inline constexpr size_t kEdges = kBins - 1;
 
+/// In ascending order, each above the minimum and not above the maximum of all the values.
 using Edges = std::array<Number, kEdges>;
 
 /// How many values are at or above each edge. +Inf is among them; NaN is not.
@@ -26,11 +27,14 @@ inline bool deserves_histogram(const Stats& stats) {
   return stats.finite > 50 && stats.min != stats.max;
 }
 
+inline Number integer_above(Number base, uint64_t steps) {
+  const uint64_t sum = base.as<uint64_t>() + steps;
+  return base.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(sum)) : Number(sum);
+}
+
 inline Number integer_edge(Number min, Number max, uint64_t index, uint64_t bins) {
   const uint64_t range = max.as<uint64_t>() - min.as<uint64_t>();
-  const uint64_t edge =
-      min.as<uint64_t>() + range / bins * index + (range % bins * index + bins - 1) / bins;
-  return min.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(edge)) : Number(edge);
+  return integer_above(min, range / bins * index + (range % bins * index + bins - 1) / bins);
 }
 
 inline Number float_edge(Number min, Number max, uint64_t index, uint64_t bins) {
@@ -68,14 +72,6 @@ T edge_as(Number edge) {
 
 inline void add_counts(EdgeCounts& total, const EdgeCounts& more, int64_t times = 1) {
   for (size_t i = 0; i < kEdges; ++i) total[i] += more[i] * times;
-}
-
-/// The counts of one value.
-inline EdgeCounts edge_counts_of(Number value, const Edges& edges) {
-  EdgeCounts counts{};
-  if (is_nan(value.as<double>())) return counts;
-  for (size_t i = 0; i < kEdges; ++i) counts[i] = is_less(value, edges[i]) ? 0 : 1;
-  return counts;
 }
 
 inline Histogram histogram_from(const EdgeCounts& counts, const Stats& stats) {

@@ -44,7 +44,7 @@ class Reduction {
   /// Says which reducer ran, and why.
   void explain(Summary& summary) const {
     summary.reducer = name_;
-    summary.reducer_reason = reason_;
+    if (!reason_.empty()) summary.reducer_reason = reason_;
   }
 
  private:
@@ -108,7 +108,7 @@ inline void reduce(const Source& source, const Options& options, Summary& summar
   }
   summary.stats = stats;
   reduction.explain(summary);
-  if (summary.reducer == "cpu" && summary.device != "cpu") {
+  if (summary.device != std::string_view("cpu") && summary.reducer == "cpu") {
     summary.reducer_reason = "few enough stored elements to copy";
   }
 }

@@ -22,22 +22,6 @@ inline void set_range(Stats& stats, Number min, Number max) {
   stats.moments = moments_around(scaled(exact_value(min), scale), 0, 0, stats.finite, scale);
 }
 
-/// The statistics of `count` copies of one value.
-inline Stats constant_stats(Number value, int64_t count) {
-  Stats stats;
-  const auto real = value.as<double>();
-  if (is_nan(real)) {
-    stats.nan = count;
-  } else if (!is_finite(real)) {
-    (has_sign(real) ? stats.neg_inf : stats.pos_inf) = count;
-  } else if (count > 0) {
-    stats.finite = count;
-    stats.zeros = is_zero(real) ? count : 0;
-    set_range(stats, value, value);
-  }
-  return stats;
-}
-
 /// The statistics, without a histogram, of the same values each taken `times` times.
 inline Stats repeated(Stats stats, int64_t times) {
   if (times == 1) return stats;

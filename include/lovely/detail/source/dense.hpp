@@ -21,6 +21,7 @@ class DenseSource final : public Source {
 
   void for_each_part(const PartVisitor& visit) const override {
     if (inputs_[0].numel() == 0) return;
+    if (!decode_ && inputs_[0].is_contiguous()) return visit(inputs_[0], 1);
     Tensors stored = inputs_;
     const int64_t repeats = drop_repeats(stored);
     for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
@@ -33,10 +34,11 @@ class DenseSource final : public Source {
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {
-    std::vector<int64_t> shape = inputs_[0].sizes().vec();
+    std::vector<std::vector<int64_t>> shapes;
+    std::vector<int64_t>& shape = shapes.emplace_back(inputs_[0].sizes().vec());
     if (unpacked_ > 1 && shape.empty()) shape.push_back(1);
     if (unpacked_ > 1) shape.back() *= unpacked_;
-    return {shape};
+    return shapes;
   }
 
   std::unique_ptr<Source> slice(int64_t index, Summary& /*facts*/) const override {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/format/report.hpp"
+#include "lovely/detail/facts.hpp"
 #include "lovely/detail/trace/state.hpp"
 
 LOVELY_BEGIN_DETAIL

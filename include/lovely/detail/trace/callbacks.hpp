@@ -147,6 +147,7 @@ class BackwardEvent final : public TracedEvent {
 inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunction& record) {
   const bool backward =
       record.scope() == at::RecordScope::BACKWARD_FUNCTION || is_engine_event(record);
+  if (is_inspecting()) return nullptr;  // It may have begun before the tracer did.
   // A pool's thread works for an operator that is judged on its own thread.
   if ((!backward && trace_thread().depth > 0) || at::in_parallel_region()) return nullptr;
   std::shared_ptr<TraceState> state = [] {

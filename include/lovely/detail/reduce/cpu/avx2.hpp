@@ -49,7 +49,19 @@ LOVELY_LEAF LOVELY_TARGET Vec<float> floats_from_halves(const char* from) {
   return _mm256_cvtph_ps(load<__m128i>(from));
 }
 
-#include "lovely/detail/reduce/cpu/kernels.inc"
+LOVELY_LEAF LOVELY_TARGET Vec<int32_t> dot_pairs(Vec<int16_t> a, Vec<int16_t> b) {
+  return Vec<int32_t>(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<int64_t> byte_sums(Vec<uint8_t> x) {
+  return Vec<int64_t>(_mm256_sad_epu8(__m256i(x), __m256i{}));
+}
+
+template <class Lane>
+void add_own_kernels(Kernels& kernels);
+
+#include "lovely/detail/reduce/cpu/kernels/all.inc"
+#include "lovely/detail/reduce/cpu/kernels/avx2_ruler.inc"
 
 }  // namespace avx2
 LOVELY_END_DETAIL

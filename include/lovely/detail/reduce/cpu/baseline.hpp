@@ -40,7 +40,22 @@ LOVELY_LEAF Vec<float> floats_from_halves(const char* from) {
   return Vec<float>(bits | (half & 0x8000U) << 16);
 }
 
-#include "lovely/detail/reduce/cpu/kernels.inc"
+/// The sums of adjacent products.
+LOVELY_LEAF Vec<int32_t> dot_pairs(Vec<int16_t> a, Vec<int16_t> b) {
+  const auto products = Vec<uint32_t>(a * b);  // Of bytes, so they fit.
+  return (Vec<int32_t>(products << 16) >> 16) + (Vec<int32_t>(products) >> 16);
+}
+
+/// Wider lanes with the same total.
+LOVELY_LEAF Vec<uint16_t> byte_sums(Vec<uint8_t> x) {
+  return (Vec<uint16_t>(x) & 0xff) + (Vec<uint16_t>(x) >> 8);
+}
+
+/// Where an instruction set replaces shared kernels with better ones.
+template <class Lane>
+void add_own_kernels(Kernels& /*kernels*/) {}
+
+#include "lovely/detail/reduce/cpu/kernels/all.inc"
 
 }  // namespace baseline
 LOVELY_END_DETAIL

@@ -3,12 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
-#include "lovely/detail/config.hpp"
+#include "lovely/detail/reduce/bins.hpp"
+#include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// Adjacent lanes, of any alignment.
+/// Adjacent lanes, of any alignment, and at most 64 KiB of them.
 struct Block {
   const char* data;
   size_t count;
@@ -18,38 +20,55 @@ struct Block {
   size_t ahead_step = 0;
 };
 
-/// Sums are of x * scale - origin * scale. The scale is 1 for all lanes but double.
-template <class Lane>
+/// Sums are of x * scale - origin * scale. A lane holds the origin exactly, and the scale is 1 for
+/// all lanes but double.
 struct Shift {
-  Lane origin = 0;
+  Number origin;
   double scale = 1;
 };
 
-template <class Lane>
 struct BlockSums {
-  Lane min;
-  Lane max;
-  int64_t finite;
-  int64_t pos_inf;
-  int64_t neg_inf;
-  int64_t zeros;
-  double sum;
-  double squares;
+  Number min;
+  Number max;
+  int64_t finite = 0;
+  int64_t pos_inf = 0;
+  int64_t neg_inf = 0;
+  int64_t zeros = 0;
+  double sum = 0;
+  double squares = 0;
 };
 
-/// One instruction set's kernels for one lane type.
-template <class Lane>
-struct LaneKernels {
-  using Scan = BlockSums<Lane> (*)(Block, Shift<Lane>);
-  /// Takes every value for finite. One that is not leaves `squares` not finite.
-  Scan scan_finite;
-  /// Leaves out NaN and Inf, and counts them.
-  Scan scan_any;
-  /// Adds to counts[i] the number of values at or above edges[i]; see Note [Binning].
-  void (*count_edges)(Block, const Lane* edges, int64_t* counts);
+/// Maps a value to its place in the histogram; see Note [Rulers].
+struct Ruler {
+  /// 64-bit integers first become (x - base) >> shift.
+  uint64_t base = 0;
+  int shift = 0;
+  float scale = 0;
+  float offset = 0;
+};
+
+/// Edges that a lane holds exactly; see Note [Binning].
+struct Binning {
+  Edges edges;
+  std::optional<Ruler> ruler;
 };
 
 /// Converts a block of stored elements to lanes.
 using Widen = void (*)(Block, char* lanes);
+
+/// One instruction set's kernels for one encoding.
+struct Kernels {
+  size_t lane_size = 0;
+  /// Takes every value for finite. One that is not leaves `squares` not finite.
+  BlockSums (*scan_finite)(Block, Shift) = nullptr;
+  /// Leaves out NaN and Inf, and counts them.
+  BlockSums (*scan_any)(Block, Shift) = nullptr;
+  /// Adds to counts[i] the number of values at or above edge i.
+  void (*count_edges)(Block, const Binning&, int64_t* counts) = nullptr;
+  /// A ruler that is proven for values in [min, max], if there is one. May be null.
+  std::optional<Ruler> (*make_ruler)(const Edges&, Number min, Number max) = nullptr;
+  /// Null where the elements are lanes already.
+  Widen widen = nullptr;
+};
 
 LOVELY_END_DETAIL

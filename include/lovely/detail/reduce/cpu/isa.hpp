@@ -17,13 +17,12 @@ inline Isa best_isa() {
 #endif
 }
 
-/// Calls `use` with the Kernels of an instruction set that this processor has.
-template <class Use>
-auto with_kernels([[maybe_unused]] Isa isa, Use use) {
+/// `isa` must be one that this processor has.
+inline Kernels kernels_for([[maybe_unused]] Isa isa, Scalar scalar) {
 #if defined(__x86_64__)
-  if (isa == Isa::Avx2) return use(avx2::Kernels{});
+  if (isa == Isa::Avx2) return avx2::kernels_for(scalar);
 #endif
-  return use(baseline::Kernels{});
+  return baseline::kernels_for(scalar);
 }
 
 LOVELY_END_DETAIL

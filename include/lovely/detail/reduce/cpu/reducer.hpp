@@ -7,10 +7,10 @@
 #include <functional>
 #include <memory>
 
-#include "lovely/detail/one_thread.hpp"
-#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/storage.hpp"
+#include "lovely/detail/thread_state.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -1,6 +1,7 @@
-// What kernels.inc needs from outside its instruction set's namespace.
+// What kernels/all.inc needs from outside its instruction set's namespace.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>

@@ -4,8 +4,8 @@
 #include <array>
 #include <string>
 
+#include "lovely/detail/cuda/runtime.hpp"
 #include "lovely/detail/reduce/cuda/kernel_text.hpp"
-#include "lovely/detail/reduce/cuda/runtime.hpp"
 
 LOVELY_BEGIN_DETAIL
 

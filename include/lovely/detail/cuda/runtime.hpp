@@ -9,7 +9,7 @@
 #include <string>
 
 #include "lovely/detail/compat.hpp"
-#include "lovely/detail/reduce/cuda/api.hpp"
+#include "lovely/detail/cuda/api.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -1,7 +1,7 @@
 // Keeps inspection from ruining the capture of a CUDA graph, as any wait for the device would.
 #pragma once
 
-#include "lovely/detail/reduce/cuda/runtime.hpp"
+#include "lovely/detail/cuda/runtime.hpp"
 #include "lovely/detail/unreadable.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -1,0 +1,135 @@
+// Note [Rulers]
+// Nine comparisons for each value cost twice as much as computing its position: a 16-bit number,
+// with the bin in the top four bits. That rounds, but it never decreases as the value grows. So
+// once each edge, and the value just below it, is seen to land next to its mark, every position
+// gives the exact bin except the last one before a mark. The few values there are compared.
+
+inline constexpr int kFractionBits = 12;
+/// Values to a step.
+inline constexpr size_t kGroup = 32;
+
+/// Eight lanes as floats, in any order of lanes but the same order of size.
+template <class Lane>
+LOVELY_LEAF LOVELY_TARGET Vec<float> rough_floats(const char* data, const Ruler& ruler) {
+  const auto x = load_vector<Vec<Lane>>(data);
+  if constexpr (sizeof(Lane) == 4) {
+    return __builtin_convertvector(x, Vec<float>);
+  } else if constexpr (std::is_same_v<Lane, double>) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(load_vector<Vec<double>>(data + sizeof x)),
+                           _mm256_cvtpd_ps(x));
+  } else {
+    const auto shift = splat(static_cast<uint64_t>(ruler.shift));
+    const Vec<uint64_t> low = (Vec<uint64_t>(x) - ruler.base) >> shift;
+    const Vec<uint64_t> high = (load_vector<Vec<uint64_t>>(data + sizeof x) - ruler.base) >> shift;
+    return _mm256_cvtepi32_ps(__m256i(_mm256_shuffle_ps(__m256(low), __m256(high), 0x88)));
+  }
+}
+
+/// Of sixteen lanes, in any order. NaN and -Inf are at 0, and so is +Inf.
+template <class Lane>
+LOVELY_LEAF LOVELY_TARGET Vec<uint16_t> positions(const char* data, const Ruler& ruler) {
+  const Vec<float> scale = splat(ruler.scale);
+  const Vec<float> offset = splat(ruler.offset);
+  const Vec<float> low = _mm256_fmadd_ps(rough_floats<Lane>(data, ruler), scale, offset);
+  const Vec<float> high =
+      _mm256_fmadd_ps(rough_floats<Lane>(data + 8 * sizeof(Lane), ruler), scale, offset);
+  return Vec<uint16_t>(_mm256_packus_epi32(_mm256_cvttps_epi32(low), _mm256_cvttps_epi32(high)));
+}
+
+template <class Lane>
+LOVELY_KERNEL LOVELY_TARGET int position_of(Lane value, const Ruler& ruler) {
+  Lane copies[16];
+  for (Lane& copy : copies) copy = value;
+  return positions<Lane>(reinterpret_cast<const char*>(copies), ruler)[0];
+}
+
+template <class Lane>
+std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
+  Ruler ruler;
+  auto low = min.as<double>();
+  double range = max.as<double>() - low;
+  if constexpr (std::is_integral_v<Lane> && sizeof(Lane) == 8) {
+    ruler.base = min.as<uint64_t>();
+    const uint64_t whole = max.as<uint64_t>() - ruler.base;
+    while (whole >> ruler.shift > INT32_MAX) ++ruler.shift;
+    low = 0;
+    range = static_cast<double>(whole >> ruler.shift);
+  }
+  if (!(range > 0x1p-100 && range < 0x1p100 && magnitude(low) < 0x1p100)) return std::nullopt;
+  ruler.scale = static_cast<float>(static_cast<double>(kBins << kFractionBits) / range);
+  ruler.offset = static_cast<float>(-0.5 - low * static_cast<double>(ruler.scale));
+
+  for (size_t i = 0; i < kEdges; ++i) {
+    if (!is_less(min, edges[i]) || is_less(max, edges[i])) return std::nullopt;
+    const auto edge = edges[i].as<Lane>();
+    Lane below = edge;
+    if constexpr (std::is_integral_v<Lane>) {
+      --below;
+    } else {
+      below = std::nextafter(edge, min.as<Lane>());
+    }
+    const int doubtful = (static_cast<int>(i + 1) << kFractionBits) - 1;
+    if (position_of(edge, ruler) < doubtful || position_of(below, ruler) > doubtful) {
+      return std::nullopt;
+    }
+  }
+  // A position that overflows wraps to 0.
+  if (position_of(max.as<Lane>(), ruler) == 0) return std::nullopt;
+  return ruler;
+}
+
+/// Copies up to `room` values in doubt to `doubtful`, and returns their count. Leaves in `rest`
+/// what it did not reach: the tail, or more once that room is full.
+template <class Lane>
+LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int64_t* counts,
+                                                   char* doubtful, size_t room) {
+  constexpr size_t kBytes = kGroup * sizeof(Lane);
+  constexpr uint16_t kBinBits = 0xffffU >> kFractionBits << kFractionBits;
+  EdgeCounter<int8_t> counter{};
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kEdges; ++i) counter.limits[i] = splat(static_cast<int8_t>(i));
+  Block block = rest;
+  size_t set_aside = 0;
+  while (block.count >= kGroup && set_aside < room) {
+    size_t run = block.count / kGroup < kByteRun ? block.count / kGroup : kByteRun;
+    for (; run > 0; --run) {
+#pragma GCC unroll 4
+      for (size_t line = 0; line < kBytes / 64; ++line) prefetch(block, 64 / sizeof(Lane));
+      const char* group = block.data;
+      block.data += kBytes;
+      block.count -= kGroup;
+      const Vec<uint16_t> low = positions<Lane>(group, ruler);
+      const Vec<uint16_t> high = positions<Lane>(group + kBytes / 2, ruler);
+      const auto last =
+          Vec<uint16_t>(_mm256_max_epu16(__m256i(low | kBinBits), __m256i(high | kBinBits)));
+      if (__builtin_expect(_mm256_movemask_epi8(__m256i(last == 0xffff)) != 0, 0)) {
+        __builtin_memcpy(doubtful + set_aside * sizeof(Lane), group, kBytes);
+        set_aside += kGroup;
+        if (set_aside == room) break;
+        continue;
+      }
+      counter.add(Vec<int8_t>(
+          _mm256_packus_epi16(__m256i(low >> kFractionBits), __m256i(high >> kFractionBits))));
+    }
+    counter.move_to(counts);
+  }
+  rest = block;
+  return set_aside;
+}
+
+template <class Lane>
+void count_with_ruler(Block block, const Binning& binning, int64_t* counts) {
+  if (binning.ruler) {
+    constexpr size_t kRoom = 16 * kGroup;
+    char doubtful[kRoom * sizeof(Lane)];
+    const size_t count = count_positions<Lane>(block, *binning.ruler, counts, doubtful, kRoom);
+    if (count > 0) count_edges<Lane>({doubtful, count}, binning, counts);
+  }
+  if (block.count > 0) count_edges<Lane>(block, binning, counts);
+}
+
+template <class Lane>
+void add_own_kernels(Kernels& kernels) {
+  kernels.count_edges = count_with_ruler<Lane>;
+  kernels.make_ruler = make_ruler<Lane>;
+}

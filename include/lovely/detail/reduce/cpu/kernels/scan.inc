@@ -1,0 +1,109 @@
+// The first pass over lanes of 4 and 8 bytes: counts, range and sums.
+
+/// x - origin in double, rounded once. AVX2 cannot convert 64-bit integers, so each 32-bit half
+/// becomes the mantissa of a double, whose fixed exponent cancels in the subtraction.
+template <class Lane>
+LOVELY_LEAF LOVELY_TARGET Vec<double> integer_offsets(Vec<Lane> x, Vec<Lane> origin) {
+  constexpr uint64_t kHigh = 0x4530000000000000 | (std::is_signed_v<Lane> ? 0x80000000 : 0);
+  constexpr uint64_t kLow = 0x4330000000000000;
+  const auto a = Vec<uint64_t>(x);
+  const auto b = Vec<uint64_t>(origin);
+  return (Vec<double>((a >> 32) ^ kHigh) - Vec<double>((b >> 32) ^ kHigh)) +
+         (Vec<double>((a & 0xffffffff) | kLow) - Vec<double>((b & 0xffffffff) | kLow));
+}
+
+/// Running sums of offsets, in double whatever the lane: a float's square cannot overflow there.
+template <class Lane>
+struct OffsetSums {
+  Vec<double> low_sum, low_squares, high_sum, high_squares;
+
+  LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x, Vec<Lane> origin, Vec<double> scale) {
+    Vec<double> low;
+    if constexpr (sizeof(Lane) == 4) {
+      low = low_doubles(x) - low_doubles(origin);
+      const Vec<double> high = high_doubles(x) - low_doubles(origin);
+      high_sum += high;
+      high_squares += high * high;
+    } else if constexpr (std::is_same_v<Lane, double>) {
+      low = x * scale - origin * scale;
+    } else {
+      low = integer_offsets<Lane>(x, origin);
+    }
+    low_sum += low;
+    low_squares += low * low;
+  }
+};
+
+template <class Lane, bool kSkipNonFinite>
+struct Scanner {
+  Vec<Lane> origin, min, max;
+  Vec<double> scale;
+  Mask<Lane> zeros, finite, pos_inf, neg_inf;
+  OffsetSums<Lane> sums;
+
+  LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x) {
+    zeros -= x == 0;
+    if constexpr (kSkipNonFinite) {
+      const auto inf = splat(static_cast<Lane>(__builtin_inf()));
+      const Mask<Lane> is_finite = x - x == 0;
+      finite -= is_finite;
+      pos_inf -= x == inf;
+      neg_inf -= x == -inf;
+      sums.add(is_finite ? x : origin, origin, scale);
+      x = Vec<Lane>(Mask<Lane>(x) | ~is_finite);  // A NaN, which min and max pass over.
+    } else {
+      sums.add(x, origin, scale);
+    }
+    min = x < min ? x : min;
+    max = x > max ? x : max;
+  }
+
+  /// Adds the first `count` lanes at `data`, fewer than a vector.
+  LOVELY_LEAF LOVELY_TARGET void add_tail(const char* data, size_t count) {
+    Scanner padded = *this;
+    Vec<Lane> x = origin;
+    Mask<Lane> present{};
+    for (size_t lane = 0; lane < count; ++lane) {
+      x[lane] = load<Lane>(data + lane * sizeof(Lane));
+      present[lane] = -1;
+    }
+    padded.add(x);
+    sums = padded.sums;  // The padding is the origin, so it adds nothing.
+    pos_inf = padded.pos_inf;
+    neg_inf = padded.neg_inf;
+    min = present ? padded.min : min;
+    max = present ? padded.max : max;
+    zeros = present ? padded.zeros : zeros;
+    finite = present ? padded.finite : finite;
+  }
+};
+
+template <class Lane, bool kSkipNonFinite>
+LOVELY_KERNEL LOVELY_TARGET BlockSums scan(Block block, Shift shift) {
+  constexpr Lane kHighest = std::numeric_limits<Lane>::max();
+  constexpr Lane kLowest = std::numeric_limits<Lane>::lowest();
+  Scanner<Lane, kSkipNonFinite> scanner{splat(shift.origin.as<Lane>()),
+                                        splat(kHighest),
+                                        splat(kLowest),
+                                        splat(shift.scale),
+                                        {},
+                                        {},
+                                        {},
+                                        {},
+                                        {}};
+  const char* data = block.data;
+  for (size_t left = block.count / kLanes<Lane>; left > 0; --left, data += sizeof(Vec<Lane>)) {
+    prefetch(block, kLanes<Lane>);
+    scanner.add(load_vector<Vec<Lane>>(data));
+  }
+  if (block.count % kLanes<Lane> != 0) scanner.add_tail(data, block.count % kLanes<Lane>);
+
+  return {Number(lowest_lane<Lane>(scanner.min)),
+          Number(highest_lane<Lane>(scanner.max)),
+          kSkipNonFinite ? add_counters(scanner.finite) : static_cast<int64_t>(block.count),
+          add_counters(scanner.pos_inf),
+          add_counters(scanner.neg_inf),
+          add_counters(scanner.zeros),
+          add_lanes<double>(scanner.sums.low_sum + scanner.sums.high_sum),
+          add_lanes<double>(scanner.sums.low_squares + scanner.sums.high_squares)};
+}

@@ -1,0 +1,82 @@
+// Reduces host memory with the vector kernels.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/reduce/cpu/block_stats.hpp"
+#include "lovely/detail/reduce/cpu/blocks.hpp"
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/reduce/cpu/isa.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+class VectorReducer final : public HostReducer {
+ public:
+  VectorReducer(Encoding encoding, Isa isa, Parallel parallel)
+      : parallel_(parallel),
+        kernels_(kernels_for(isa, encoding.complex ? Scalar::F64 : encoding.scalar)),
+        kind_(number_kind(encoding.scalar)) {
+    if (encoding.complex) kernels_.widen = magnitudes_for(encoding.scalar);
+  }
+
+  void scan(const Strided& memory, int64_t repeats) override {
+    const Tasks tasks(memory.count());
+    std::vector<Stats> parts(tasks.count());
+    tasks.run(parallel_, [&](size_t index, Range range) {
+      BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
+      BlockStats blocks(kernels_, kind_);
+      Stats part = blocks.of(reader.next());
+      for (Block block = reader.next(); block.count > 0; block = reader.next()) {
+        part = merge(part, blocks.of(block));
+      }
+      parts[index] = part;
+    });
+    for (const Stats& part : parts) stats_ = merge(stats_, repeated(part, repeats));
+  }
+
+  Stats stats() const override { return stats_; }
+
+  void count(const Strided& memory, int64_t repeats, const Edges& edges) override {
+    const Binning binning = binning_for(edges, memory.count());
+    // Backwards, to begin with what the first pass left in the cache.
+    const Tasks tasks(memory.count(), Tasks::Order::Backwards);
+    std::vector<EdgeCounts> parts(tasks.count());
+    tasks.run(parallel_, [&](size_t index, Range range) {
+      BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
+      EdgeCounts part{};
+      for (Block block = reader.next(); block.count > 0; block = reader.next()) {
+        kernels_.count_edges(block, binning, part.data());
+      }
+      parts[index] = part;
+    });
+    for (const EdgeCounts& part : parts) add_counts(counts_, part, repeats);
+  }
+
+  EdgeCounts edge_counts(const Edges& /*edges*/) override { return std::exchange(counts_, {}); }
+
+ private:
+  /// With fewer elements, a ruler does not repay its making.
+  static constexpr int64_t kWorthARuler = 2048;
+
+  Binning binning_for(const Edges& edges, int64_t count) const {
+    Binning binning{edges, std::nullopt};
+    if (kind_ == Number::Kind::Float && kernels_.lane_size == sizeof(float)) {
+      for (Number& edge : binning.edges) edge = Number(edge_as<float>(edge));
+    }
+    if (kernels_.make_ruler != nullptr && count >= kWorthARuler && stats_.min && stats_.max &&
+        stats_.pos_inf == 0) {
+      binning.ruler = kernels_.make_ruler(binning.edges, *stats_.min, *stats_.max);
+    }
+    return binning;
+  }
+
+  Parallel parallel_;
+  Kernels kernels_;
+  Number::Kind kind_;
+  Stats stats_;
+  EdgeCounts counts_{};
+};
+
+LOVELY_END_DETAIL
