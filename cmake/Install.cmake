@@ -12,3 +12,8 @@ install(DIRECTORY include/lovely TYPE INCLUDE PATTERN __pycache__ EXCLUDE)
 install(FILES cmake/lovelyTargets.cmake "${PROJECT_BINARY_DIR}/lovelyConfig.cmake"
   "${PROJECT_BINARY_DIR}/lovelyConfigVersion.cmake" DESTINATION "${lovely_config_dir}")
 install(FILES LICENSE TYPE DOC)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME "lovely-${PROJECT_VERSION}")
+set(CPACK_SOURCE_GENERATOR "")
+include(CPack)

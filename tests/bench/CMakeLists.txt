@@ -1,12 +1,34 @@
-add_library(bench_unoptimized OBJECT EXCLUDE_FROM_ALL unoptimized.cpp)
-target_link_libraries(bench_unoptimized PRIVATE lovely::lovely test_settings)
-target_compile_options(bench_unoptimized PRIVATE -O0)
-
-foreach(name summarize_bench hash_bench trace_bench)
-  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
-  target_link_libraries(${name} PRIVATE lovely::lovely test_settings ${CMAKE_DL_LIBS})
-  target_compile_options(${name} PRIVATE -O2)
+foreach(mode lovely compiled)
+  add_library(unoptimized_${mode} OBJECT EXCLUDE_FROM_ALL unoptimized.cpp)
+  target_link_libraries(unoptimized_${mode} PRIVATE lovely::${mode} test_settings)
+  target_compile_options(unoptimized_${mode} PRIVATE -O0)
 endforeach()
-target_link_libraries(summarize_bench PRIVATE bench_unoptimized)
 
-add_custom_target(bench COMMAND summarize_bench COMMAND hash_bench COMMAND trace_bench USES_TERMINAL)
+set(commands "")
+foreach(name summarize_bench size_bench hash_bench trace_bench)
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
+  target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
+  target_compile_options(${name} PRIVATE -O2)
+  list(APPEND commands COMMAND ${name})
+endforeach()
+target_link_libraries(summarize_bench PRIVATE unoptimized_lovely unoptimized_compiled)
+
+lovely_setting(LOVELY_TEST_PYTHON "")
+if(LOVELY_TEST_PYTHON)
+  add_library(peer_timer MODULE EXCLUDE_FROM_ALL peer_timer.cpp)
+  target_link_libraries(peer_timer PRIVATE lovely::lovely test_settings)
+  target_compile_options(peer_timer PRIVATE -O2)
+  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/peer_bench.py"
+    $<TARGET_FILE:peer_timer>)
+endif()
+
+find_program(LOVELY_BENCH_PYTHON python3)
+if(LOVELY_BENCH_PYTHON)
+  get_target_property(features lovely INTERFACE_COMPILE_FEATURES)
+  string(REPLACE "cxx_std_" "-std=c++" standard "${features}")
+  list(APPEND commands COMMAND "${LOVELY_BENCH_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/include_bench.py"
+    "${CMAKE_CXX_COMPILER}" ${standard}
+    "-isystem$<JOIN:$<TARGET_PROPERTY:unoptimized_lovely,INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>")
+endif()
+
+add_custom_target(bench ${commands} USES_TERMINAL COMMAND_EXPAND_LISTS VERBATIM)

@@ -8,6 +8,7 @@
 #include "bench/measure.hpp"
 
 std::string unoptimized_line(const at::Tensor& t);
+std::string unoptimized_line_compiled_once(const at::Tensor& t);
 
 namespace lovely::bench {
 namespace {
@@ -32,7 +33,6 @@ class Table {
     fmt::print("|{:-<36}|-------:|--------:|-------:|----------:|\n", "");
   }
 
-  /// A limit of 0 is none.
   void add(const char* name, const at::Tensor& t, double limit, bool histogram = true) {
     Options options;
     options.show_histogram = histogram;
@@ -43,9 +43,9 @@ class Table {
   void add_job(const char* name, const Job& job, double limit, const Job& composition) {
     const double time = ratio(job, unit_);
     const double memory = extra_mib(job);
-    const bool missed = (limit > 0 && time > limit) || memory > 4;
+    const bool missed = time > limit || memory > 4;
     fmt::print("| {:<34} | {:4.2f} R | {:>7} | {:4.0f} R | {:9.2f} |{}\n", name, time,
-               limit > 0 ? fmt::format("{} R", limit) : "", ratio(composition, unit_, 1), memory,
+               fmt::format("{} R", limit), ratio(composition, unit_, 1), memory,
                missed ? " missed" : "");
     std::fflush(stdout);
   }
@@ -60,8 +60,8 @@ void run() {
   const int64_t count = 1 << 26;
   const at::Tensor x = at::randn({count});
   Table table(x);
-  table.add("float32", x, 3);
-  table.add("float32, no histogram", x, 1.5, false);
+  table.add("float32", x, 2.3);
+  table.add("float32, no histogram", x, 1.2, false);
   const at::Tensor transposed = x.view({8192, 8192}).t();
   table.add("float32, transposed", transposed, 3);
   table.add("float32, transposed, no histogram", transposed, 1.5, false);
@@ -79,7 +79,10 @@ void run() {
   table.add("int64", (x * 1e12).to(at::kLong), 8);
   table.add_job(
       "float32, compiled at -O0", [&] { unoptimized_line(x); }, 4.5, [&] { compose(x, true); });
-  table.add("float32, every second of 2^27", x.repeat({2}).slice(0, 0, 2 * count, 2), 0);
+  table.add_job(
+      "float32, at -O0 and compiled once", [&] { unoptimized_line_compiled_once(x); }, 4.5,
+      [&] { compose(x, true); });
+  table.add("float32, every second of 2^27", x.repeat({2}).slice(0, 0, 2 * count, 2), 8);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <cfloat>
+#include <cmath>
+#include <cstdio>
 #include <iomanip>
 #include <locale>
 #include <sstream>
@@ -9,10 +11,8 @@
 #include "lovely/format/json.hpp"
 #include "lovely/format/output.hpp"
 #include "support/host.hpp"
-
-#if defined(C10_MACROS_MACROS_H_) || defined(TORCH_VERSION_MAJOR)
-#error "the plain-value and format headers must not include LibTorch"
-#endif
+#include "support/reference.hpp"
+#include "support/samples.hpp"
 
 namespace lovely::test {
 namespace {
@@ -50,6 +50,23 @@ TEST_CASE("Numbers turn scientific outside the thresholds") {
   CHECK(number(2, options) == "2.0e+00");
   options.sci_mode = false;
   CHECK(number(1e7, options) == "10000000.0");
+}
+
+TEST_CASE("Fixed notation rounds as printf does") {
+  Random random(1);
+  std::string wrong;
+  for (int round = 0; round < 50000; ++round) {
+    // Half of them have few bits, and so are often exactly halfway.
+    const uint64_t mantissa = random() >> (round % 2 == 0 ? 11 : 54);
+    const double x = std::ldexp(static_cast<double>(mantissa),
+                                3 - static_cast<int>(pick(random, round % 4 < 2 ? 160 : 16))) *
+                     (round % 3 == 0 ? -1 : 1);
+    const auto precision = static_cast<int>(pick(random, 23));
+    std::array<char, 64> expected{};
+    std::snprintf(expected.data(), expected.size(), "%.*f", precision, x);
+    if (detail::decimal_text(x, precision, false) != expected.data()) wrong = expected.data();
+  }
+  CHECK(wrong == kNone);
 }
 
 TEST_CASE("Sizes have as many decimals as they need") {

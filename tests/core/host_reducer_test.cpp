@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 #include <cstring>
 
 #include "lovely/format/json.hpp"
@@ -91,6 +93,62 @@ TEMPLATE_TEST_CASE("Any strides and any alignment give the same values", "", flo
         .copy(static_cast<int64_t>(start), static_cast<int64_t>(copy.size()),
               reinterpret_cast<char*>(copy.data()));
     CHECK(std::memcmp(copy.data(), &logical[start], copy.size() * sizeof(TestType)) == 0);
+  }
+}
+
+TEMPLATE_TEST_CASE("Values on and beside the edges land in the right bins", "", float, double,
+                   int32_t, int64_t, uint64_t) {
+  const detail::DefaultFloatEnvironment environment;
+  Random random(11);
+  for (int round = 0; round < 40; ++round) {
+    const double low = std::is_signed_v<TestType> ? -static_cast<double>(pick(random, 9999)) : 7;
+    const double range = std::pow(3.1, static_cast<double>(2 + pick(random, 17)));
+    std::vector<TestType> values{static_cast<TestType>(low), static_cast<TestType>(low + range)};
+    for (const Number edge : detail::edges_between(Number(values[0]), Number(values[1]))) {
+      const auto at = detail::edge_as<TestType>(edge);
+      if constexpr (std::is_integral_v<TestType>) {
+        values.insert(values.end(), {at - 1, at});
+      } else {
+        values.insert(values.end(), {std::nextafter(at, values[0]), at});
+      }
+    }
+    // From a few such values, which are set aside, to so many that the short cut gives up.
+    const size_t special = values.size();
+    while (values.size() < 9000) {
+      const double share = static_cast<double>(pick(random, 1 << 30)) / (1 << 30);
+      values.push_back(pick(random, round % 2 == 0 ? 2000 : 5) == 0
+                           ? values[pick(random, special)]
+                           : static_cast<TestType>(low + share * range));
+    }
+    std::shuffle(values.begin(), values.end(), random);
+    CAPTURE(round);
+    CHECK(errors_of_each_isa(memory_of(values), values) == kNone);
+  }
+}
+
+#if defined(__x86_64__)
+TEST_CASE("Ordinary ranges get a ruler, and those that floats cannot resolve do not") {
+  if (detail::best_isa() != detail::Isa::Avx2) SKIP("needs AVX2");
+  const auto has_ruler = [](Scalar scalar, Number min, Number max) {
+    const detail::Kernels kernels = detail::kernels_for(detail::Isa::Avx2, scalar);
+    return kernels.make_ruler(detail::edges_between(min, max), min, max).has_value();
+  };
+  CHECK(has_ruler(Scalar::F64, Number(-4.2), Number(5.1)));
+  CHECK(has_ruler(Scalar::I64, Number(INT64_MIN), Number(INT64_MAX)));
+  CHECK(!has_ruler(Scalar::F64, Number(1e6), Number(1e6 + 0.1)));
+  CHECK(!has_ruler(Scalar::F64, Number(-1e300), Number(1e300)));
+}
+#endif
+
+TEST_CASE("Any byte but zero is true") {
+  std::vector<uint8_t> bytes(70001);
+  for (size_t i = 0; i < bytes.size(); ++i)
+    bytes[i] = static_cast<uint8_t>(i % 3 == 0 ? 0 : i | 1U);
+  for (const detail::Isa isa : available_isas()) {
+    const Stats stats = both_passes(*detail::make_host_reducer({Scalar::Bool}, run_in_order, isa),
+                                    memory_of(bytes));
+    CHECK(stats.max->kind() == Number::Kind::Bool);
+    CHECK(stats.histogram == Histogram{23334, 0, 0, 0, 0, 0, 0, 0, 0, 46667});
   }
 }
 

@@ -2,9 +2,10 @@ add_library(fast_math SHARED fast_math.cpp)
 target_link_libraries(fast_math PRIVATE lovely::lovely test_settings)
 target_compile_options(fast_math PRIVATE -O2 -ffast-math -fvisibility=hidden)
 
-add_executable(header_only debug.cpp)
+add_executable(header_only debug.cpp namespaces.cpp)
 target_link_libraries(header_only PRIVATE fast_math lovely::lovely test_settings
-  Catch2::Catch2WithMain)
+  Catch2::Catch2WithMain $<TARGET_FILE:lovely_compiled> lovely::lovely)
+add_dependencies(header_only lovely_compiled)  # Linked as a file, to leave out its macro.
 target_compile_options(header_only PRIVATE -O0)
 catch_discover_tests(header_only)
 
@@ -30,7 +31,7 @@ foreach(header IN LISTS headers)
   set(source "${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp")
   file(CONFIGURE OUTPUT "${source}" CONTENT "#include <${header}>\n")
   target_sources(header_only PRIVATE "${source}")
-  if(LOVELY_SANITIZE)  # CI's second build, which so covers the other mode.
+  if(NOT LOVELY_SANITIZE)  # CI's second build covers header-only mode, which is slow to compile.
     set_source_files_properties("${source}" PROPERTIES COMPILE_DEFINITIONS LOVELY_COMPILED)
   endif()
 endforeach()

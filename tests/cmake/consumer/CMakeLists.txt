@@ -1,9 +1,13 @@
-# A project that uses lovely: installed, or with LOVELY_SOURCE from its source tree.
+# A project that uses lovely: installed, from the folder LOVELY_SOURCE, or from LOVELY_URL.
 cmake_minimum_required(VERSION 3.25)
 project(consumer CXX)
 
 if(LOVELY_SOURCE)
   add_subdirectory("${LOVELY_SOURCE}" lovely)
+elseif(LOVELY_URL)
+  include(FetchContent)
+  FetchContent_Declare(lovely GIT_REPOSITORY "${LOVELY_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(lovely)
 else()
   find_package(lovely REQUIRED)
 endif()
