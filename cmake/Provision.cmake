@@ -59,7 +59,12 @@ macro(lovely_find_torch_in_python)
     execute_process(
       COMMAND "${LOVELY_PYTHON}" -c "import torch; print(torch.utils.cmake_prefix_path)"
       OUTPUT_VARIABLE lovely_torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-    if(lovely_torch_prefix)
+    # The CMake files of a CUDA wheel stop the configure step if there is no CUDA toolkit.
+    find_program(LOVELY_NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME ENV CUDAToolkit_ROOT
+      PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin DOC "Tells that a CUDA toolkit is there")
+    if(EXISTS "${lovely_torch_prefix}/../../lib/libtorch_cuda.so" AND NOT LOVELY_NVCC)
+      message(STATUS "lovely: passing over Python's PyTorch, which needs the CUDA toolkit")
+    elseif(lovely_torch_prefix)
       list(APPEND CMAKE_PREFIX_PATH "${lovely_torch_prefix}")
       find_package(Torch QUIET)
     endif()

@@ -57,6 +57,10 @@ function(lovely_add_targets include_dir)
   else()
     target_link_libraries(lovely INTERFACE fmt::fmt torch)
   endif()
+  # The linker would check a CUDA wheel against the toolkit's libraries, which may be older.
+  file(GLOB wheel_folders "${torch_lib_dir}/../../nvidia/*/lib")
+  list(TRANSFORM wheel_folders PREPEND "LINKER:-rpath-link,")
+  target_link_options(lovely INTERFACE ${wheel_folders})
   target_link_libraries(lovely INTERFACE ${CMAKE_DL_LIBS})
   lovely_link_conda_runtime(lovely "${torch_library}")
 

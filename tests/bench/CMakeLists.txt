@@ -24,8 +24,8 @@ endif()
 
 find_program(LOVELY_BENCH_PYTHON python3)
 if(LOVELY_BENCH_PYTHON)
-  get_target_property(features lovely INTERFACE_COMPILE_FEATURES)
-  string(REPLACE "cxx_std_" "-std=c++" standard "${features}")
+  set(features "$<TARGET_PROPERTY:unoptimized_lovely,COMPILE_FEATURES>")
+  set(standard "-std=c++$<IF:$<IN_LIST:cxx_std_20,${features}>,20,17>")
   list(APPEND commands COMMAND "${LOVELY_BENCH_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/include_bench.py"
     "${CMAKE_CXX_COMPILER}" ${standard}
     "-isystem$<JOIN:$<TARGET_PROPERTY:unoptimized_lovely,INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>")

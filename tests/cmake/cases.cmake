@@ -119,6 +119,9 @@ elseif(CASE STREQUAL "python")
   write_program(python "echo '${WORK}/libtorch/share/cmake'")
   expect(0 "using LibTorch +from [^\n]*/python/libtorch\n" ${bare} -S "${SOURCE}"
     "-DLOVELY_PYTHON=${WORK}/python")
+  file(WRITE "${WORK}/libtorch/lib/libtorch_cuda.so" "")
+  expect(0 "needs the CUDA toolkit.*using LibTorch +from [^\n]*/deps/libtorch-" ${bare} --fresh
+    -S "${SOURCE}" "-DLOVELY_PYTHON=${WORK}/python" -DLOVELY_NVCC=OFF)
 elseif(CASE STREQUAL "conda")
   write_stand_ins()
   write_program(broken "exit 1")

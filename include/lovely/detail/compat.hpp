@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <torch/version.h>
+#include <torch/csrc/api/include/torch/version.h>
 
 #if __has_include(<ATen/core/NamedTensor.h>)
 #include <ATen/core/NamedTensor.h>
@@ -102,7 +102,7 @@ inline AllocatorBytes allocator_bytes(c10::Allocator* /*allocator*/, c10::Device
 /// The tensor inside a functorch gradient wrapper. The wrapper's header needs another that is not
 /// shipped, so this mirrors its first member, on the versions where that is known to be right.
 inline std::optional<at::Tensor> inside_grad_wrapper([[maybe_unused]] const at::Tensor& t) {
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 14
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 16
   const auto* after_base = reinterpret_cast<const char*>(t.unsafeGetTensorImpl());
   return *reinterpret_cast<const at::Tensor*>(after_base + sizeof(c10::TensorImpl));
 #else

@@ -71,14 +71,25 @@
 #define LOVELY_END_STRICT
 #endif
 
+// nvcc warns about the host compiler's pragmas, though it passes them on.
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#define LOVELY_BEGIN_HOST _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
+#define LOVELY_END_HOST _Pragma("nv_diagnostic pop")
+#else
+#define LOVELY_BEGIN_HOST
+#define LOVELY_END_HOST
+#endif
+
 #define LOVELY_BEGIN_DETAIL  \
+  LOVELY_BEGIN_HOST          \
   LOVELY_BEGIN_STRICT        \
   namespace lovely::detail { \
   inline namespace LOVELY_FLAVOR {
 #define LOVELY_END_DETAIL \
   }                       \
   }                       \
-  LOVELY_END_STRICT
+  LOVELY_END_STRICT       \
+  LOVELY_END_HOST
 
 // A LOVELY_KERNEL runs at full speed under g++ -O0, provided that its loop calls only LOVELY_LEAF
 // functions and builtins: nothing else is inlined there. Clang has no such switch.

@@ -12,7 +12,7 @@ LOVELY_BEGIN_DETAIL
 
 /// "40000 (39.1 KiB)".
 inline std::string bytes_both_ways(ByteCount bytes) {
-  return fmt::format("{}", bytes) + (bytes < 1024 ? "" : " (" + bytes_text(bytes) + ')');
+  return all_digits(bytes) + (bytes < 1024 ? "" : " (" + bytes_text(bytes) + ')');
 }
 
 inline std::string description_flags(const Description& it) {

@@ -166,6 +166,15 @@ inline ByteCount exact_bytes(uint64_t nbytes, std::optional<int64_t> numel, int 
   return static_cast<ByteCount>(*numel) * static_cast<ByteCount>(element_size);
 }
 
+/// By hand: under nvcc, fmt has no 128-bit integers.
+inline std::string all_digits(ByteCount bytes) {
+  std::string digits;
+  for (; bytes > 0 || digits.empty(); bytes /= 10) {
+    digits.insert(digits.begin(), static_cast<char>('0' + bytes % 10));
+  }
+  return digits;
+}
+
 inline std::string bytes_text(ByteCount bytes) {
   constexpr std::array<const char*, 7> kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;

@@ -48,7 +48,7 @@ inline Json shape_json(const std::vector<int64_t>& shape) {
 }
 
 inline Json bytes_json(std::optional<uint64_t> nbytes, std::optional<int64_t> numel, int size) {
-  return nbytes ? Json::verbatim(fmt::format("{}", exact_bytes(*nbytes, numel, size))) : Json();
+  return nbytes ? Json::verbatim(all_digits(exact_bytes(*nbytes, numel, size))) : Json();
 }
 
 inline Json json(const Summary& summary) {

@@ -61,9 +61,9 @@ void widen_magnitudes(Block block, char* lanes) {
   constexpr size_t kPart = size_of(kScalar);
   for (size_t i = 0; i < block.count; ++i) {
     const char* element = block.data + 2 * kPart * i;
-    store(lanes + i * sizeof(double),
-          complex_magnitude(decode(kScalar, element).as<double>(),
-                            decode(kScalar, element + kPart).as<double>()));
+    const Number real = decode(kScalar, element);
+    const Number imag = decode(kScalar, element + kPart);
+    store(lanes + i * sizeof(double), complex_magnitude(real.as<double>(), imag.as<double>()));
   }
 }
 
