@@ -140,6 +140,18 @@ TEST_CASE("Ordinary ranges get a ruler, and those that floats cannot resolve do 
 }
 #endif
 
+TEST_CASE("Every second element is read up to the last, and no further") {
+  for (int64_t size = 1; size < 40; ++size) {
+    std::vector<int32_t> stored(static_cast<size_t>(2 * size - 1), -1);
+    std::vector<int32_t> logical;
+    for (size_t i = 0; i < stored.size(); i += 2)
+      logical.push_back(stored[i] = static_cast<int>(i));
+    const int64_t stride = 2;
+    const Strided memory(stored.data(), 4, &size, &stride, 1, Strided::Order::Memory);
+    CHECK(errors_of_each_isa(memory, logical) == kNone);
+  }
+}
+
 TEST_CASE("Any byte but zero is true") {
   std::vector<uint8_t> bytes(70001);
   for (size_t i = 0; i < bytes.size(); ++i)

@@ -16,7 +16,7 @@ using namespace torch;
 #include <lovely/trace.hpp>
 
 TEST_CASE("It works beside using namespace std and torch") {
-  const vector<Tensor> batch{ones({2, 2}), zeros({3})};
+  const vector<Tensor> batch{torch::ones({2, 2}), torch::zeros({3})};
   const lovely::OptionsGuard guard({});
   CHECK(to_string(lovely::summarize(batch[1])) == "tensor[3] all_zeros [0., 0., 0.]");
   CHECK(lovely::to_vector<int>(lovely::cast_to_device(batch, kCPU)[1]) == vector<int>(3));

@@ -6,9 +6,22 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lovely/detail/config.hpp"
+#include "lovely/detail/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL
+
+/// Copies every second element of four bytes, as in `t[::2]` or a complex tensor's parts.
+/// Returns how many it copied: never the last, since the gap after it may not exist.
+LOVELY_LEAF int64_t copy_every_second(const char* from, int64_t count, char* to) {
+  using Four = uint32_t __attribute__((vector_size(16)));
+  int64_t done = 0;
+  for (; done + 4 < count; done += 4, from += 32, to += 16) {
+    const auto low = load<Four>(from);
+    const auto high = load<Four>(from + 16);
+    store(to, Four{low[0], low[2], high[0], high[2]});
+  }
+  return done;
+}
 
 /// Copies `rows` runs of `count` elements. Steps are in bytes.
 template <size_t kSize>
@@ -23,8 +36,10 @@ LOVELY_KERNEL void copy_runs(const char* from, int64_t rows, int64_t row_step, i
   }
   for (int64_t row = 0; row < rows; ++row) {
     const char* run = from + row * row_step;
+    int64_t i = kSize == 4 && step == 8 ? copy_every_second(run, count, to) : 0;
+    to += i * int64_t{kSize};
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i, to += kSize) __builtin_memcpy(to, run + i * step, kSize);
+    for (; i < count; ++i, to += kSize) __builtin_memcpy(to, run + i * step, kSize);
   }
 }
 

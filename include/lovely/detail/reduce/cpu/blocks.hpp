@@ -83,7 +83,7 @@ class BlockReader {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the buffers would cost time.
   BlockReader(const Strided& memory, Range range, size_t lane_size, Widen widen)
       : memory_(memory), range_(range), widen_(widen), in_place_(memory.has_runs_of(2048)) {
-    const size_t bytes = in_place_ && widen == nullptr ? kInPlaceBytes : kBufferBytes;
+    const size_t bytes = !in_place_ ? kGatherBytes : widen == nullptr ? kInPlaceBytes : kWidenBytes;
     length_ = static_cast<int64_t>(bytes / std::max(lane_size, memory.element_size()));
   }
 
@@ -115,18 +115,20 @@ class BlockReader {
  private:
   // Small enough to scan again from the cache, and to bound the rounding error of a block's sums.
   static constexpr size_t kInPlaceBytes = size_t{64} << 10U;
-  static constexpr size_t kBufferBytes = size_t{16} << 10U;
+  static constexpr size_t kWidenBytes = size_t{16} << 10U;
+  // Less, because the gaps between the elements pass through the cache too.
+  static constexpr size_t kGatherBytes = size_t{8} << 10U;
 
   // The hardware's own prefetcher stops at each page.
-  static constexpr size_t kAheadBytes = 2048;
+  static constexpr size_t kAheadBytes = 4096;
 
   const Strided& memory_;
   Range range_;
   Widen widen_;
   bool in_place_;
   int64_t length_;
-  alignas(64) std::array<char, kBufferBytes> gathered_;
-  alignas(64) std::array<char, kBufferBytes> widened_;
+  alignas(64) std::array<char, kGatherBytes> gathered_;
+  alignas(64) std::array<char, kWidenBytes> widened_;
 };
 
 LOVELY_END_DETAIL

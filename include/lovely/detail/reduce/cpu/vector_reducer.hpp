@@ -39,6 +39,10 @@ class VectorReducer final : public HostReducer {
   Stats stats() const override { return stats_; }
 
   void count(const Strided& memory, int64_t repeats, const Edges& edges) override {
+    if (kind_ == Number::Kind::Bool) {  // Every edge is at True.
+      counts_.fill(stats_.finite - stats_.zeros);
+      return;
+    }
     const Binning binning = binning_for(edges, memory.count());
     // Backwards, to begin with what the first pass left in the cache.
     const Tasks tasks(memory.count(), Tasks::Order::Backwards);
