@@ -11,6 +11,6 @@
 #include <lovely/table.hpp>
 #include <lovely/trace.hpp>
 
-__global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+__global__ void twice(float* x) { *x *= 2; }
 
 int main() { std::cout << lovely::summarize(at::arange(100)) << '\n'; }
