@@ -3,9 +3,14 @@ project(lovely VERSION 0.1.0 DESCRIPTION "One-line summaries of LibTorch tensors
 
 option(LOVELY_BUILD_TESTS "Build the tests and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LOVELY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOVELY_PACKAGE_ONLY "Prepare only the package, which needs no dependency" OFF)
 
 # Only lovely's own build may install anything. A consumer brings its LibTorch and fmt.
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+  if(LOVELY_PACKAGE_ONLY)
+    return()
+  endif()
   include(cmake/Provision.cmake)
 endif()
 include(cmake/lovelyTargets.cmake)
@@ -21,8 +26,4 @@ if(LOVELY_BUILD_EXAMPLES)
 endif()
 if(LOVELY_BUILD_TESTS)
   add_subdirectory(tests)
-endif()
-
-if(PROJECT_IS_TOP_LEVEL)
-  include(cmake/Install.cmake)
 endif()

@@ -1,5 +1,5 @@
 # Defines lovely's targets, for the source tree and for the installed package alike. They are made
-# in the consumer's build because they depend on the consumer's LibTorch.
+# in the consumer's build because they depend on the consumer's LibTorch. The functions are private.
 
 # GLOBAL, because targets in the consumer's other folders look LibTorch's up by name.
 macro(lovely_find_dependencies)
@@ -7,7 +7,7 @@ macro(lovely_find_dependencies)
     find_package(Torch ${ARGN} GLOBAL)
   endif()
   if(NOT TARGET fmt::fmt)
-    find_package(fmt ${ARGN} GLOBAL)
+    find_package(fmt 9 ${ARGN} GLOBAL)
   endif()
 endmacro()
 
@@ -37,9 +37,19 @@ function(lovely_link_conda_runtime target path)
   endif()
 endfunction()
 
+# An installed package's targets are imported, so that a library that links them can be exported.
+function(lovely_publish name target)
+  if(CMAKE_FIND_PACKAGE_NAME STREQUAL "lovely")
+    add_library(${name} INTERFACE IMPORTED GLOBAL)
+    target_link_libraries(${name} INTERFACE ${target})
+  else()
+    add_library(${name} ALIAS ${target})
+  endif()
+endfunction()
+
 function(lovely_add_targets include_dir)
   add_library(lovely INTERFACE)
-  add_library(lovely::lovely ALIAS lovely)
+  lovely_publish(lovely::lovely lovely)
   target_include_directories(lovely INTERFACE "${include_dir}")
 
   # The torch target records its standard, but does not pass it on.
@@ -68,7 +78,7 @@ function(lovely_add_targets include_dir)
   set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_implementation.cpp")
   file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/implementation.hpp>\n")
   add_library(lovely_compiled STATIC EXCLUDE_FROM_ALL "${source}")
-  add_library(lovely::compiled ALIAS lovely_compiled)
+  lovely_publish(lovely::compiled lovely_compiled)
   target_link_libraries(lovely_compiled PUBLIC lovely)
   target_compile_definitions(lovely_compiled PUBLIC LOVELY_COMPILED)
   target_compile_options(lovely_compiled PRIVATE -O2)
@@ -78,7 +88,7 @@ function(lovely_add_targets include_dir)
   set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_debugger.cpp")
   file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/debugger.hpp>\n")
   add_library(lovely_debugger INTERFACE)
-  add_library(lovely::debugger ALIAS lovely_debugger)
+  lovely_publish(lovely::debugger lovely_debugger)
   target_sources(lovely_debugger INTERFACE "${source}")
   target_link_libraries(lovely_debugger INTERFACE lovely)
 

@@ -29,7 +29,8 @@ endfunction()
 if(LOVELY_SANITIZE)
   add_core_tests(core_sanitized -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
 else()
-  add_core_tests(core)
+  # Traps need no run-time library. Unlike clang, g++ checks the lanes of vectors too.
+  add_core_tests(core -fsanitize=undefined -fno-sanitize=vptr -fsanitize-undefined-trap-on-error)
 endif()
 
 add_executable(core_fast_math core/host_reducer_test.cpp)

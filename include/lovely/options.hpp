@@ -61,7 +61,7 @@ struct Options {
   PrintOptions print = {};
   /// Replaces the built-in `AnsiFormatter`.
   Formatter formatter = nullptr;
-  /// Whether CUDA tensors use the fused kernel. Unset: no, since it has not run on a GPU yet.
+  /// Whether CUDA tensors use the fused kernel. Unset: the library's choice, which is no.
   std::optional<bool> cuda_kernel = std::nullopt;
 };
 

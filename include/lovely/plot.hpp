@@ -36,7 +36,7 @@ struct Plot {
   /// Equal bins, closed on the left, the last on both sides. Empty if no value is finite.
   std::vector<int64_t> counts;
   /// As given, with the width and the bins filled in.
-  PlotOptions settings;
+  PlotOptions plot_options;
   /// How to print it.
   Options options;
 };
@@ -74,7 +74,7 @@ LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options) {
   detail::check_between("plot", "bins", options.bins.value_or(width), 1, width);
   detail::check_between("plot", "height", options.height, 1, 100);
   Plot result{summarize(t), {}, {}, {}, options, default_options()};
-  result.settings.width = width;
+  result.plot_options.width = width;
   detail::count_bins(t, result);
   return result;
 }

@@ -11,7 +11,8 @@ std::vector<int64_t> reference_counts(const at::Tensor& t, const Plot& plot) {
   const auto high = plot.high.as<Exact>();
   std::vector<int64_t> counts(bins);
   for (const Exact x : exact_values(t)) {
-    if (!std::isfinite(static_cast<double>(x)) || (plot.settings.skip_zeros && x == 0)) continue;
+    if (!std::isfinite(static_cast<double>(x)) || (plot.plot_options.skip_zeros && x == 0))
+      continue;
     size_t bin = low == high ? bins / 2 : 0;
     while (low != high && bin + 1 < bins && x * bins >= low * (bins - bin - 1) + high * (bin + 1))
       ++bin;

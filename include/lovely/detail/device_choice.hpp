@@ -1,4 +1,4 @@
-// From a DeviceArgument to a device that is there. Included by cast.hpp, after its types.
+// From a DeviceArgument to a device that is there.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "lovely/detail/device_argument.hpp"
 #include "lovely/detail/devices.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -31,7 +32,7 @@ inline c10::Device device_named(const std::string& name) {
 }
 
 inline std::optional<c10::Device> resolve(const DeviceArgument& argument) {
-  const auto& choice = DeviceChoice::of(argument);
+  const auto& choice = argument.choice;
   if (std::holds_alternative<std::monostate>(choice)) return std::nullopt;
   if (const auto* index = std::get_if<int64_t>(&choice)) return accelerator_at(*index);
   const auto* name = std::get_if<std::string>(&choice);

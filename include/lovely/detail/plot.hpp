@@ -13,8 +13,8 @@ LOVELY_BEGIN_DETAIL
 inline void set_axis(Plot& plot, const Stats& stats) {
   plot.low = *stats.min;
   plot.high = *stats.max;
-  if (plot.settings.center == PlotOptions::Center::Range) return;
-  const double center = plot.settings.center == PlotOptions::Center::Mean ? *stats.mean() : 0;
+  if (plot.plot_options.center == PlotOptions::Center::Range) return;
+  const double center = plot.plot_options.center == PlotOptions::Center::Mean ? *stats.mean() : 0;
   const auto min = stats.min->as<double>();
   const auto max = stats.max->as<double>();
   const double reach = std::max(center - min, max - center);
@@ -25,15 +25,15 @@ inline void set_axis(Plot& plot, const Stats& stats) {
 
 /// One for each column, unless bins of 3 and of 4 integers would alternate and look like spikes.
 inline void choose_bins(Plot& plot) {
-  const int width = *plot.settings.width;
-  plot.settings.bins = width;
+  const int width = *plot.plot_options.width;
+  plot.plot_options.bins = width;
   if (plot.low.kind() == Number::Kind::Float || plot.high.as<Wide>() > INT64_MAX / 2) return;
   const Wide values = plot.high.as<Wide>() - plot.low.as<Wide>() + 1;
   const Wide each = (values + width - 1) / width;
   if (values == 1 || each > 64) return;
   const Wide bins = (values + each - 1) / each;
   const auto high = static_cast<int64_t>(plot.low.as<Wide>() + bins * each - 1);
-  plot.settings.bins = static_cast<int>(bins);
+  plot.plot_options.bins = static_cast<int>(bins);
   plot.high =
       plot.low.kind() == Number::Kind::Signed ? Number(high) : Number(static_cast<uint64_t>(high));
 }
@@ -73,9 +73,9 @@ inline void fill_counts(Plot& plot, const Source& source) {
   const Stats stats = reduction.scan();
   if (stats.finite == 0) return;
   set_axis(plot, stats);
-  if (!plot.settings.bins) choose_bins(plot);
-  const auto bins = static_cast<size_t>(*plot.settings.bins);
-  const int64_t skipped = plot.settings.skip_zeros ? stats.zeros : 0;
+  if (!plot.plot_options.bins) choose_bins(plot);
+  const auto bins = static_cast<size_t>(*plot.plot_options.bins);
+  const int64_t skipped = plot.plot_options.skip_zeros ? stats.zeros : 0;
   std::vector<int64_t> counts(bins);
   if (plot.low == plot.high) {
     counts[bins / 2] = stats.finite - skipped;

@@ -35,14 +35,14 @@ inline void place_label(CellRow& row, size_t column, const std::string& label) {
 
 inline void add_bars(Report& report, const Plot& plot, size_t width) {
   const int64_t tallest = *std::max_element(plot.counts.begin(), plot.counts.end());
-  const int levels = 8 * plot.settings.height;
+  const int levels = 8 * plot.plot_options.height;
   const auto height_of = [&](int64_t count) {
-    if (!plot.settings.log_counts || count == 0) return bar_height(count, tallest, levels);
+    if (!plot.plot_options.log_counts || count == 0) return bar_height(count, tallest, levels);
     const double share =
         std::log1p(static_cast<double>(count)) / std::log1p(static_cast<double>(tallest));
     return static_cast<size_t>(std::ceil(share * levels));
   };
-  for (auto row = static_cast<size_t>(plot.settings.height); row-- > 0;) {
+  for (auto row = static_cast<size_t>(plot.plot_options.height); row-- > 0;) {
     CellRow cells;
     for (size_t column = 0; column < width; ++column) {
       const size_t height = height_of(plot.counts[column * plot.counts.size() / width]);
@@ -74,7 +74,7 @@ inline void add_axis(Report& report, const Plot& plot, const Stats& stats, size_
   const DoubleDouble mean = sum_of(rescaled(stats.moments, scale)) / exact_integer(stats.finite);
   const DoubleDouble spread = scaled({stats.stddev().value_or(0), 0}, scale);
   mark(mean, ascii ? "mean" : "μ");
-  if (plot.settings.center == PlotOptions::Center::Zero) mark({}, "0");
+  if (plot.plot_options.center == PlotOptions::Center::Zero) mark({}, "0");
   mark(mean - spread, ascii ? "-std" : "-σ");
   mark(mean + spread, ascii ? "+std" : "+σ");
   report.add(row_of(axis));
@@ -88,13 +88,13 @@ inline std::string plot_text(const Plot& plot) {
   // Every bin is as wide as the others, or a wider one would look like more values.
   const size_t bins = plot.counts.size();
   const size_t width =
-      std::max(static_cast<size_t>(plot.settings.width.value_or(0)) / bins, size_t{1}) * bins;
+      std::max(static_cast<size_t>(plot.plot_options.width.value_or(0)) / bins, size_t{1}) * bins;
   add_bars(report, plot, width);
   add_axis(report, plot, *plot.summary.stats, width);
   std::string note =
       "tallest bar " + std::to_string(*std::max_element(plot.counts.begin(), plot.counts.end()));
-  if (plot.settings.log_counts) note += ", log scale";
-  if (plot.settings.skip_zeros)
+  if (plot.plot_options.log_counts) note += ", log scale";
+  if (plot.plot_options.skip_zeros)
     note += ", " + counted(plot.summary.stats->zeros, "zero") + " left out";
   report.add(report.writer().muted(note));
   return report.text();

@@ -1,4 +1,4 @@
-// The one place that picks a reducer.
+// The one place that picks a device's reducer.
 #pragma once
 
 #include <memory>

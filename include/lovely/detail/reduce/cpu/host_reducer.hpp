@@ -8,8 +8,10 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// Reduces arrays of one encoding in two passes: `scan` each, then `count` the same ones. In both,
-/// `repeats` says how often each element appears in the logical tensor.
+/// Reduces arrays of one encoding in two passes: `scan` each, then `count` each. In both,
+/// `repeats` says how often each element appears in the logical tensor. The second pass relies on
+/// what the first found, so it must get the same arrays. `edge_counts` ends it, and it can then be
+/// repeated with other edges.
 class HostReducer {
  public:
   virtual ~HostReducer() = default;

@@ -18,7 +18,7 @@ Kernels lane_kernels(Widen to_lanes = nullptr) {
   return kernels;
 }
 
-/// For any scalar but a float8.
+/// A float8 has none.
 inline Kernels kernels_for(Scalar scalar) {
   switch (scalar) {
     case Scalar::Bool:
@@ -45,7 +45,14 @@ inline Kernels kernels_for(Scalar scalar) {
       return lane_kernels<float>(widen<Scalar::BF16>);
     case Scalar::F32:
       return lane_kernels<float>();
-    default:
+    case Scalar::F64:
       return lane_kernels<double>();
+    case Scalar::E4M3FN:
+    case Scalar::E4M3FNUZ:
+    case Scalar::E5M2:
+    case Scalar::E5M2FNUZ:
+    case Scalar::E8M0:
+      break;
   }
+  return {};
 }

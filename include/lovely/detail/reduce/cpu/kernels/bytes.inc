@@ -31,13 +31,13 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan_bytes(Block block, Shift shift, ByteK
   int64_t zeros = 0;
   const char* data = block.data;
   for (size_t left = block.count / kStep; left > 0;) {
-    Mask<int8_t> run_zeros{};
+    Counters<int8_t> run_zeros{};
     for (size_t run = 0; run < kByteRun && left > 0; ++run, --left, data += kStep) {
       prefetch(block, kStep);
       const Vec<int8_t> x = signed_bytes(data, kind);
       lowest = x < lowest ? x : lowest;
       highest = x > highest ? x : highest;
-      run_zeros -= x == zero;
+      run_zeros -= Counters<int8_t>(x == zero);
       const Vec<int16_t> even = Vec<int16_t>(Vec<uint16_t>(x) << 8) >> 8;
       const Vec<int16_t> odd = Vec<int16_t>(x) >> 8;
       sums += dot_pairs(even + odd, splat<int16_t>(1));

@@ -4,15 +4,15 @@ template <class Lane>
 struct EdgeCounter {
   /// Integers have only a strict comparison, so theirs are one below the edges.
   Vec<Lane> limits[kEdges];
-  Mask<Lane> above[kEdges];
+  Counters<Lane> above[kEdges];
 
   LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x) {
 #pragma GCC unroll 16
     for (size_t i = 0; i < kEdges; ++i) {
       if constexpr (std::is_integral_v<Lane>) {
-        above[i] -= x > limits[i];
+        above[i] -= Counters<Lane>(x > limits[i]);
       } else {
-        above[i] -= x >= limits[i];
+        above[i] -= Counters<Lane>(x >= limits[i]);
       }
     }
   }
@@ -21,7 +21,7 @@ struct EdgeCounter {
 #pragma GCC unroll 16
     for (size_t i = 0; i < kEdges; ++i) {
       counts[i] += add_counters(above[i]);
-      above[i] = Mask<Lane>{};
+      above[i] = Counters<Lane>{};
     }
   }
 };

@@ -42,11 +42,15 @@ LOVELY_LEAF LOVELY_TARGET T highest_lane(Vec<T> vector) {
   return highest;
 }
 
-/// The sum of a vector of counters. Those of one byte are unsigned.
+/// One counter for each lane of T. Subtracting a Mask adds 1 where it holds.
+template <class T>
+using Counters = Vec<std::conditional_t<sizeof(T) == 1, uint8_t,
+                                        std::conditional_t<sizeof(T) == 4, int32_t, int64_t>>>;
+
 template <class V>
 LOVELY_LEAF LOVELY_TARGET int64_t add_counters(V counters) {
   if constexpr (sizeof counters[0] == 1) {
-    return add_lanes<int64_t>(byte_sums(Vec<uint8_t>(counters)));
+    return add_lanes<int64_t>(byte_sums(counters));
   } else {
     return add_lanes<int64_t>(counters);
   }
