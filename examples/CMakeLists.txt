@@ -14,6 +14,13 @@ add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.
 add_example(compare_with_python "usage: ")
 add_example(pictures "NaN!.*tallest bar.*N NaN")
 
+if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
+  target_precompile_headers(train PRIVATE <torch/torch.h>)
+  foreach(name padded_batch autograd_basics find_the_nan compare_with_python)
+    target_precompile_headers(${name} REUSE_FROM train)
+  endforeach()
+endif()
+
 # The whole recipe needs a Python with PyTorch.
 lovely_setting(LOVELY_TEST_PYTHON "")
 if(LOVELY_TEST_PYTHON)

@@ -47,6 +47,7 @@ add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_dev
 target_link_libraries(torch_tests PRIVATE tensor_samples emulator
   Catch2::Catch2WithMain)
 target_precompile_headers(torch_tests PRIVATE <torch/torch.h> <catch2/catch_test_macros.hpp>)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 catch_discover_tests(torch_tests)
 
 find_package(PNG QUIET)
