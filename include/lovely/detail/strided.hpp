@@ -15,10 +15,15 @@ LOVELY_BEGIN_DETAIL
 LOVELY_LEAF int64_t copy_every_second(const char* from, int64_t count, char* to) {
   using Four = uint32_t __attribute__((vector_size(16)));
   int64_t done = 0;
+#pragma GCC unroll 4
   for (; done + 4 < count; done += 4, from += 32, to += 16) {
     const auto low = load<Four>(from);
     const auto high = load<Four>(from + 16);
+#if defined(__clang__) || defined(__NVCC__)
     store(to, Four{low[0], low[2], high[0], high[2]});
+#else
+    store(to, __builtin_shuffle(low, high, Four{0, 2, 4, 6}));  // g++ would load each lane apart.
+#endif
   }
   return done;
 }

@@ -23,6 +23,7 @@ LOVELY_KERNEL LOVELY_TARGET void widen(Block block, char* lanes) {
   constexpr size_t kSize = size_of(kScalar);
   size_t left = block.count * kSize;
   const char* from = block.data;
+#pragma GCC unroll 4
   for (; left >= kRead; left -= kRead, from += kRead, lanes += 2 * kRead) {
     const auto wide = widen_vector<kScalar>(from);
     __builtin_memcpy(lanes, &wide, sizeof wide);
