@@ -17,11 +17,17 @@ template <class Lane>
 struct OffsetSums {
   Vec<double> low_sum, low_squares, high_sum, high_squares;
 
+  /// Lanes of 4 bytes skip their subtractions unless `kShifted`.
+  template <bool kShifted>
   LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x, Vec<Lane> origin, Vec<double> scale) {
     Vec<double> low;
     if constexpr (sizeof(Lane) == 4) {
-      low = low_doubles(x) - low_doubles(origin);
-      const Vec<double> high = high_doubles(x) - low_doubles(origin);
+      low = low_doubles(x);
+      Vec<double> high = high_doubles(x);
+      if constexpr (kShifted) {
+        low -= low_doubles(origin);
+        high -= low_doubles(origin);
+      }
       high_sum += high;
       high_squares += high * high;
     } else if constexpr (std::is_same_v<Lane, double>) {
@@ -41,6 +47,7 @@ struct Scanner {
   Mask<Lane> zeros, finite, pos_inf, neg_inf;
   OffsetSums<Lane> sums;
 
+  template <bool kShifted = true>
   LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x) {
     zeros -= x == 0;
     if constexpr (kSkipNonFinite) {
@@ -49,10 +56,10 @@ struct Scanner {
       finite -= is_finite;
       pos_inf -= x == inf;
       neg_inf -= x == -inf;
-      sums.add(is_finite ? x : origin, origin, scale);
+      sums.template add<kShifted>(is_finite ? x : origin, origin, scale);
       x = Vec<Lane>(Mask<Lane>(x) | ~is_finite);  // A NaN, which min and max pass over.
     } else {
-      sums.add(x, origin, scale);
+      sums.template add<kShifted>(x, origin, scale);
     }
     min = x < min ? x : min;
     max = x > max ? x : max;
@@ -92,7 +99,16 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan(Block block, Shift shift) {
                                         {},
                                         {}};
   const char* data = block.data;
-  for (size_t left = block.count / kLanes<Lane>; left > 0; --left, data += sizeof(Vec<Lane>)) {
+  size_t left = block.count / kLanes<Lane>;
+  // The usual case gets a leaner loop, which asks for one cache line at each step.
+  if (sizeof(Lane) == 4 && block.ahead_step <= sizeof(Lane) && shift.origin.as<Lane>() == 0) {
+    for (; left >= 2; left -= 2, data += 2 * sizeof(Vec<Lane>)) {
+      prefetch(block, 2 * kLanes<Lane>);
+      scanner.template add<false>(load_vector<Vec<Lane>>(data));
+      scanner.template add<false>(load_vector<Vec<Lane>>(data + sizeof(Vec<Lane>)));
+    }
+  }
+  for (; left > 0; --left, data += sizeof(Vec<Lane>)) {
     prefetch(block, kLanes<Lane>);
     scanner.add(load_vector<Vec<Lane>>(data));
   }
