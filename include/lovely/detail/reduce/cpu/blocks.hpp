@@ -24,20 +24,15 @@ struct Range {
 /// Bounds depend on the element count alone, so the result is the same for any thread count.
 class Tasks {
  public:
-  enum class Order { Forwards, Backwards };
-
-  explicit Tasks(int64_t elements, Order order = Order::Forwards)
-      : elements_(elements),
-        length_((elements / (kMostTasks * kGrain) + 1) * kGrain),
-        order_(order) {}
+  explicit Tasks(int64_t elements)
+      : elements_(elements), length_((elements / (kMostTasks * kGrain) + 1) * kGrain) {}
 
   size_t count() const { return static_cast<size_t>((elements_ + length_ - 1) / length_); }
 
   template <class Task>
   void run(Parallel parallel, Task task) const {
-    const auto run_one = [&](size_t turn) {
+    const auto run_one = [&](size_t index) {
       const DefaultFloatEnvironment environment;
-      const size_t index = order_ == Order::Forwards ? turn : count() - 1 - turn;
       const int64_t begin = static_cast<int64_t>(index) * length_;
       task(index, Range{begin, std::min(begin + length_, elements_)});
     };
@@ -53,7 +48,6 @@ class Tasks {
   static constexpr int64_t kMostTasks = 1024;
   int64_t elements_;
   int64_t length_;
-  Order order_;
 };
 
 template <Scalar kScalar>

@@ -44,8 +44,7 @@ class VectorReducer final : public HostReducer {
       return;
     }
     const Binning binning = binning_for(edges, memory.count());
-    // Backwards, to begin with what the first pass left in the cache.
-    const Tasks tasks(memory.count(), Tasks::Order::Backwards);
+    const Tasks tasks(memory.count());
     std::vector<EdgeCounts> parts(tasks.count());
     tasks.run(parallel_, [&](size_t index, Range range) {
       BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
