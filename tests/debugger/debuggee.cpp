@@ -1,5 +1,13 @@
 // Writes the C++ line of each of its tensors to a file, and stops where a debugger can compare.
-#include <ATen/ATen.h>
+#include <ATen/Context.h>
+#include <ATen/ops/_efficientzerotensor.h>
+#include <ATen/ops/_neg_view.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/eye.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randn.h>
 #include <c10/core/GradMode.h>
 
 #include <fstream>
@@ -18,9 +26,9 @@ std::vector<at::Tensor> with_autograd() {
   const at::Tensor z = at::randn({3}, at::kComplexFloat).requires_grad_();
   z.abs().sum().backward();
   const at::Tensor scalar = at::ones({}).requires_grad_();
-  (scalar * 3).backward();
-  const at::Tensor copied = leaf * 1;
-  copied[0] = 2;
+  scalar.mul(3).backward();
+  const at::Tensor copied = leaf.mul(1);
+  copied[0].fill_(2);
   std::vector<at::Tensor> all{
       leaf, kept, z, scalar, copied, leaf.t(), at::ones({2}).requires_grad_()};
   const c10::NoGradGuard no_grad;
@@ -60,6 +68,12 @@ std::vector<at::Tensor> dense_samples() {
   return all;
 }
 
+/// g++ marks the type information of a class that is local to its file.
+struct LocalTensorImpl : c10::TensorImpl {
+  LocalTensorImpl()
+      : TensorImpl(c10::DispatchKey::CPU, caffe2::TypeMeta::Make<float>(), at::Device(at::kCPU)) {}
+};
+
 }  // namespace
 
 /// Keeps a value, and its address, alive in an optimised build.
@@ -75,7 +89,7 @@ __attribute__((noinline)) void descend(const at::Tensor& large, const at::Tensor
   if (levels == 0) {
     checkpoint();
   } else {
-    descend(large + 1, medium + 1, levels - 1);
+    descend(large.add(1), medium.add(1), levels - 1);
   }
   keep(large);
   keep(medium);
@@ -104,15 +118,16 @@ __attribute__((noinline)) void show_forms() {
   const c10::IValue integer = 3;
   const at::Tensor large = at::arange(1e6);
   const at::Tensor sparse = at::eye(2).to_sparse();
+  const at::Tensor local = at::detail::make_tensor<LocalTensorImpl>();
   uint64_t garbage[3] = {0x1234567, reinterpret_cast<uint64_t>(&tensor), 0};
   garbage[2] = reinterpret_cast<uint64_t>(at::ones({1}).unsafeGetTensorImpl());
   const auto* invalid = reinterpret_cast<const at::Tensor*>(garbage);
   const auto keep_all = [&](const auto&... values) { (keep(values), ...); };
   keep_all(tensor, base, pointer, null, standard, own, none, list, view, boxed, integer, large,
-           sparse, invalid);
+           sparse, local, invalid);
   checkpoint();
   keep_all(tensor, base, pointer, null, standard, own, none, list, view, boxed, integer, large,
-           sparse, invalid);
+           sparse, local, invalid);
 }
 
 int main(int count, char** arguments) {
@@ -124,6 +139,6 @@ int main(int count, char** arguments) {
   expected.close();
   show_forms();
   descend(at::randn({1000, 1000}), at::randn({256, 256}), 20);
-  for (int i = 3; i > -3; --i) step(at::full({100000}, i).log() * i);
+  for (int i = 3; i > -3; --i) step(at::full({100000}, i).log().mul(i));
   return 0;
 }

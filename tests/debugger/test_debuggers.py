@@ -16,6 +16,7 @@ LINE = (
     "[0., 1.000, 2.000]"
 )
 LARGE = "tensor[1000000] 3.81 MiB x∈[0. |██████████| 1.000e+06] μ=5.000e+05 σ=2.887e+05"
+LOCAL = "tensor[0] empty"
 INVALID = "<not a tensor: unconstructed or freed>"
 STOP = ["break checkpoint", "run", "up"]
 
@@ -47,13 +48,15 @@ class Session(unittest.TestCase):
         self.assertNotRegex(output, "Traceback|Python Exception")
         return output
 
-    def gdb_command(self):
-        return ["gdb", "-q", "-nx", "-iex", f"add-auto-load-safe-path {DEBUGGEE}"]
+    def gdb_command(self, symbols=False):
+        # Loading LibTorch's symbols takes most of a session, so users turn it off too.
+        settings = [f"add-auto-load-safe-path {DEBUGGEE}", f"set auto-solib-add {int(symbols)}"]
+        return ["gdb", "-q", "-nx", *(word for text in settings for word in ("-iex", text))]
 
-    def gdb(self, *commands, core=None, **environment):
+    def gdb(self, *commands, core=None, symbols=False, **environment):
         flags = [word for command in commands for word in ("-ex", command)]
         target = [DEBUGGEE, core] if core else ["--args", DEBUGGEE, self.expected]
-        return self.execute([*self.gdb_command(), "-batch", *flags, *target], **environment)
+        return self.execute([*self.gdb_command(symbols), "-batch", *flags, *target], **environment)
 
     def print_samples(self):
         count = "int(gdb.parse_and_eval('samples._M_impl._M_finish - samples._M_impl._M_start'))"
@@ -78,7 +81,8 @@ class Gdb(Session):
     def test_the_same_lines_live_and_on_a_core(self):
         core = self.folder / "core"
         self.assert_samples(printed(self.gdb(*STOP, self.print_samples(), f"gcore {core}")))
-        output = self.gdb("up", self.print_samples(), "lovely large", "lovely sparse", core=core)
+        commands = ["up", self.print_samples(), "lovely large", "lovely sparse"]
+        output = self.gdb(*commands, core=core, symbols=True)
         self.assert_samples(printed(output))
         self.assert_has(
             output, LARGE, "this is a core dump", "<not read: sparse_coo; this is a core"
@@ -91,6 +95,7 @@ class Gdb(Session):
             *(f"print {name}" for name in [*names, "*invalid@3", "pointer", "integer", "large"]),
             "set lovely-limit unlimited",
             "print large",
+            "print local",
             "info locals",
             "display tensor",
             "display",
@@ -107,7 +112,7 @@ class Gdb(Session):
             values[12],
             "tensor[1000000] 3.81 MiB <not read: over 65536 elements; use `lovely EXPR`>",
         )
-        self.assertEqual(values[13], LARGE)
+        self.assertEqual(values[13:], [LARGE, LOCAL])
         self.assert_has(output, f"\nown = {LINE}", f"1: tensor = {LINE}")
 
     def test_backtrace_and_conditional_breakpoint(self):
@@ -150,6 +155,7 @@ class Gdb(Session):
             "help lovely",
             "delete",
             "continue",
+            symbols=True,
         )
         self.assert_has(
             output,
@@ -211,8 +217,9 @@ class Preload(Session):
         source = f"source {SCRIPTS / 'lovely_gdb.py'}"
         self.assertIn("include lovely/debugger.hpp", self.gdb(source, *STOP, "lovely tensor"))
         preload = f"set exec-wrapper env LD_PRELOAD={os.environ['PRELOAD']}"
-        output = self.gdb(source, preload, *STOP, "print tensor", "lovely large")
-        self.assert_has(output, f"$1 = {LINE}", LARGE)
+        for symbols, load in ((True, []), (False, ["sharedlibrary lovely"])):
+            commands = [source, preload, *STOP, *load, "frame 1", "print tensor", "lovely large"]
+            self.assert_has(self.gdb(*commands, symbols=symbols), f"$1 = {LINE}", LARGE)
 
 
 class Lldb(Session):
@@ -226,7 +233,7 @@ class Lldb(Session):
             "breakpoint set -n checkpoint",
             "run",
             "up",
-            "frame variable tensor pointer list invalid[0] invalid[2]",
+            "frame variable tensor pointer list local invalid[0] invalid[2]",
             f"script _ = [print('$0 =', {each}.GetSummary()) for i in range({count})]",
         ]
         flags = [word for command in commands for word in ("-o", command)]
@@ -238,7 +245,11 @@ class Lldb(Session):
         output = self.execute(launch, PYTHONPATH=packages, PATH=os.defpath)
         self.assert_samples(printed(output))
         self.assert_has(
-            output, f"tensor = {LINE}", f"invalid[0] = {INVALID}", f"invalid[2] = {INVALID}"
+            output,
+            f"tensor = {LINE}",
+            f"local = {LOCAL}",
+            f"invalid[0] = {INVALID}",
+            f"invalid[2] = {INVALID}",
         )
 
 

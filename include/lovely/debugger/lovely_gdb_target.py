@@ -40,10 +40,12 @@ class GdbTarget:
         except (gdb.error, OverflowError, ValueError) as error:
             raise Invalid from error
 
-    def class_at(self, vtable: int) -> str:
-        text = gdb.execute(f"info symbol {vtable}", to_string=True)
-        found = re.match(r"vtable for (.*?)(?: \+ \d+)? in section ", text)
-        return found[1] if found else ""
+    def demangled(self, name: str) -> str:
+        try:
+            text = gdb.execute(f"demangle -l c++ _ZTS{name}", to_string=True)
+        except (gdb.error, UnicodeError):
+            return ""
+        return str(text).removeprefix("typeinfo name for ").strip()
 
 
 @functools.lru_cache(maxsize=1)

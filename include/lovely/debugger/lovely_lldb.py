@@ -28,23 +28,17 @@ class LldbTarget:
             raise Invalid
         return bytes(data)
 
-    def class_at(self, vtable: int) -> str:
-        # lldb 14 finds no symbol for LibTorch's vtables, so this follows their type information.
-        def pointer_at(address: int) -> int:
-            return int.from_bytes(self.read(address, 8), "little")
-
-        name = pointer_at(pointer_at(vtable - 8) + 8)
-        return demangled(
-            self._target.GetProcess().ReadCStringFromMemory(name, 1024, lldb.SBError())
-        )
+    def demangled(self, name: str) -> str:
+        """By the C++ runtime that lldb itself runs on."""
+        return runtime_demangled(name)
 
 
 @functools.cache
-def demangled(name: str | None) -> str:
-    """By the C++ runtime that lldb itself runs on; "" if it is not the name of a type."""
+def runtime_demangled(name: str) -> str:
+    """Cached, since the runtime's answer is never freed."""
     demangle = getattr(ctypes.CDLL(None), "__cxa_demangle")
     demangle.restype = ctypes.c_char_p
-    return str((demangle((name or "").encode(errors="replace"), None, None, None) or b"").decode())
+    return str((demangle(name.encode(), None, None, None) or b"").decode(errors="replace"))
 
 
 def needs_ascii() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -35,8 +36,8 @@ class Target(Protocol):
     def read(self, address: int, size: int) -> bytes:
         """Raises Invalid if the memory cannot be read."""
 
-    def class_at(self, vtable: int) -> str:
-        """The name of the class whose objects hold this vtable pointer, or ""."""
+    def demangled(self, name: str) -> str:
+        """The type that has this mangled name, or "" if none has."""
 
 
 @dataclass
@@ -96,8 +97,18 @@ class Reader:
         return int(struct.unpack("<" + code, self.target.read(address, struct.calcsize(code)))[0])
 
     def class_of(self, address: int) -> str:
-        """An object's class, from its vtable. Garbage and freed memory have none."""
-        return self.target.class_at(self.number(address))
+        """An object's class. Garbage and freed memory have none.
+
+        It comes from the type information, since LibTorch's symbols may not be loaded.
+        """
+        start = self.number(self.number(self.number(address) - 8) + 8)
+        name = b""
+        # Byte by byte: in a core, nothing after the name need be readable.
+        while len(name) < 4096 and (byte := self.target.read(start + len(name), 1)) != b"\0":
+            name += byte
+        # g++ puts a star before the name of a class that is local to its file.
+        found = re.fullmatch(rb"\*?([\w$.\x80-\xff]+)", name)
+        return self.target.demangled(found[1].decode(errors="replace")) if found else ""
 
     def tensor(self, impl: int) -> Tensor | None:
         """The tensor whose TensorImpl is at `impl`; None if it is undefined."""
