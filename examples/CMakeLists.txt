@@ -15,10 +15,7 @@ add_example(compare_with_python "usage: ")
 add_example(pictures "NaN!.*tallest bar.*N NaN")
 
 if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
-  target_precompile_headers(train PRIVATE <torch/torch.h>)
-  foreach(name padded_batch autograd_basics find_the_nan compare_with_python)
-    target_precompile_headers(${name} REUSE_FROM train)
-  endforeach()
+  lovely_precompile_torch(train padded_batch autograd_basics find_the_nan compare_with_python)
 endif()
 
 # The whole recipe needs a Python with PyTorch.

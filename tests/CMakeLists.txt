@@ -46,7 +46,7 @@ file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
 add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp)
 target_link_libraries(torch_tests PRIVATE tensor_samples emulator
   Catch2::Catch2WithMain)
-target_precompile_headers(torch_tests PRIVATE <torch/torch.h> <catch2/catch_test_macros.hpp>)
+lovely_precompile_torch(torch_tests)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 catch_discover_tests(torch_tests)
 

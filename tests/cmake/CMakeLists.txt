@@ -6,10 +6,11 @@ foreach(case installed archive fetch readme nothing_behind_a_consumer python con
     "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
 endforeach()
+set(consumers "cmake: installed" "cmake: archive" "cmake: fetch" "cmake: readme")
+set_tests_properties(${consumers} PROPERTIES COST 30)  # Slow, so they start first.
 if(NOT fmt_DIR)
   # fmt was built from source, so there is no package for a consumer to find.
-  set_tests_properties("cmake: installed" "cmake: archive" "cmake: fetch" "cmake: readme"
-    PROPERTIES DISABLED ON)
+  set_tests_properties(${consumers} PROPERTIES DISABLED ON)
 endif()
 find_package(Git QUIET)
 if(NOT GIT_FOUND)

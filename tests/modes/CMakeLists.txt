@@ -2,8 +2,12 @@ add_library(fast_math SHARED fast_math.cpp)
 target_link_libraries(fast_math PRIVATE lovely::lovely test_settings)
 target_compile_options(fast_math PRIVATE -O2 -ffast-math -fvisibility=hidden)
 
-add_executable(header_only debug.cpp namespaces.cpp)
-target_link_libraries(header_only PRIVATE fast_math lovely::lovely test_settings
+add_library(namespaces OBJECT namespaces.cpp)
+target_link_libraries(namespaces PRIVATE lovely::lovely test_settings Catch2::Catch2)
+lovely_precompile_torch(namespaces)
+
+add_executable(header_only debug.cpp)
+target_link_libraries(header_only PRIVATE fast_math namespaces lovely::lovely test_settings
   Catch2::Catch2WithMain $<TARGET_FILE:lovely_compiled> lovely::lovely)
 add_dependencies(header_only lovely_compiled)  # Linked as a file, to leave out its macro.
 target_compile_options(header_only PRIVATE -O0)
