@@ -9,6 +9,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include <fstream>
 #include <lovely/summarize.hpp>
@@ -68,10 +69,12 @@ std::vector<at::Tensor> dense_samples() {
   return all;
 }
 
-/// g++ marks the type information of a class that is local to its file.
-struct LocalTensorImpl : c10::TensorImpl {
-  LocalTensorImpl()
-      : TensorImpl(c10::DispatchKey::CPU, caffe2::TypeMeta::Make<float>(), at::Device(at::kCPU)) {}
+/// Its node's name is not ASCII, and is local to this file, which g++ marks in type information.
+struct Maß : torch::autograd::Function<Maß> {  // NOLINT(readability-identifier-naming)
+  using Context = torch::autograd::AutogradContext;
+  using List = torch::autograd::variable_list;
+  static at::Tensor forward(Context*, const at::Tensor& x) { return x.sum(); }
+  static List backward(Context*, const List&) { return {at::Tensor()}; }
 };
 
 }  // namespace
@@ -118,7 +121,7 @@ __attribute__((noinline)) void show_forms() {
   const c10::IValue integer = 3;
   const at::Tensor large = at::arange(1e6);
   const at::Tensor sparse = at::eye(2).to_sparse();
-  const at::Tensor local = at::detail::make_tensor<LocalTensorImpl>();
+  const at::Tensor local = Maß::apply(tensor);
   uint64_t garbage[3] = {0x1234567, reinterpret_cast<uint64_t>(&tensor), 0};
   garbage[2] = reinterpret_cast<uint64_t>(at::ones({1}).unsafeGetTensorImpl());
   const auto* invalid = reinterpret_cast<const at::Tensor*>(garbage);

@@ -16,7 +16,7 @@ LINE = (
     "[0., 1.000, 2.000]"
 )
 LARGE = "tensor[1000000] 3.81 MiB x∈[0. |██████████| 1.000e+06] μ=5.000e+05 σ=2.887e+05"
-LOCAL = "tensor[0] empty"
+LOCAL = "tensor grad (non-leaf) torch::autograd::CppNode<(anonymous namespace)::Maß> 3.000"
 INVALID = "<not a tensor: unconstructed or freed>"
 STOP = ["break checkpoint", "run", "up"]
 
@@ -95,6 +95,7 @@ class Gdb(Session):
             *(f"print {name}" for name in [*names, "*invalid@3", "pointer", "integer", "large"]),
             "set lovely-limit unlimited",
             "print large",
+            "set demangle-style none",
             "print local",
             "info locals",
             "display tensor",
@@ -179,7 +180,9 @@ class Gdb(Session):
         )
 
     def test_ascii(self):
-        output = self.gdb(*STOP, "print tensor", "lovely tensor", LC_ALL="C")
+        commands = ["print tensor", "lovely tensor", "print local", "lovely local"]
+        output = self.gdb(*STOP, *commands, LC_ALL="C")
+        self.assertEqual(output.count(LOCAL.replace("ß", r"\xc3\x9f")), 2)
         self.assertEqual(output.count("tensor[3] x in [0., 2.000] mean=1.000 std=1.000 grad="), 2)
 
     def test_machine_interface(self):

@@ -41,8 +41,9 @@ class GdbTarget:
             raise Invalid from error
 
     def demangled(self, name: str) -> str:
+        command = f"with demangle-style auto -- demangle -l c++ _ZTS{name}"
         try:
-            text = gdb.execute(f"demangle -l c++ _ZTS{name}", to_string=True)
+            text = gdb.execute(command, to_string=True)
         except (gdb.error, UnicodeError):
             return ""
         return str(text).removeprefix("typeinfo name for ").strip()

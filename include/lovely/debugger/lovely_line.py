@@ -95,7 +95,10 @@ class Printer:
             device = "" if tensor.device == "cpu" else tensor.device
             values = self.values(tensor) if was_read and tensor.numel <= 10 else ""
             gradient = self.gradient(tensor)
-            return joined(head(tensor), contents, gradient, tensor.grad_fn, device, values)
+            node = tensor.grad_fn.encode().decode(
+                "ascii" if self.ascii else "utf-8", "backslashreplace"
+            )
+            return joined(head(tensor), contents, gradient, node, device, values)
         except Invalid:
             return INVALID
 
