@@ -28,17 +28,13 @@ class LldbTarget:
             raise Invalid
         return bytes(data)
 
-    def demangled(self, name: str) -> str:
-        """By the C++ runtime that lldb itself runs on."""
-        return runtime_demangled(name)
-
-
-@functools.cache
-def runtime_demangled(name: str) -> str:
-    """Cached, since the runtime's answer is never freed."""
-    demangle = getattr(ctypes.CDLL(None), "__cxa_demangle")
-    demangle.restype = ctypes.c_char_p
-    return str((demangle(name.encode(), None, None, None) or b"").decode(errors="replace"))
+    @staticmethod
+    @functools.cache
+    def demangled(name: str) -> str:
+        """By the C++ runtime that lldb itself runs on. Cached, since its answer is never freed."""
+        demangle = getattr(ctypes.CDLL(None), "__cxa_demangle")
+        demangle.restype = ctypes.c_char_p
+        return str((demangle(name.encode(), None, None, None) or b"").decode(errors="replace"))
 
 
 def needs_ascii() -> bool:
