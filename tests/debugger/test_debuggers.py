@@ -48,7 +48,7 @@ class Session(unittest.TestCase):
         self.assertNotRegex(output, "Traceback|Python Exception")
         return output
 
-    def gdb_command(self, symbols=False):
+    def gdb_command(self, symbols):
         # Loading LibTorch's symbols takes most of a session, so users turn it off too.
         settings = [f"add-auto-load-safe-path {DEBUGGEE}", f"set auto-solib-add {int(symbols)}"]
         return ["gdb", "-q", "-nx", *(word for text in settings for word in ("-iex", text))]
@@ -196,7 +196,13 @@ class Gdb(Session):
             "-var-list-children --all-values v.grad",
             "-stack-list-variables --all-values",
         ]
-        launch = [*self.gdb_command(), "--interpreter=mi", "--args", DEBUGGEE, self.expected]
+        launch = [
+            *self.gdb_command(symbols=True),
+            "--interpreter=mi",
+            "--args",
+            DEBUGGEE,
+            self.expected,
+        ]
         escaped = self.execute(launch, "\n".join(commands) + "\n").encode()
         output = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped).decode()
         self.assert_has(
