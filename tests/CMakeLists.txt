@@ -56,6 +56,7 @@ if(PNG_FOUND)
   target_compile_definitions(torch_tests PRIVATE LOVELY_TEST_PNG)
 endif()
 
+add_subdirectory(released)
 add_subdirectory(cuda)
 add_subdirectory(debugger)
 add_subdirectory(modes)

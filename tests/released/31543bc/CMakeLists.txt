@@ -1,0 +1,38 @@
+# A program written against the release 31543bc. Never edit this folder: if it stops building or
+# passing, lovely has broken its users. It builds inside lovely's tests, or alone against a package.
+cmake_minimum_required(VERSION 3.25)
+project(released_31543bc CXX)
+option(RELEASED_IN_EVERY_MODE "Also build header-only, and compile-once without its target" OFF)
+
+if(NOT TARGET lovely::lovely)
+  find_package(lovely 0.1 REQUIRED)
+  find_package(Catch2 3 REQUIRED)
+  enable_testing()
+endif()
+foreach(target lovely::lovely lovely::compiled lovely::debugger lovely_preload)
+  if(NOT TARGET ${target})
+    message(FATAL_ERROR "the released target ${target} is gone")
+  endif()
+endforeach()
+find_package(PNG QUIET)
+
+# Warnings are errors, because a new one would stop a program that is built this way.
+function(add_released_program mode)
+  set(name released_31543bc_${mode})
+  add_executable(${name} program.cpp fields.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN} Catch2::Catch2WithMain)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Werror)
+  if(PNG_FOUND)
+    target_link_libraries(${name} PRIVATE PNG::PNG)
+    target_compile_definitions(${name} PRIVATE RELEASED_WITH_PNG)
+  endif()
+  add_test(NAME "released: 31543bc, ${mode}" COMMAND ${name})
+endfunction()
+
+add_released_program(compiled lovely::compiled lovely::debugger)
+if(RELEASED_IN_EVERY_MODE)
+  add_released_program(header_only lovely::lovely)
+  add_released_program(own_library lovely::lovely)
+  target_sources(released_31543bc_own_library PRIVATE library.cpp)
+  target_compile_definitions(released_31543bc_own_library PRIVATE LOVELY_COMPILED)
+endif()
