@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(lovely VERSION 0.1.0 DESCRIPTION "One-line summaries of LibTorch tensors" LANGUAGES CXX)
+
+file(STRINGS include/lovely/version.hpp lovely_version REGEX "^#define LOVELY_VERSION_[A-Z]+ [0-9]")
+list(TRANSFORM lovely_version REPLACE ".* " "")
+list(JOIN lovely_version "." lovely_version)
+project(lovely VERSION ${lovely_version}
+  DESCRIPTION "One-line summaries of LibTorch tensors" LANGUAGES CXX)
 
 option(LOVELY_BUILD_TESTS "Build the tests and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LOVELY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -10,6 +15,10 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)
   if(LOVELY_PACKAGE_ONLY)
     return()
+  endif()
+  find_program(LOVELY_CCACHE ccache DOC "Makes a second build quick")
+  if(LOVELY_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "${LOVELY_CCACHE}")
   endif()
   include(cmake/Provision.cmake)
 endif()

@@ -1,6 +1,7 @@
 # Settings shared by the tests and the examples.
 include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
 lovely_setting(LOVELY_WARNINGS_AS_ERRORS OFF)
+lovely_setting(LOVELY_REQUIRE_TOOLS OFF)
 
 add_library(lovely_warnings INTERFACE)
 target_compile_options(lovely_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow
@@ -23,3 +24,28 @@ function(lovely_precompile_torch)
     target_precompile_headers(${target} REUSE_FROM torch_header)
   endforeach()
 endfunction()
+
+# Stands in for a test whose tool is missing. It shows as not run, or stops a build that must run all.
+function(lovely_skip_test name tool)
+  if(LOVELY_REQUIRE_TOOLS AND NOT name IN_LIST LOVELY_OPTIONAL_TESTS)
+    message(FATAL_ERROR "lovely: the test '${name}' needs ${tool}, and LOVELY_REQUIRE_TOOLS is on")
+  endif()
+  add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" -E false)
+  set_tests_properties("${name}" PROPERTIES DISABLED ON)
+endfunction()
+
+# A preset cannot count cores, so the targets that the presets name start their own parallel build.
+# Each compiler needs about 2 GiB for LibTorch's headers.
+include(ProcessorCount)
+ProcessorCount(lovely_jobs)
+cmake_host_system_information(RESULT lovely_memory QUERY TOTAL_PHYSICAL_MEMORY)
+math(EXPR lovely_jobs_in_memory "${lovely_memory} / 2048")
+if(lovely_jobs GREATER lovely_jobs_in_memory)
+  set(lovely_jobs ${lovely_jobs_in_memory})
+endif()
+if(lovely_jobs LESS 1)
+  set(lovely_jobs 1)
+endif()
+lovely_setting(LOVELY_JOBS ${lovely_jobs})
+set(lovely_parallel_build "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS
+  "${CMAKE_COMMAND}" --build "${PROJECT_BINARY_DIR}" --parallel ${LOVELY_JOBS})

@@ -1,9 +1,11 @@
-# Each example runs as a test, which passes if its output matches the pattern.
+# Each example runs as a test, with any arguments after the pattern that its output must match.
 function(add_example name pattern)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE lovely::compiled lovely_warnings)
-  add_test(NAME "example: ${name}" COMMAND ${name})
-  set_tests_properties("example: ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
+  if(pattern)
+    add_test(NAME "example: ${name}" COMMAND "${CMAKE_COMMAND}" "-DPATTERN=${pattern}"
+      "-DCOMMAND=$<TARGET_FILE:${name}>$<SEMICOLON>${ARGN}" -P "${CMAKE_CURRENT_SOURCE_DIR}/expect.cmake")
+  endif()
 endfunction()
 
 add_example(train "accuracy +tensor (0\\.9|1\\.0)")
@@ -11,23 +13,24 @@ add_example(raw_buffer "tensor.48, 64. u8 n=3072 .3 KiB. x∈.0 .* 186.")
 add_example(padded_batch "same loss in chunks: yes")
 add_example(autograd_basics "grad=. x=3.000 .*grad=. x=2.000 .*grad=. x=1.000 .*grad=. x=14.000 ")
 add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.*made by:\n  aten::log")
-add_example(compare_with_python "usage: ")
 add_example(pictures "NaN!.*tallest bar.*N NaN")
 
-if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
-  lovely_precompile_torch(train padded_batch autograd_basics find_the_nan compare_with_python)
-endif()
-
-# The whole recipe needs a Python with PyTorch.
+# This one reads a file that a Python with PyTorch must write first.
 lovely_setting(LOVELY_TEST_PYTHON "")
 if(LOVELY_TEST_PYTHON)
   add_test(NAME "example: save_from_python" COMMAND "${LOVELY_TEST_PYTHON}"
     "${CMAKE_CURRENT_SOURCE_DIR}/save_from_python.py" reference.pt)
-  add_test(NAME "example: compare_with_python, on its file" COMMAND compare_with_python reference.pt)
+  add_example(compare_with_python
+    "\nclose: 0 of 4 tensors.*activated: not close.*\nclose: 0 of 3 tensors" reference.pt)
   set_tests_properties("example: save_from_python" PROPERTIES FIXTURES_SETUP reference)
-  set_tests_properties("example: compare_with_python, on its file" PROPERTIES
-    FIXTURES_REQUIRED reference
-    PASS_REGULAR_EXPRESSION "close: 0 of 4 tensors.*activated: not close.*\nclose: 0 of 3 tensors")
+  set_tests_properties("example: compare_with_python" PROPERTIES FIXTURES_REQUIRED reference)
+else()
+  add_example(compare_with_python "")
+  lovely_skip_test("example: compare_with_python" LOVELY_TEST_PYTHON)
+endif()
+
+if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
+  lovely_precompile_torch(train padded_batch autograd_basics find_the_nan compare_with_python)
 endif()
 
 add_custom_target(demo COMMAND train USES_TERMINAL)

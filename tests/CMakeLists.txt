@@ -54,6 +54,8 @@ find_package(PNG QUIET)
 if(PNG_FOUND)
   target_link_libraries(torch_tests PRIVATE PNG::PNG)
   target_compile_definitions(torch_tests PRIVATE LOVELY_TEST_PNG)
+else()
+  lovely_skip_test(PNG libpng)
 endif()
 
 add_subdirectory(released)
@@ -62,4 +64,11 @@ add_subdirectory(debugger)
 add_subdirectory(modes)
 add_subdirectory(python)
 add_subdirectory(cmake)
+add_subdirectory(headers)
 add_subdirectory(bench)
+
+# Builds everything and runs the tests, on all cores.
+add_custom_target(check COMMAND ${lovely_parallel_build}
+  COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${PROJECT_BINARY_DIR}" --parallel ${LOVELY_JOBS}
+    --output-on-failure --no-tests=error
+  USES_TERMINAL VERBATIM)

@@ -1,10 +1,13 @@
 // Copies a nested value to a device or a dtype.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <optional>
 
-#include "lovely/detail/device_argument.hpp"
-#include "lovely/detail/walk/walk.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/helpers/device_argument.hpp"
+#include "lovely/detail/walk/copy.hpp"
 
 namespace lovely {
 
@@ -35,27 +38,5 @@ T cast_to_device(const T& value, const detail::DeviceArgument& device,
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS
-#include <unordered_map>
-
-#include "lovely/detail/device_choice.hpp"
-
-namespace lovely::detail {
-
-LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
-                                    std::optional<c10::ScalarType> dtype) {
-  TORCH_CHECK_VALUE(!dtype || c10::isFloatingType(*dtype),
-                    "lovely::cast_to_device: the dtype must be floating-point, but got ", *dtype);
-  std::unordered_map<const c10::TensorImpl*, at::Tensor> copies;
-  return [target = resolve(device), dtype, copies](const at::Tensor& t) mutable {
-    if (!t.defined()) return t;
-    at::Tensor& copy = copies[t.unsafeGetTensorImpl()];
-    if (copy.defined()) return copy;
-    copy = t.to(target.value_or(t.device()),
-                dtype && t.is_floating_point() ? *dtype : t.scalar_type());
-    if (copy.is_same(t)) copy = t.clone();  // Unlike to(copy=true), it works for every layout.
-    return copy;
-  };
-}
-
-}  // namespace lovely::detail
+#include "lovely/detail/helpers/cast-inl.hpp"
 #endif

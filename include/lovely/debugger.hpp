@@ -1,55 +1,10 @@
 // Include this in any one file, and gdb prints tensors as summaries. See docs/debuggers.md.
 #pragma once
 
-#include <array>
-#include <cerrno>
-#include <exception>
-#include <string>
-#include <utility>
-
 #include "lovely/describe.hpp"
-#include "lovely/detail/debug_layout.hpp"
-#include "lovely/detail/thread_state.hpp"
 #include "lovely/image.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/summarize.hpp"
-
-#if defined(__ELF__)
-#include "lovely/debugger/embedded.inc"
-#endif
-
-LOVELY_BEGIN_DETAIL
-
-inline std::string debug_text(const at::Tensor& t, int view, int depth, int flags) {
-  Options options;
-  options.ascii = (flags & 1) != 0;
-  options.color = (flags & 4) != 0;
-  options.depth = depth;
-  options.plain = view == 1;
-  options.verbose = view == 2;
-  const OptionsGuard guard(options);
-  if (view <= 2) return to_string(summarize(t));
-  if (view <= 4) return view == 3 ? to_string(describe(t)) : to_string(plot(t));
-  Image image = view == 5 ? rgb(t) : chans(t);
-  image.max_columns = 80;  // The debugger's terminal may not be the program's.
-  return to_string(image);
-}
-
-LOVELY_END_DETAIL
-
-// Nothing in the program refers to these, so they must survive LTO and --gc-sections.
-#if __has_attribute(retain)
-#define LOVELY_FOR_DEBUGGER __attribute__((used, retain, weak, visibility("default")))
-#else
-#define LOVELY_FOR_DEBUGGER __attribute__((used, weak, visibility("default")))
-#endif
-
-// NOLINTBEGIN(misc-definitions-in-headers): they are weak.
-extern "C" {
-
-/// Private to the debugger scripts.
-LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
-    lovely::detail::layout::make_table();
 
 /// The text of a tensor, for debugger commands. It stays valid until this thread's next call.
 ///
@@ -58,30 +13,8 @@ LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
 /// `impl` is a valid c10::TensorImpl*. `view` is 0 to 6: the line, plain, verbose, describe, plot,
 /// rgb or chans. `flags` adds 1 for ASCII, 2 to stay on the calling thread and 4 for colour. It
 /// uses the built-in options, and never throws: an error comes back as its message.
-LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int depth,
-                                                  int flags) noexcept {
-  thread_local std::string text;
-  const int saved_errno = errno;
-  const bool was_one_thread = std::exchange(lovely::detail::stay_on_one_thread(), (flags & 2) != 0);
-  try {
-    TORCH_CHECK_VALUE(impl != nullptr,
-                      "lovely_debug_text: impl must be a TensorImpl, but got null");
-    TORCH_CHECK_VALUE(view >= 0 && view <= 6,
-                      "lovely_debug_text: view must be from 0 to 6, but got ", view);
-    const at::Tensor t(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
-        static_cast<c10::TensorImpl*>(impl)));
-    text = lovely::detail::debug_text(t, view, depth, flags);
-  } catch (const c10::Error& error) {
-    text = error.msg();
-  } catch (const std::exception& error) {
-    text = error.what();
-  }
-  lovely::detail::stay_on_one_thread() = was_one_thread;
-  errno = saved_errno;
-  return text.c_str();
-}
+extern "C" __attribute__((visibility("default"))) const char* lovely_debug_text(void* impl,
+                                                                                int view, int depth,
+                                                                                int flags) noexcept;
 
-}  // extern "C"
-// NOLINTEND(misc-definitions-in-headers)
-
-#undef LOVELY_FOR_DEBUGGER
+#include "lovely/detail/debugger/debugger-inl.hpp"

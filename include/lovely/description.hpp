@@ -68,22 +68,6 @@ struct fmt::formatter<lovely::Description> : lovely::detail::FormatsAsString<lov
 };
 
 #if LOVELY_DEFINITIONS
-#include "lovely/detail/format/description_text.hpp"
-#include "lovely/detail/format/terminal.hpp"
-
-namespace lovely {
-
-LOVELY_API std::string to_string(const Description& description) {
-  return detail::description_table(description);
-}
-
-LOVELY_API std::string to_json(const Description& description) {
-  return detail::description_json(description).text;
-}
-
-LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& description) {
-  return detail::write_text(stream, to_string(description));
-}
-
-}  // namespace lovely
+#include "lovely/detail/describe/json-inl.hpp"
+#include "lovely/detail/describe/text-inl.hpp"
 #endif

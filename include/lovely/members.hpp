@@ -1,6 +1,8 @@
 // The hook that lets lovely find the tensors in a struct of your own.
 #pragma once
 
+#include "lovely/version.hpp"
+
 namespace lovely {
 
 /// Specialise it with a `list` of names and member pointers. Members may nest like any other value.

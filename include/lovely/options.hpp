@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "lovely/version.hpp"
+
 namespace lovely {
 
 struct Summary;

@@ -21,16 +21,5 @@ LOVELY_API std::string repr(const at::Tensor& t, const PrintOptions& options = {
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS
-#include "lovely/detail/repr.hpp"
-#include "lovely/detail/settings.hpp"
-
-namespace lovely {
-
-LOVELY_API std::string repr(const at::Tensor& t, const PrintOptions& options) {
-  detail::check_options("repr", options);
-  const detail::QuietScope quiet;
-  return detail::repr_of(t, options);
-}
-
-}  // namespace lovely
+#include "lovely/detail/repr/repr-inl.hpp"
 #endif

@@ -1,4 +1,4 @@
-// Tensor to Summary: the one entry point.
+// A tensor in one line, and the options that shape it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -26,7 +26,7 @@ LOVELY_API Summary summarize(const at::Tensor& t);
 LOVELY_API Summary summarize(const at::Tensor& t, const Options& options);
 
 /// What `summarize(t)` uses on this thread: the innermost OptionsGuard's, else the process's.
-LOVELY_API Options default_options();
+[[nodiscard]] LOVELY_API Options default_options();
 
 /// Sets the options of the process, for all threads. Throws c10::Error if one is out of range.
 LOVELY_API void set_default_options(Options options);
@@ -37,7 +37,7 @@ LOVELY_API void set_default_options(Options options);
 class OptionsGuard {
  public:
   /// Throws c10::Error if an option is out of range.
-  LOVELY_API explicit OptionsGuard(Options options);
+  [[nodiscard]] LOVELY_API explicit OptionsGuard(Options options);
   LOVELY_API ~OptionsGuard();
   OptionsGuard(const OptionsGuard&) = delete;
   OptionsGuard& operator=(const OptionsGuard&) = delete;
@@ -50,48 +50,5 @@ class OptionsGuard {
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS
-#include "lovely/detail/repr.hpp"
-#include "lovely/detail/settings.hpp"
-#include "lovely/detail/subject.hpp"
-
-namespace lovely {
-
-LOVELY_API Summary summarize(const at::Tensor& t) { return summarize(t, default_options()); }
-
-LOVELY_API Summary summarize(const at::Tensor& t, const Options& options) {
-  detail::check_options("summarize", options);
-  const detail::QuietScope quiet;
-  detail::Subject subject = detail::subject_of(t, options.verbose_grad && !options.plain);
-  Summary summary = [&] {
-    const detail::RawOperatorScope raw;
-    detail::find_source(subject, !options.plain);
-    return detail::summary_of(std::move(subject), options, options.plain ? 0 : options.depth);
-  }();
-  if (options.plain || options.verbose) summary.repr = detail::repr_of(t, options.print);
-  return summary;
-}
-
-LOVELY_API Options default_options() {
-  if (const Options* scoped = detail::scoped_options()) return *scoped;
-  detail::ProcessOptions& process = detail::process_options();
-  const std::lock_guard<std::mutex> lock(process.mutex);
-  return process.options;
-}
-
-LOVELY_API void set_default_options(Options options) {
-  detail::check_options("set_default_options", options);
-  detail::ProcessOptions& process = detail::process_options();
-  const std::lock_guard<std::mutex> lock(process.mutex);
-  std::swap(process.options, options);  // The old formatter is destroyed after the lock is gone.
-}
-
-LOVELY_API OptionsGuard::OptionsGuard(Options options)
-    : options_(std::move(options)), outer_(detail::scoped_options()) {
-  detail::check_options("OptionsGuard", options_);
-  detail::scoped_options() = &options_;
-}
-
-LOVELY_API OptionsGuard::~OptionsGuard() { detail::scoped_options() = outer_; }
-
-}  // namespace lovely
+#include "lovely/detail/summarize/summarize-inl.hpp"
 #endif

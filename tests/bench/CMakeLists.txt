@@ -5,11 +5,13 @@ foreach(mode lovely compiled)
 endforeach()
 
 set(commands "")
+set(programs "")
 foreach(name summarize_bench size_bench hash_bench trace_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
   target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
   target_compile_options(${name} PRIVATE -O2)
-  list(APPEND commands COMMAND ${name})
+  list(APPEND programs ${name})
+  list(APPEND commands COMMAND "${CMAKE_CURRENT_BINARY_DIR}/${name}")
 endforeach()
 target_link_libraries(summarize_bench PRIVATE unoptimized_lovely unoptimized_compiled)
 
@@ -19,7 +21,8 @@ if(LOVELY_TEST_PYTHON)
   target_link_libraries(peer_timer PRIVATE lovely::lovely test_settings)
   target_compile_options(peer_timer PRIVATE -O2)
   list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/peer_bench.py"
-    $<TARGET_FILE:peer_timer>)
+    "${CMAKE_CURRENT_BINARY_DIR}/$<TARGET_FILE_NAME:peer_timer>")
+  list(APPEND programs peer_timer)
 endif()
 
 find_program(LOVELY_BENCH_PYTHON python3)
@@ -31,4 +34,5 @@ if(LOVELY_BENCH_PYTHON)
     "-isystem$<JOIN:$<TARGET_PROPERTY:unoptimized_lovely,INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>")
 endif()
 
-add_custom_target(bench ${commands} USES_TERMINAL COMMAND_EXPAND_LISTS VERBATIM)
+add_custom_target(bench COMMAND ${lovely_parallel_build} --target ${programs} ${commands}
+  USES_TERMINAL COMMAND_EXPAND_LISTS VERBATIM)

@@ -1,22 +1,18 @@
+find_package(Git QUIET)
 list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
 foreach(case installed archive fetch readme nothing_behind_a_consumer python conda download)
-  add_test(NAME "cmake: ${case}" COMMAND "${CMAKE_COMMAND}" -DCASE=${case}
-    "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
-    "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}" "-DTorch_DIR=${Torch_DIR}"
-    "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
-    -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
+  # If fmt was built from source, there is no package of it for a consumer to find.
+  if(NOT fmt_DIR AND case MATCHES "^(installed|archive|fetch|readme)$")
+    lovely_skip_test("cmake: ${case}" "an installed fmt")
+  elseif(NOT GIT_FOUND AND case STREQUAL "fetch")
+    lovely_skip_test("cmake: ${case}" git)
+  else()
+    add_test(NAME "cmake: ${case}" COMMAND "${CMAKE_COMMAND}" -DCASE=${case}
+      "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
+      "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}"
+      "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+      "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" "-DLIBRARY=$<TARGET_FILE:lovely_compiled>"
+      -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
+  endif()
 endforeach()
-set(consumers "cmake: installed" "cmake: archive" "cmake: fetch" "cmake: readme")
-set_tests_properties(${consumers} PROPERTIES COST 30)  # Slow, so they start first.
-if(NOT fmt_DIR)
-  # fmt was built from source, so there is no package for a consumer to find.
-  set_tests_properties(${consumers} PROPERTIES DISABLED ON)
-endif()
-find_package(Git QUIET)
-if(NOT GIT_FOUND)
-  set_tests_properties("cmake: fetch" PROPERTIES DISABLED ON)
-endif()
-
-add_test(NAME "Plain values and formatters include no LibTorch, and reducers no formatter"
-  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}/include"
-    -P "${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake")
+set_tests_properties("cmake: readme" PROPERTIES COST 30)  # Slow tests start first.

@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 file(REMOVE_RECURSE "${WORK}")
 set(consumer "${CMAKE_CURRENT_LIST_DIR}/consumer")
 set(ENV{CXX} "${COMPILER}")
+set(ENV{CMAKE_CXX_COMPILER_LAUNCHER} "${LAUNCHER}")
 set(ENV{LOVELY_DEPS_DIR} "${WORK}/deps")
 
 # Runs a command, whose exit status and output must match the patterns.
@@ -21,8 +22,10 @@ function(build_project source)
   expect(0 "" "${CMAKE_COMMAND}" --build "${WORK}/build")
 endfunction()
 
+# These test how a project finds lovely, so they share the library that is built already. The
+# README's program is the one that compiles all of it in a consumer's build.
 function(build_and_run_consumer)
-  build_project("${consumer}" ${ARGN})
+  build_project("${consumer}" "-DLOVELY_LIBRARY=${LIBRARY}" ${ARGN})
   expect(0 "tensor.100. i64 x∈.0 .██████████. 99. μ=49.500 σ=29.011" "${WORK}/build/consumer")
 endfunction()
 

@@ -8,6 +8,9 @@
 #include <locale>
 #include <sstream>
 
+#include "lovely/detail/format/json_writer.hpp"
+#include "lovely/detail/format/number.hpp"
+#include "lovely/detail/format/sparkline.hpp"
 #include "lovely/format/json.hpp"
 #include "lovely/format/output.hpp"
 #include "support/host.hpp"
@@ -170,7 +173,7 @@ TEST_CASE("A formatter can decorate the built-in line, and may throw") {
   Summary summary;
   summary.options.formatter = [](const Summary&) -> std::string { throw std::range_error("no"); };
   CHECK_THROWS_AS(to_string(summary), std::range_error);
-  summary.options.formatter = [](const Summary& it) { return "<" + to_string(it) + ">"; };
+  summary.options.formatter = [](const Summary& given) { return "<" + to_string(given) + ">"; };
   CHECK(to_string(summary) == "<tensor undefined>");
   summary.options.formatter = JsonFormatter{};
   CHECK(to_string(summary) == to_json(summary));

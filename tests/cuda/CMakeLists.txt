@@ -1,4 +1,4 @@
-# Not fused, as NVRTC compiles it.
+# NVRTC is told not to fuse multiplications with additions, so the emulator must not either.
 set(emulator_flags -O1 -ffp-contract=off)
 add_library(emulator STATIC emulator.cpp)
 target_link_libraries(emulator PUBLIC reference)
@@ -24,9 +24,8 @@ if(nvrtc AND EXISTS "${LOVELY_CUDA_ROOT}/include/cuda.h")
   target_include_directories(cuda_declarations SYSTEM PRIVATE "${LOVELY_CUDA_ROOT}/include")
   target_link_libraries(cuda_declarations PRIVATE lovely::lovely test_settings Catch2::Catch2WithMain)
   add_test(NAME "cuda: the toolkit's headers and NVRTC" COMMAND cuda_declarations)
-  set_tests_properties("cuda: the toolkit's headers and NVRTC" PROPERTIES
+  set_tests_properties("cuda: the toolkit's headers and NVRTC" PROPERTIES COST 20
     ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${nvrtc_dir}")
 else()
-  add_test(NAME "cuda: the toolkit's headers and NVRTC" COMMAND false)
-  set_tests_properties("cuda: the toolkit's headers and NVRTC" PROPERTIES DISABLED ON)
+  lovely_skip_test("cuda: the toolkit's headers and NVRTC" "the CUDA toolkit")
 endif()

@@ -31,14 +31,14 @@ i64 __double_as_longlong(double x) { return load<i64>(&x); }
 // NOLINTEND
 
 template <int... kScalars>
-void run_thread(const test::Launch& it, std::integer_sequence<int, kScalars...> /*all*/) {
+void run_thread(const test::Launch& launch, std::integer_sequence<int, kScalars...> /*all*/) {
   constexpr decltype(&scan<0>) kScans[] = {scan<kScalars>...};
   constexpr decltype(&count<0>) kCounts[] = {count<kScalars>...};
-  for (blockIdx.x = 0; blockIdx.x < it.blocks; ++blockIdx.x) {
-    if (it.edges == nullptr) {
-      kScans[it.scalar](it.array, it.partials);
+  for (blockIdx.x = 0; blockIdx.x < launch.blocks; ++blockIdx.x) {
+    if (launch.edges == nullptr) {
+      kScans[launch.scalar](launch.array, launch.partials);
     } else {
-      kCounts[it.scalar](it.array, it.partials, *it.edges);
+      kCounts[launch.scalar](launch.array, launch.partials, *launch.edges);
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "bench/measure.hpp"
+#include "lovely/detail/libtorch/devices.hpp"
 #include "support/tensor_samples.hpp"
 
 namespace lovely::gpu {

@@ -1,13 +1,14 @@
 # These tests need a Python with pytest, lovely-tensors, and the PyTorch of this LibTorch.
 lovely_setting(LOVELY_TEST_PYTHON "")
 
-add_test(NAME python COMMAND "${LOVELY_TEST_PYTHON}" -m pytest -q -p no:cacheprovider
-  "${CMAKE_CURRENT_SOURCE_DIR}")
 if(NOT LOVELY_TEST_PYTHON)
-  set_tests_properties(python PROPERTIES DISABLED ON)
+  lovely_skip_test(python LOVELY_TEST_PYTHON)
   return()
 endif()
 
 add_library(python_bridge MODULE bridge.cpp)
 target_link_libraries(python_bridge PRIVATE lovely::compiled test_settings)
-set_tests_properties(python PROPERTIES ENVIRONMENT "LOVELY_BRIDGE=$<TARGET_FILE:python_bridge>")
+add_test(NAME python COMMAND "${LOVELY_TEST_PYTHON}" -m pytest -q -p no:cacheprovider
+  "${CMAKE_CURRENT_SOURCE_DIR}")
+set_tests_properties(python PROPERTIES COST 40
+  ENVIRONMENT "LOVELY_BRIDGE=$<TARGET_FILE:python_bridge>")

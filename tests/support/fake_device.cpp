@@ -104,6 +104,7 @@ at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool /*non_blocking*/) 
     fake_device().bytes_read += static_cast<int64_t>(to.nbytes());
   }
   host_view(to).copy_(host_view(from));
+  if (to.is_cpu() && fake_device().after_read) fake_device().after_read();
   return to;
 }
 
@@ -126,24 +127,24 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     originals[view.unsafeGetTensorImpl()] = t;
     return view;
   };
-  for (auto it = stack->end() - static_cast<ptrdiff_t>(schema.arguments().size());
-       it != stack->end(); ++it) {
-    if (it->isTensor()) *it = to_host(it->toTensor());
-    if (it->isDevice()) *it = c10::Device(c10::kCPU);
-    if (!it->isTensorList()) continue;
-    std::vector<at::Tensor> list = it->toTensorVector();
+  for (auto slot = stack->end() - static_cast<ptrdiff_t>(schema.arguments().size());
+       slot != stack->end(); ++slot) {
+    if (slot->isTensor()) *slot = to_host(slot->toTensor());
+    if (slot->isDevice()) *slot = c10::Device(c10::kCPU);
+    if (!slot->isTensorList()) continue;
+    std::vector<at::Tensor> list = slot->toTensorVector();
     std::transform(list.begin(), list.end(), list.begin(), to_host);
-    *it = list;
+    *slot = list;
   }
   const torch::jit::Stack arguments = *stack;
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
-  for (auto it = stack->end() - static_cast<ptrdiff_t>(schema.returns().size()); it != stack->end();
-       ++it) {
-    if (!it->isTensor() || !it->toTensor().defined()) continue;
-    const at::Tensor result = it->toTensor();
+  for (auto slot = stack->end() - static_cast<ptrdiff_t>(schema.returns().size());
+       slot != stack->end(); ++slot) {
+    if (!slot->isTensor() || !slot->toTensor().defined()) continue;
+    const at::Tensor result = slot->toTensor();
     const auto original = originals.find(result.unsafeGetTensorImpl());
     if (original != originals.end() && original->second.sizes() == result.sizes()) {
-      *it = original->second;
+      *slot = original->second;
       continue;
     }
     at::Tensor moved = allocate(result.sizes(), result.strides(), result.scalar_type());
@@ -154,7 +155,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       out->set_sizes_and_strides(moved.sizes(), moved.strides());
       moved = original->second;
     }
-    *it = moved;
+    *slot = moved;
   }
 }
 

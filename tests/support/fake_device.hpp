@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace lovely::test {
@@ -17,6 +18,8 @@ struct FakeDevice {
   bool has_float64 = true;
   /// Unless empty, every read by the host fails with it.
   std::string sticky_error;
+  /// Called after each copy to the host.
+  std::function<void()> after_read;
 
   /// Starts counting reads and the peak afresh.
   void reset() {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <forward_list>
 
+#include "lovely/detail/walk/walk.hpp"
 #include "support/tensors.hpp"
 
 namespace lovely::test {

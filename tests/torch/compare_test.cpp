@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "support/tensors.hpp"
 
 namespace lovely::test {
@@ -58,12 +60,25 @@ TEST_CASE("Tolerances depend on the dtype, and integers compare exactly") {
   }
 }
 
-TEST_CASE("compare works across devices and layouts, in bounded memory") {
-  const at::Tensor x = at::randn({700, 700});
-  const at::Tensor there = on_fake_device(x.t());
-  OptionsGuard guard({3, -4, 3, {}, false});
-  CHECK(compare(there, x.t()));
-  CHECK(fake_device().peak - fake_device().allocated < 32 << 20);
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 33
+TEST_CASE("compare brings a device's tensor to the host in small pieces") {
+  const auto heap_bytes = [] {
+    return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
+  };
+  const at::Tensor x = at::randn({2048, 2048}).t();
+  const at::Tensor there = on_fake_device(x);
+  const int64_t before = heap_bytes();
+  int64_t most = 0;
+  fake_device().after_read = [&] { most = std::max(most, heap_bytes() - before); };
+  const Comparison result = compare(there, x);
+  fake_device().after_read = nullptr;
+  CHECK((result && result.compared == x.numel()));
+  CHECK(most > 0);
+  CHECK(most < static_cast<int64_t>(x.nbytes()) / 4);
+}
+#endif
+
+TEST_CASE("compare works across layouts") {
   CHECK(compare(at::eye(4).to_sparse(), at::eye(4)));
   CHECK(compare(at::eye(4) * 2, at::eye(4).to_sparse()).worst_absolute.value().actual.real ==
         Number(2));

@@ -1,6 +1,6 @@
 // The launch path, through a fake driver that runs the kernels on CPU threads.
 #include "cuda/emulator.hpp"
-#include "lovely/detail/cuda/runtime.hpp"
+#include "lovely/detail/libtorch/cuda/runtime.hpp"
 #include "support/tensors.hpp"
 
 namespace lovely::test {
@@ -53,56 +53,58 @@ int launch_kernel(api::Handle function, unsigned blocks, unsigned grid_y, unsign
 }
 
 api::Driver fake_driver() {
-  api::Driver it;
-  it.cuCtxPushCurrent_v2 = [](api::Handle context) {
+  api::Driver driver;
+  driver.cuCtxPushCurrent_v2 = [](api::Handle context) {
     if (context != &cuda->context) cuda->misuse += "wrong context; ";
     cuda->pushed += cuda->failing == "cuCtxPushCurrent" ? 0 : 1;
     return status_of("cuCtxPushCurrent");
   };
-  it.cuCtxPopCurrent_v2 = [](api::Handle*) { return --cuda->pushed, 0; };
-  it.cuDeviceGet = [](int* device, int index) { return *device = index, status_of("cuDeviceGet"); };
-  it.cuDeviceGetAttribute = [](int* value, int which, int) {
+  driver.cuCtxPopCurrent_v2 = [](api::Handle*) { return --cuda->pushed, 0; };
+  driver.cuDeviceGet = [](int* device, int index) {
+    return *device = index, status_of("cuDeviceGet");
+  };
+  driver.cuDeviceGetAttribute = [](int* value, int which, int) {
     return *value = which == api::kComputeCapabilityMajor ? 8 : 6,
            status_of("cuDeviceGetAttribute");
   };
-  it.cuDevicePrimaryCtxRetain = [](api::Handle* context, int) {
+  driver.cuDevicePrimaryCtxRetain = [](api::Handle* context, int) {
     return *context = &cuda->context, status_of("cuDevicePrimaryCtxRetain");
   };
-  it.cuGetErrorString = [](int, const char** text) { return *text = "on purpose", 0; };
-  it.cuLaunchKernel = launch_kernel;
-  it.cuModuleGetFunction = [](api::Handle* function, api::Handle, const char* name) {
+  driver.cuGetErrorString = [](int, const char** text) { return *text = "on purpose", 0; };
+  driver.cuLaunchKernel = launch_kernel;
+  driver.cuModuleGetFunction = [](api::Handle* function, api::Handle, const char* name) {
     *function = &cuda->kernels.at(name == std::string("lovely_scan") ? 0 : 1);
     return status_of("cuModuleGetFunction");
   };
-  it.cuModuleLoadData = [](api::Handle*, const void*) { return status_of("cuModuleLoadData"); };
-  it.cuStreamIsCapturing = [](api::Handle stream, int* status) {
+  driver.cuModuleLoadData = [](api::Handle*, const void*) { return status_of("cuModuleLoadData"); };
+  driver.cuStreamIsCapturing = [](api::Handle stream, int* status) {
     *status = stream == &cuda->stream ? cuda->capture_status : 0;
     return cuda->failing == "cuStreamIsCapturing" ? api::kErrorCaptureImplicit : 0;
   };
-  it.cuThreadExchangeStreamCaptureMode = [](int* mode) {
+  driver.cuThreadExchangeStreamCaptureMode = [](int* mode) {
     return std::swap(*mode, cuda->capture_mode), 0;
   };
-  return it;
+  return driver;
 }
 
 api::Nvrtc fake_nvrtc() {
   if (cuda->failing == "NVRTC was not found") return detail::load_nvrtc(nullptr);
-  api::Nvrtc it;
-  it.nvrtcCreateProgram = [](api::Handle*, const char* source, const char*, int, const char* const*,
-                             const char* const*) {
+  api::Nvrtc nvrtc;
+  nvrtc.nvrtcCreateProgram = [](api::Handle*, const char* source, const char*, int,
+                                const char* const*, const char* const*) {
     cuda->scalar = std::stoi(std::strstr(source, "#define SCALAR") + 14);
     return status_of("nvrtcCreateProgram");
   };
-  it.nvrtcCompileProgram = [](api::Handle, int, const char* const* options) {
+  nvrtc.nvrtcCompileProgram = [](api::Handle, int, const char* const* options) {
     return cuda->target = options[0], status_of("could not compile");
   };
-  it.nvrtcDestroyProgram = [](api::Handle*) { return 0; };
-  it.nvrtcGetCUBINSize =
-      it.nvrtcGetProgramLogSize = [](api::Handle, size_t* size) { return *size = 4, 0; };
-  it.nvrtcGetCUBIN = it.nvrtcGetProgramLog = [](api::Handle, char* text) {
+  nvrtc.nvrtcDestroyProgram = [](api::Handle*) { return 0; };
+  nvrtc.nvrtcGetCUBINSize =
+      nvrtc.nvrtcGetProgramLogSize = [](api::Handle, size_t* size) { return *size = 4, 0; };
+  nvrtc.nvrtcGetCUBIN = nvrtc.nvrtcGetProgramLog = [](api::Handle, char* text) {
     return std::memcpy(text, "log", 4), 0;
   };
-  return it;
+  return nvrtc;
 }
 
 FakeCuda::FakeCuda() {

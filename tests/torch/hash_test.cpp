@@ -22,7 +22,11 @@ TEST_CASE("Hash values are pinned") {
 
 TEST_CASE("The hash is the reference library's, for any dtype, length, strides and device") {
   const Xxh64Function reference = reference_xxh64();
-  if (reference == nullptr) SKIP("libxxhash is not installed");
+  const char* required = std::getenv("LOVELY_REQUIRE_TOOLS");
+  if (reference == nullptr && (required == nullptr || required != std::string("ON"))) {
+    SKIP("libxxhash is not installed");
+  }
+  REQUIRE(reference != nullptr);
   Random random(12);
   const auto dtypes = real_dtypes();
   for (size_t round = 0; round < 400; ++round) {

@@ -67,8 +67,8 @@ TEST_CASE("The masked mean weighs each active row the same") {
     if (mask[i].any().item<bool>()) rows.push_back(x[i].masked_select(mask[i]).mean());
   }
   CHECK(std::abs(masked_mean(x, mask) - at::stack(rows).mean().item<double>()) < 1e-15);
-  CHECK(gradient_error([&](const auto& it) { return masked_mean_over_active_rows(it, mask); }, x) <
-        1e-8);
+  CHECK(gradient_error([&](const auto& input) { return masked_mean_over_active_rows(input, mask); },
+                       x) < 1e-8);
 }
 
 TEST_CASE("Masked NaN and Inf reach neither the mean nor its gradient") {
@@ -145,8 +145,8 @@ TEST_CASE("Safe division leaves nothing at zero, and finite stays finite") {
 
 TEST_CASE("The step of safe division carries no gradient") {
   at::manual_seed(1);
-  const auto function = [](const at::Tensor& it) {
-    return prepare_for_safe_division(it).reciprocal().sum();
+  const auto function = [](const at::Tensor& input) {
+    return prepare_for_safe_division(input).reciprocal().sum();
   };
   CHECK(gradient_error(function, at::rand({7}, at::kDouble) + 1) < 1e-8);
   const at::Tensor t = torch::tensor({0.0, 3.4028234e38, -1.0, kInf}).requires_grad_();

@@ -41,6 +41,16 @@ TEST_CASE("One image is drawn pixel for pixel") {
       rgb(x * 9, {Preset::MinMax}).pixels().equal(as_pixels((x - x.min()) / (x.max() - x.min()))));
   const at::Tensor dim_and_opaque = at::cat({x / 10, at::ones({1, 5, 7}, at::kDouble)});
   CHECK(rgb(dim_and_opaque, {Preset::MinMax}).pixels().slice(2, 0, 3).max().item<int>() == 255);
+  const at::Tensor stretched = rgb(dim_and_opaque, {Preset::MinMax}).pixels();
+  CHECK(rgb(dim_and_opaque.to_sparse(), {Preset::MinMax}).pixels().equal(stretched));
+  CHECK(rgb(dim_and_opaque.permute({1, 2, 0}), {Preset::MinMax, {}, {}, true})
+            .pixels()
+            .equal(stretched));
+  if (const at::Tensor floats = dim_and_opaque.to(at::kFloat); at::hasMKLDNN()) {
+    CHECK(rgb(floats.to_mkldnn(), {Preset::MinMax})
+              .pixels()
+              .equal(rgb(floats, {Preset::MinMax}).pixels()));
+  }
   CHECK(rgb((x - 3) / 4, {Preset::None, {3}, {4, 4, 4}}).pixels().equal(as_pixels(x)));
 }
 

@@ -169,7 +169,7 @@ TEST_CASE("Every dtype in every kind has true outputs, with and without a gradie
       check_outputs(t, expected);
 
       const at::Tensor leaf =
-          try_to([](const auto& it) { return it.detach().requires_grad_(); }, t);
+          try_to([](const auto& input) { return input.detach().requires_grad_(); }, t);
       if (!leaf.defined() || !expected.defined()) continue;
       leaf.mutable_grad() = t;
       check_outputs(leaf, expected);

@@ -63,7 +63,9 @@ TEST_CASE("Reference lines without values") {
 #if __has_include(<ATen/core/NamedTensor.h>)
 TEST_CASE("Reference line with dimension names") {
   const Warnings experimental;
-  const auto name = [](const char* it) { return at::Dimname::fromSymbol(at::Symbol::dimname(it)); };
+  const auto name = [](const char* text) {
+    return at::Dimname::fromSymbol(at::Symbol::dimname(text));
+  };
   const at::Tensor t =
       at::zeros({2, 3, 4}).refine_names({name("N"), name("C"), at::Dimname::wildcard()});
   CHECK(line(t) == "tensor[N=2, C=3, 4] n=24 all_zeros");

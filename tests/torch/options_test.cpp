@@ -36,7 +36,7 @@ TEST_CASE("A call's options beat the scope's, which beat the process's") {
 
 TEST_CASE("A formatter serves one call, or as the default") {
   Options options;
-  options.formatter = [](const Summary& it) { return it.dtype + "!"; };
+  options.formatter = [](const Summary& given) { return given.dtype + "!"; };
   CHECK(line(at::ones({2}), options) == "float32!");
   CHECK(half() == "tensor 0.500");
   set_default_options(options);
@@ -54,8 +54,8 @@ TEST_CASE("Defaults can change while other threads print") {
     threads.emplace_back([&torn, id] {
       for (int i = 0; i < 300; ++i) {
         Options options = with_precision(id);
-        options.formatter = [id](const Summary& it) {
-          return it.options.precision == id ? "" : "?";
+        options.formatter = [id](const Summary& given) {
+          return given.options.precision == id ? "" : "?";
         };
         set_default_options(options);
         torn += half().empty() ? 0 : 1;

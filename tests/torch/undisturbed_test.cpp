@@ -61,10 +61,13 @@ TEST_CASE("No mode changes the result, and no profiler or tracer sees it") {
     torch::jit::tracer::setTracingState(tracing);
     const std::string traced = inspect(t);
     torch::jit::tracer::setTracingState(nullptr);
+    const int during_inspection = operators;
+    at::ones({1});
     at::removeCallback(handle);
     CHECK(traced == expected);
     CHECK(tracing->graph->nodes().begin() == tracing->graph->nodes().end());
-    CHECK(operators == 0);
+    CHECK(during_inspection == 0);
+    CHECK(std::exchange(operators, 0) > 0);  // The callback does see the program's operators.
   }
 }
 

@@ -139,7 +139,8 @@ class Lookup:
         if (text := text_in(value)) is not None:
             return TextPrinter(text)
         kind = target.kind_of(value.type)[0]
-        if not kind or target.find_reader(gdb.selected_inferior().num) is None:
+        reader = target.find_reader(gdb.selected_inferior().num) if kind else None
+        if reader is None or reader.obstacle:
             return None
         try:
             is_pointer = value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR

@@ -59,10 +59,11 @@ def find_reader(_inferior: int) -> Reader | None:
 
 
 def reader() -> Reader:
-    """Raises gdb.GdbError if the program has no table of offsets."""
+    """Raises gdb.GdbError if the program has no usable table of offsets."""
     found = find_reader(gdb.selected_inferior().num)
-    if found is None:
-        raise gdb.GdbError(f"lovely cannot read this program: {NO_LAYOUT}")
+    if found is None or found.obstacle:
+        reason = found.obstacle if found else NO_LAYOUT
+        raise gdb.GdbError(f"lovely cannot read this program: {reason}")
     return found
 
 

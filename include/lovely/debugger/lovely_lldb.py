@@ -56,6 +56,8 @@ def summary(value: lldb.SBValue, _: object) -> str:
         return OPTIMIZED_OUT
     try:
         reader = Reader(LldbTarget(target), table)
+        if reader.obstacle:
+            return f"<{reader.obstacle}>"
         advice = "`script lovely_lldb.limit = N` reads a dense CPU tensor up to N"
         return Printer(reader, limit, needs_ascii(), advice).line(reader.number(address))
     except Invalid:

@@ -82,6 +82,8 @@ class Reader:
         self.target = target
         self.at: dict[str, int] = {}
         self.dtypes: dict[int, Dtype] = {}
+        # Why no tensor can be read, if this LibTorch lacks a member that the table should have.
+        self.obstacle = ""
         for line in target.read(table, 4096).split(b"\0")[0].decode().splitlines():
             key, *rest = line.split(" ")
             if key == "dtype":
@@ -89,6 +91,8 @@ class Reader:
                 self.dtypes[int(index)] = Dtype(
                     name.lower(), label.lower(), family, int(scalar), int(size)
                 )
+            elif key == "missing":
+                self.obstacle = f"this LibTorch lacks {rest[0]}"
             else:
                 self.at[key] = int(rest[0])
 

@@ -1,6 +1,8 @@
 // Build modes, and the macros that shield lovely from the flags of the file that includes it.
 #pragma once
 
+#include "lovely/version.hpp"
+
 #if !defined(__GNUC__)
 #error "lovely needs GCC or Clang: its kernels use their vector extensions"
 #endif
@@ -38,8 +40,8 @@
 #define LOVELY_FLAVOR LOVELY_PASTE(LOVELY_FLAVOR_ISA, _debug)
 #endif
 
-// LOVELY_API marks a function that compile-once mode builds in one file only. Its body stands
-// under `#if LOVELY_DEFINITIONS`.
+// LOVELY_API marks a function that compile-once mode builds in one file only. Its body stands in
+// an -inl header, which the declaring header includes under `#if LOVELY_DEFINITIONS`.
 #if defined(LOVELY_COMPILED)
 #define LOVELY_API
 #else
@@ -58,7 +60,8 @@
 // Note [Strict arithmetic]
 // -ffast-math lets the compiler assume there is no NaN and reorder the sums that keep our moments
 // accurate, so `detail` switches it off. Standard functions such as std::isnan were parsed before
-// that and stay unreliable: use float_bits.hpp. See also Note [Floating-point environment].
+// that and stay unreliable: use numeric/float_bits.hpp. See
+// Note [Floating-point environment].
 #if defined(__clang__)
 #define LOVELY_BEGIN_STRICT _Pragma("float_control(precise, on, push)")
 #define LOVELY_END_STRICT _Pragma("float_control(pop)")
@@ -80,6 +83,8 @@
 #define LOVELY_END_HOST
 #endif
 
+// Private code stands between these two, which give it its flavor and strict arithmetic. Types and
+// state that files with different flags must share stand in plain `lovely::detail` instead.
 #define LOVELY_BEGIN_DETAIL  \
   LOVELY_BEGIN_HOST          \
   LOVELY_BEGIN_STRICT        \

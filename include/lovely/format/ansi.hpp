@@ -22,17 +22,5 @@ struct AnsiFormatter {
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS
-#include "lovely/detail/float_environment.hpp"
-#include "lovely/detail/format/line.hpp"
-
-namespace lovely {
-
-LOVELY_API std::string AnsiFormatter::operator()(const Summary& summary) const {
-  const detail::DefaultFloatEnvironment environment;
-  const Theme blank = Theme::blank();
-  const Options& options = summary.options;
-  return detail::LineWriter(options, options.color.value_or(false) ? theme : blank).text(summary);
-}
-
-}  // namespace lovely
+#include "lovely/detail/format/ansi-inl.hpp"
 #endif

@@ -23,13 +23,5 @@ struct JsonFormatter {
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS
-#include "lovely/detail/format/summary_json.hpp"
-
-namespace lovely {
-
-LOVELY_API std::string to_json(const Summary& summary) { return detail::json(summary).text; }
-
-LOVELY_API std::string to_json(const Stats& stats) { return detail::json(stats).text; }
-
-}  // namespace lovely
+#include "lovely/detail/format/json-inl.hpp"
 #endif

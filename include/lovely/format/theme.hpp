@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "lovely/version.hpp"
+
 namespace lovely {
 
 /// The escape sequence that opens each kind of text. An empty one leaves that text bare.
@@ -17,7 +19,7 @@ struct Theme {
   std::string reset = "\x1b[0m";
 
   /// A theme without any colour.
-  static Theme blank() { return {"", "", "", ""}; }
+  [[nodiscard]] static Theme blank() { return {"", "", "", ""}; }
 };
 
 }  // namespace lovely

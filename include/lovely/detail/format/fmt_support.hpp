@@ -1,7 +1,7 @@
 // Lets fmt print any result type through its to_string.
 #pragma once
 
-// The light header, where this fmt has one.
+// fmt 11 moved the declarations that we need to a lighter header.
 #if __has_include(<fmt/base.h>)
 #include <fmt/base.h>
 #else

@@ -11,8 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -52,7 +55,7 @@ struct Json {
     }
   }
 
-  /// A bool is 0 or 1.
+  /// A bool element is written as 0 or 1, like any other number.
   Json(Number number)
       : Json(number.kind() == Number::Kind::Float    ? Json(number.as<double>())
              : number.kind() == Number::Kind::Signed ? Json(number.as<int64_t>())

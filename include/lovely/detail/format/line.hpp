@@ -2,19 +2,44 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "lovely/detail/dtypes.hpp"
-#include "lovely/detail/facts.hpp"
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/sparkline.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/format/text.hpp"
-#include "lovely/detail/moments.hpp"
+#include "lovely/detail/numeric/counts.hpp"
+#include "lovely/detail/numeric/dtypes.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
 #include "lovely/format/theme.hpp"
+#include "lovely/options.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
+
+/// The word for a tensor that has no values to show; "" for one that has.
+inline std::string state_text(Summary::State state, const std::string& reason, bool ascii) {
+  switch (state) {
+    case Summary::State::Readable:
+      break;
+    case Summary::State::Undefined:
+      return "undefined";
+    case Summary::State::Empty:
+      return "empty";
+    case Summary::State::Meta:
+      return "meta";
+    case Summary::State::Opaque:
+      return "opaque";
+    case Summary::State::Unreadable:
+      return "unreadable: " + printable(reason, ascii);
+  }
+  return "";
+}
 
 /// Lives no longer than the options and the theme that it is given. Each `add_` member appends
 /// fields to one string, with a space before each.
@@ -36,18 +61,18 @@ class LineWriter {
     line.reserve(160);
     line += "tensor";
     if (summary.state == Summary::State::Undefined) {
-      add_state(line, summary);
+      add_field(line, muted(state(summary)));
       return line;
     }
     append_shape(line, summary);
     add_field(line, dtype_label(summary.dtype));
-    if (summary.layout != std::string_view("strided")) add_field(line, summary.layout);
+    if (!is_strided(summary)) add_field(line, summary.layout);
     if (summary.batched) add_field(line, "batched");
     add_count_and_size(line, summary, with_size);
     add_contents(line, summary, !summary.values.empty());
     add_gradient(line, summary);
     if (!summary.grad_fn.empty()) add_field(line, printable(summary.grad_fn, options_.ascii));
-    if (summary.device != std::string_view("cpu")) add_field(line, summary.device);
+    if (!is_on_cpu(summary)) add_field(line, summary.device);
     add_values(line, summary);
     return line;
   }
@@ -60,16 +85,16 @@ class LineWriter {
   }
 
   std::string contents(const Stats& stats) const {
-    Summary summary;
-    summary.state = value_count(stats) == 0 ? Summary::State::Empty : Summary::State::Readable;
-    summary.stats = stats;
-    return contents(summary);
+    if (value_count(stats) == 0) return muted(state_text(Summary::State::Empty, "", false));
+    std::string text;
+    add_statistics(text, stats, false, false);
+    return text;
   }
 
+  /// The word that stands in place of the range and the moments, unpainted; "" if none does.
   std::string state(const Summary& summary) const {
-    std::string text;
-    add_state(text, summary);
-    return text;
+    if (is_all_zeros(summary)) return "all_zeros";
+    return state_text(summary.state, summary.reason, options_.ascii);
   }
 
   std::string flags(const Stats& stats) const {
@@ -107,9 +132,8 @@ class LineWriter {
   void add_count_and_size(std::string& line, const Summary& summary, bool with_size) const {
     const size_t start = line.size();
     if (summary.numel) {
-      const Dtype* dtype = dtype_named(summary.dtype);
-      const bool pairs = dtype != nullptr && dtype->family == Family::Float4;
-      const uint64_t count = static_cast<uint64_t>(*summary.numel) * (pairs ? 2 : 1);
+      const uint64_t count = static_cast<uint64_t>(*summary.numel) *
+                             static_cast<uint64_t>(values_per_element(summary));
       const int64_t longest =
           summary.shape.empty() ? 1 : *std::max_element(summary.shape.begin(), summary.shape.end());
       if (count != static_cast<uint64_t>(longest)) append_digits(line += " n=", false, count, 0);
@@ -125,35 +149,22 @@ class LineWriter {
   }
 
   void add_contents(std::string& line, const Summary& summary, bool values_follow) const {
-    const size_t start = line.size();
-    add_state(line, summary);
-    if (!summary.stats) return;
-    if (line.size() == start) {
-      add_range(line, *summary.stats, summary.is_complex, values_follow);
-      add_moments(line, *summary.stats);
+    if (summary.state != Summary::State::Readable) {
+      append_painted(next_field(line), theme_.muted, state(summary));
+    } else if (summary.stats) {
+      add_statistics(line, *summary.stats, summary.is_complex, values_follow);
     }
-    add_flags(line, *summary.stats);
   }
 
-  void add_state(std::string& line, const Summary& summary) const {
-    const auto add = [&](std::string_view word) {
-      append_painted(next_field(line), theme_.muted, word);
-    };
-    switch (summary.state) {
-      case Summary::State::Readable:
-        if (summary.stats && is_all_zeros(*summary.stats)) add("all_zeros");
-        return;
-      case Summary::State::Undefined:
-        return add("undefined");
-      case Summary::State::Empty:
-        return add("empty");
-      case Summary::State::Meta:
-        return add("meta");
-      case Summary::State::Opaque:
-        return add("opaque");
-      case Summary::State::Unreadable:
-        return add("unreadable: " + printable(summary.reason, options_.ascii));
+  void add_statistics(std::string& line, const Stats& stats, bool complex,
+                      bool values_follow) const {
+    if (is_all_zeros(stats)) {
+      append_painted(next_field(line), theme_.muted, "all_zeros");
+    } else {
+      add_range(line, stats, complex, values_follow);
+      add_moments(line, stats);
     }
+    add_flags(line, stats);
   }
 
   void add_range(std::string& line, const Stats& stats, bool complex, bool values_follow) const {
@@ -201,14 +212,14 @@ class LineWriter {
     if (!summary.grad || !options_.verbose_grad) {
       return append_painted(line += " grad", theme_.gradient, "*");
     }
-    // Painted apart, because a flag's reset also ends the gradient's colour.
+    // The closing brace is painted apart, because a flag's reset also ends the gradient's colour.
     append_painted(line += " grad=", theme_.gradient, "{ " + contents(*summary.grad));
     append_painted(line, theme_.gradient, " }");
   }
 
   void add_values(std::string& line, const Summary& summary) const {
     if (summary.values.empty()) return;
-    const bool nested = summary.layout == std::string_view("nested");
+    const bool nested = is_nested(summary);
     line += nested ? " [" : " ";
     size_t next = 0;
     for (const std::vector<int64_t>& shape : summary.value_shapes) {

@@ -10,9 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "lovely/detail/float_bits.hpp"
-#include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/float_environment.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -50,7 +51,8 @@ inline std::optional<uint64_t> rounded_digits(double x, int decimals) {
   return rounded <= UINT64_MAX ? std::optional(static_cast<uint64_t>(rounded)) : std::nullopt;
 }
 
-/// The usual numbers go without fmt, which would take half the time of a small tensor's line.
+/// Ordinary numbers are written without fmt, which would take half the time of a small tensor's
+/// line.
 inline void append_decimal(std::string& text, double x, int precision, bool scientific) {
   if (!is_finite(x)) {
     text += non_finite_text(x);
@@ -67,7 +69,7 @@ inline std::string decimal_text(double x, int precision, bool scientific) {
   return text;
 }
 
-/// For any kind but Float.
+/// `x` must be an integer or a bool.
 inline std::string integer_text(Number x) {
   if (x.kind() == Number::Kind::Bool) return x.as<bool>() ? "True" : "False";
   std::string text;
@@ -135,7 +137,7 @@ class NumberWriter {
     text += 'j';
   }
 
-  /// Of a double, a Number or a Value.
+  /// The text of a double, a Number or a Value.
   template <class T>
   std::string operator()(const T& x) const {
     std::string text;
@@ -166,7 +168,7 @@ inline ByteCount exact_bytes(uint64_t nbytes, std::optional<int64_t> numel, int 
   return static_cast<ByteCount>(*numel) * static_cast<ByteCount>(element_size);
 }
 
-/// By hand: under nvcc, fmt has no 128-bit integers.
+/// Writes the digits itself, because under nvcc fmt has no 128-bit integers.
 inline std::string all_digits(ByteCount bytes) {
   std::string digits;
   for (; bytes > 0 || digits.empty(); bytes /= 10) {

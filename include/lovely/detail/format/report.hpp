@@ -4,9 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/format/line.hpp"
+#include "lovely/detail/format/text.hpp"
+#include "lovely/detail/numeric/float_environment.hpp"
 #include "lovely/format/ansi.hpp"
+#include "lovely/format/theme.hpp"
+#include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -37,7 +41,7 @@ class Report {
   std::string text_;
 };
 
-/// "1 row", "2 rows".
+/// A count with its noun, as in "1 row" and "2 rows".
 inline std::string counted(int64_t count, const std::string& noun) {
   return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }

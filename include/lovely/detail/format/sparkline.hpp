@@ -6,12 +6,13 @@
 #include <cstdint>
 #include <string>
 
-#include "lovely/detail/float_bits.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// ceil(levels * count / largest), so that a lone value shows.
+/// The height from 0 to `levels`. It is rounded up, so that a lone value shows.
 inline size_t bar_height(int64_t count, int64_t largest, int levels) {
   if (count <= 0) return 0;
   return static_cast<size_t>((Wide{count} * levels + largest - 1) / largest);

@@ -2,9 +2,14 @@
 #pragma once
 
 #include <array>
+#include <optional>
+#include <vector>
 
-#include "lovely/detail/facts.hpp"
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/format/json_writer.hpp"
+#include "lovely/detail/format/number.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -49,7 +49,7 @@ inline std::string_view environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-/// The decision for an unset `color` option.
+/// Whether to colour text for this stream when the option `color` is unset.
 inline bool wants_color(const std::ostream& stream) {
   const std::optional<int> descriptor = standard_descriptor(stream);
   if (!descriptor || !environment_variable("NO_COLOR").empty()) return false;
@@ -76,7 +76,7 @@ inline std::optional<TerminalSize> terminal_size(const std::ostream& stream) {
   return known ? std::optional(TerminalSize{size.ws_col, size.ws_row}) : std::nullopt;
 }
 
-/// One write, so that lines from several threads do not mix.
+/// Writes in one piece, so that lines from several threads do not mix.
 inline std::ostream& write_text(std::ostream& stream, std::string_view text) {
   // Like any inserter, use up a pending setw so that it does not land on the next item.
   if (stream.width() != 0) stream.width(0);

@@ -86,12 +86,12 @@ inline Pixel blend(const Canvas& canvas, size_t top, size_t left, size_t height,
   Pixel worst;
   for (size_t y = top; y < std::min(top + height, canvas.height); ++y) {
     for (size_t x = left; x < std::min(left + width, canvas.width); ++x, count += 255) {
-      const Pixel& it = canvas.at(y, x);
-      if (it.mark > worst.mark) worst = it;
+      const Pixel& pixel = canvas.at(y, x);
+      if (pixel.mark > worst.mark) worst = pixel;
       for (size_t c = 0; c < 3; ++c)
-        sums[c] +=
-            uint64_t{it.color[c]} * it.alpha + uint64_t{kGutter.color[c]} * (255U - it.alpha);
-      sums[3] += uint64_t{it.level} * it.alpha;
+        sums[c] += uint64_t{pixel.color[c]} * pixel.alpha +
+                   uint64_t{kGutter.color[c]} * (255U - pixel.alpha);
+      sums[3] += uint64_t{pixel.level} * pixel.alpha;
     }
   }
   if (worst.mark != Mark::None || count == 0) return worst;

@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lovely/detail/float_bits.hpp"
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/image/canvas.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -28,7 +29,7 @@ inline Pixel marked_pixel(Mark mark) {
   return {color, 255, 255, mark};
 }
 
-/// Of a share from 0 to 1, to which it is clamped.
+/// Maps 0 to 1 onto 0 to 255, and clamps what lies outside.
 inline uint8_t byte_of(double share) {
   return static_cast<uint8_t>(std::lround(std::clamp(share, 0.0, 1.0) * 255));
 }

@@ -9,7 +9,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "lovely/detail/moments.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/double_double.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL

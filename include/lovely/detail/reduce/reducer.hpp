@@ -5,7 +5,9 @@
 
 #include <cstdint>
 
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -4,10 +4,19 @@
 #include <memory>
 #include <string>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/cuda/api.hpp"
+#include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/memory/elements.hpp"
 #include "lovely/detail/reduce/aten/reducer.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
 #include "lovely/detail/reduce/cuda/reducer.hpp"
+#include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/options.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -24,28 +33,40 @@ class Reduction {
         own_histogram_(own_histogram) {}
 
   Stats scan() {
-    for_each_part([](Reducer& it, const at::Tensor& part, int64_t n) { it.scan(part, n); });
+    for_each_part(
+        [](Reducer& reducer, const at::Tensor& part, int64_t n) { reducer.scan(part, n); });
     Stats total;
-    for (Reducer* it : {host_.get(), device_.get()}) {
-      if (it != nullptr) total = merge(total, it->stats());
+    for (Reducer* reducer : {host_.get(), device_.get()}) {
+      if (reducer != nullptr) total = merge(total, reducer->stats());
     }
     return total;
   }
 
   EdgeCounts count(const Edges& edges) {
-    for_each_part([&](Reducer& it, const at::Tensor& x, int64_t n) { it.count(x, n, edges); });
+    for_each_part(
+        [&](Reducer& reducer, const at::Tensor& x, int64_t n) { reducer.count(x, n, edges); });
     EdgeCounts total{};
-    for (Reducer* it : {host_.get(), device_.get()}) {
-      if (it != nullptr) add_counts(total, it->edge_counts(edges));
+    for (Reducer* reducer : {host_.get(), device_.get()}) {
+      if (reducer != nullptr) add_counts(total, reducer->edge_counts(edges));
     }
     return total;
   }
 
-  /// Says which reducer ran, and why.
-  void explain(Summary& summary) const {
-    summary.reducer = name_;
-    if (!reason_.empty()) summary.reducer_reason = reason_;
+  /// The first pass, and the second if the histogram was promised and there are values for one.
+  Stats both_passes() {
+    Stats stats = scan();
+    if (own_histogram_ && deserves_histogram(stats)) {
+      stats.histogram = histogram_from(count(edges_between(*stats.min, *stats.max)), stats);
+    }
+    return stats;
   }
+
+  /// The reducer that ran, as Summary::reducer names it.
+  const char* reducer_name() const { return name_; }
+  bool ran_on_host() const { return !device_; }
+
+  /// Why that reducer ran and not the device's fastest; "" if it is the fastest.
+  const std::string& reducer_reason() const { return reason_; }
 
  private:
   template <class Visit>
@@ -98,19 +119,5 @@ class Reduction {
   const char* name_ = "cpu";
   std::string reason_;
 };
-
-/// Sets the summary's statistics.
-inline void reduce(const Source& source, const Options& options, Summary& summary) {
-  Reduction reduction(source, options, options.show_histogram);
-  Stats stats = reduction.scan();
-  if (options.show_histogram && deserves_histogram(stats)) {
-    stats.histogram = histogram_from(reduction.count(edges_between(*stats.min, *stats.max)), stats);
-  }
-  summary.stats = stats;
-  reduction.explain(summary);
-  if (summary.device != std::string_view("cpu") && summary.reducer == "cpu") {
-    summary.reducer_reason = "few enough stored elements to copy";
-  }
-}
 
 LOVELY_END_DETAIL

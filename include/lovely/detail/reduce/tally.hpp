@@ -3,7 +3,9 @@
 
 #include <cstdint>
 
-#include "lovely/detail/moments.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL

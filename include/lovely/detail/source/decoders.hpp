@@ -1,9 +1,9 @@
 // Dense sources for strided tensors whose memory is not their values.
 #pragma once
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -11,11 +11,18 @@
 #include <cstdint>
 #include <vector>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/libtorch/unreadable.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/dtypes.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/source/dense.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// Integers wrap, as they do in LibTorch.
+/// The values of a negative view. Integers wrap, as they do in LibTorch.
 inline at::Tensor negated(const Tensors& chunk) {
   const at::Tensor& t = chunk[0];
   const Scalar scalar = dtype_of(t).scalar;
@@ -45,7 +52,8 @@ inline at::Tensor decoded_float4(const Tensors& chunk) {
 
 inline at::Tensor negated_float4(const Tensors& chunk) { return decoded_float4(chunk).neg(); }
 
-/// Of the integers, the scale and the zero point. Their dtypes set the precision of each step.
+/// `chunk` holds the integers, the scales and the zero points. Each step is done in the dtype of
+/// its operand, which makes the result round as LibTorch's does.
 inline at::Tensor dequantized(const Tensors& chunk) {
   const at::Tensor offset = chunk[0].to(chunk[2].scalar_type()).sub(chunk[2]);
   return offset.to(chunk[1].scalar_type()).mul(chunk[1]).to(c10::kFloat);
@@ -95,14 +103,15 @@ inline DenseSource quantized_source(const at::Tensor& t) {
 
   // Packed values have no addresses to view, so a meta tensor is cut into chunks in their place.
   const auto extent = static_cast<int64_t>(extent_of(t).second) + 1;
-  const at::Tensor places = at::Tensor(at::detail::empty_meta({extent}, c10::kByte))
-                                .as_strided(t.sizes(), t.strides(), t.storage_offset());
+  const at::Tensor places =
+      at::empty_strided({extent}, {1}, at::device(c10::kMeta).dtype(c10::kByte))
+          .as_strided(t.sizes(), t.strides(), t.storage_offset());
   return DenseSource({places, parameters[0], parameters[1]}, [t](const Tensors& chunk) {
     return dequantized({unpacked_integers(t, chunk[0]), chunk[1], chunk[2]});
   });
 }
 
-/// For a strided tensor of a real, complex or float4 dtype.
+/// The values of a strided tensor that is neither quantized nor opaque.
 inline DenseSource strided_source(const at::Tensor& t) {
   require_storage(t);
   const Family family = dtype_of(t).family;

@@ -3,10 +3,15 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/memory/elements.hpp"
 #include "lovely/detail/source/source.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -41,7 +46,7 @@ class DenseSource final : public Source {
     return shapes;
   }
 
-  std::unique_ptr<Source> slice(int64_t index, Summary& /*facts*/) const override {
+  std::unique_ptr<Source> slice(int64_t index, Facts& /*facts*/) const override {
     const auto select = [&](const at::Tensor& t) { return t.select(0, index); };
     return std::make_unique<DenseSource>(each_changed(inputs_, select), decode_, unpacked_);
   }

@@ -6,8 +6,15 @@
 #include <memory>
 #include <vector>
 
-#include "lovely/detail/classify.hpp"
+#include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/memory/components.hpp"
+#include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/source/decoders.hpp"
+#include "lovely/detail/source/dense.hpp"
+#include "lovely/detail/source/source.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -25,9 +32,9 @@ class NestedSource final : public Source {
       }
       int64_t count = first.numel();
       for (; next < components_.size(); count += components_[next++].numel()) {
-        const at::Tensor& it = components_[next];
-        if (!is_flat(it) || !it.is_alias_of(first) ||
-            it.storage_offset() != first.storage_offset() + count) {
+        const at::Tensor& component = components_[next];
+        if (!is_flat(component) || !component.is_alias_of(first) ||
+            component.storage_offset() != first.storage_offset() + count) {
           break;
         }
       }
@@ -44,14 +51,16 @@ class NestedSource final : public Source {
   std::vector<std::vector<int64_t>> value_shapes() const override {
     std::vector<std::vector<int64_t>> shapes;
     shapes.reserve(components_.size());
-    for (const at::Tensor& it : components_) shapes.push_back(strided_source(it).value_shapes()[0]);
+    for (const at::Tensor& component : components_)
+      shapes.push_back(strided_source(component).value_shapes()[0]);
     return shapes;
   }
 
-  std::unique_ptr<Source> slice(int64_t index, Summary& facts) const override {
+  std::unique_ptr<Source> slice(int64_t index, Facts& facts) const override {
     const at::Tensor& component = components_.at(static_cast<size_t>(index));
-    facts.layout = "strided";
-    set_shape(facts, component.sizes().vec());
+    facts.kind = Kind::Dense;
+    facts.layout = c10::kStrided;
+    facts.set_shape(component.sizes().vec());
     return std::make_unique<DenseSource>(strided_source(component));
   }
 

@@ -8,7 +8,10 @@
 #include <memory>
 #include <vector>
 
-#include "lovely/detail/elements.hpp"
+#include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -17,7 +20,7 @@ LOVELY_BEGIN_DETAIL
 /// `repeats` logical values. Only a complex one can carry a negative or conjugate bit.
 using PartVisitor = std::function<void(const at::Tensor& part, int64_t repeats)>;
 
-/// Use it in a RawOperatorScope. Any member may throw.
+/// Valid only inside the `inspect` call that opened it. Any member may throw.
 class Source {
  public:
   virtual ~Source() = default;
@@ -25,11 +28,10 @@ class Source {
   /// Covers each logical value once, in no particular order, at the cost of what is stored.
   virtual void for_each_part(const PartVisitor& visit) const = 0;
 
-  /// Whether that is one part, and a view of the tensor.
+  /// Whether `for_each_part` visits a single part, which is a view of the tensor.
   virtual bool is_one_part() const { return false; }
 
-  /// Every logical value on the host, in row-major order. They have the tensor's own encoding,
-  /// unless it is quantized or float4, which come as float32.
+  /// Every logical value on the host, in row-major order and the dtype's `value_encoding`.
   virtual void for_each_run(const RunVisitor& visit) const = 0;
 
   void for_each_value(const ValueVisitor& visit) const {
@@ -38,12 +40,12 @@ class Source {
     });
   }
 
-  /// How those values nest; see Summary::value_shapes.
+  /// How the values nest; see Summary::value_shapes.
   virtual std::vector<std::vector<int64_t>> value_shapes() const = 0;
 
   /// One slice along the first dimension. `facts` describes it as far as the whole's shape tells,
   /// and is corrected here.
-  virtual std::unique_ptr<Source> slice(int64_t index, Summary& facts) const = 0;
+  virtual std::unique_ptr<Source> slice(int64_t index, Facts& facts) const = 0;
 };
 
 LOVELY_END_DETAIL

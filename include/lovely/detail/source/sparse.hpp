@@ -4,13 +4,25 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/libtorch/unreadable.hpp"
+#include "lovely/detail/memory/components.hpp"
+#include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/source/decoders.hpp"
+#include "lovely/detail/source/source.hpp"
 #include "lovely/detail/source/sparse_entries.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -42,8 +54,8 @@ class SparseSource final : public Source {
 
   void for_each_run(const RunVisitor& visit) const override {
     const SparseEntries sorted = rows_of(entries(), entries().keys.argsort());
-    const auto packed = static_cast<size_t>(dtype_of(values_).packed);
-    const size_t row = static_cast<size_t>(count_of(sorted.values.sizes().slice(1))) * packed;
+    const auto per_element = static_cast<size_t>(dtype_of(values_).values_per_element());
+    const size_t row = static_cast<size_t>(count_of(sorted.values.sizes().slice(1))) * per_element;
     const at::Tensor keys = sorted.keys.cpu();
     const char* next_key = first_element(keys);
     size_t position = 0;
@@ -64,14 +76,14 @@ class SparseSource final : public Source {
             count -= length;
           }
         });
-    visit_zeros(static_cast<size_t>(count_of(shape_)) * packed - position, visit);
+    visit_zeros(static_cast<size_t>(count_of(shape_)) * per_element - position, visit);
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {
     return strided_source(expanded_zero(values_.scalar_type(), shape_)).value_shapes();
   }
 
-  std::unique_ptr<Source> slice(int64_t index, Summary& facts) const override {
+  std::unique_ptr<Source> slice(int64_t index, Facts& facts) const override {
     const SparseEntries& all = entries();
     SparseEntries part;
     if (const size_t sparse_rank = shape_.size() + 1 - all.values.sizes().size(); sparse_rank > 0) {
@@ -87,7 +99,7 @@ class SparseSource final : public Source {
   }
 
  private:
-  /// Made on demand: statistics need no indices.
+  /// The entries are made on first use, because statistics need only the values.
   const SparseEntries& entries() const {
     if (!entries_) entries_ = sparse_entries(tensor_);
     return *entries_;
@@ -101,9 +113,7 @@ class SparseSource final : public Source {
 
   void visit_zeros(size_t count, const RunVisitor& visit) const {
     static constexpr std::array<char, 4096> kZeros{};
-    const Dtype& dtype = dtype_of(values_);
-    const Encoding encoding =
-        dtype.family == Family::Float4 ? Encoding{Scalar::F32} : dtype.encoding();
+    const Encoding encoding = dtype_of(values_).value_encoding();
     if (count > 0) require_a_zero();
     while (count > 0) {
       const size_t length = std::min(count, kZeros.size() / size_of(encoding));

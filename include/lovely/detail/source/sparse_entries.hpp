@@ -2,15 +2,23 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
+#include <ATen/ops/sparse_coo_tensor.h>
 
 #include <cstdint>
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/classify.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/libtorch/unreadable.hpp"
+#include "lovely/detail/memory/components.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/dtypes.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/shapes.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -42,22 +50,22 @@ inline SparseEntries coalesced(const SparseEntries& entries, int64_t key_count) 
   std::vector<int64_t> sizes = entries.values.sizes().vec();
   sizes[0] = key_count;
   const at::Tensor values = entries.values.to(wide);
-  const at::Tensor sum = at::_sparse_coo_tensor_unsafe(entries.keys.unsqueeze(0), values, sizes,
-                                                       values.options().layout(c10::kSparse))
+  const at::Tensor sum = at::sparse_coo_tensor(entries.keys.unsqueeze(0), values, sizes,
+                                               values.options().layout(c10::kSparse))
                              .coalesce();
-  return {sum._indices().select(0, 0), sum._values().to(type)};
+  return {sum.indices().select(0, 0), sum.values().to(type)};
 }
 
 inline SparseEntries coo_entries(const at::Tensor& t) {
-  const at::Tensor indices = t._indices();
-  SparseEntries entries{indices.new_zeros({t._nnz()}), t._values()};
+  const at::Tensor indices = coo_indices(t);
+  SparseEntries entries{indices.new_zeros({sparse_nnz(t)}), coo_values(t)};
   for (int64_t dim = 0; dim < t.sparse_dim(); ++dim) {
     require_below(indices.select(0, dim), t.size(dim));
     entries.keys.mul_(t.size(dim)).add_(indices.select(0, dim));
   }
-  if (t.is_coalesced() || t._nnz() < 2) return entries;
-  if (dtype_of(t).family == Family::Float4) {
-    cannot_read("uncoalesced float4 values cannot be added up");
+  if (t.is_coalesced() || sparse_nnz(t) < 2) return entries;
+  if (const Dtype& dtype = dtype_of(t); dtype.values_per_element() > 1) {
+    cannot_read(c10::str("uncoalesced ", dtype.name, " values cannot be added up"));
   }
   return coalesced(entries, count_of(t.sizes().slice(0, static_cast<size_t>(t.sparse_dim()))));
 }
@@ -73,7 +81,7 @@ inline SparseEntries compressed_entries(const at::Tensor& t) {
   const int64_t block_height = blocked ? values.size(batch_rank + 1) : 1;
   const int64_t block_width = blocked ? values.size(batch_rank + 2) : 1;
 
-  const int64_t nnz = t._nnz();
+  const int64_t nnz = sparse_nnz(t);
   at::Tensor column = members[1].second.to(c10::kLong).reshape({batches, nnz});
   const auto upto = [&](int64_t end) { return at::arange(end, column.options()); };
   const at::Tensor starts = members[0].second.to(c10::kLong).reshape({batches, -1}).contiguous();

@@ -4,19 +4,32 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/facts.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
+#include "lovely/detail/hook/roles.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/shapes.hpp"
+#include "lovely/detail/reduce/reduction.hpp"
+#include "lovely/detail/source/decoders.hpp"
+#include "lovely/detail/source/dense.hpp"
+#include "lovely/detail/source/open.hpp"
 #include "lovely/detail/trace/state.hpp"
+#include "lovely/summarize.hpp"
+#include "lovely/summary.hpp"
+#include "lovely/types/trace.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline bool has_nan(const Summary& it) { return it.stats && it.stats->nan > 0; }
-inline bool has_inf(const Summary& it) {
-  return it.stats && it.stats->pos_inf + it.stats->neg_inf > 0;
-}
 
 inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool histogram = false) {
   Options options;
@@ -24,33 +37,31 @@ inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool 
   options.verbose_grad = false;
   options.cuda_kernel = state.printing.cuda_kernel;
   Summary summary = summarize(t, options);
-  summary.grad_state = Summary::Grad::NotRequired;  // Half made, in the middle of an operator.
+  // In the middle of an operator the autograd facts are only half set, so they are left out.
+  summary.grad_state = Summary::Grad::NotRequired;
   summary.grad_fn.clear();
   return summary;
 }
 
-inline std::optional<std::vector<int64_t>> first_bad_index(const at::Tensor& t, bool inf) {
-  const QuietScope quiet;
-  const Classified it = classify(t);
-  if (it.kind != Kind::Dense) return std::nullopt;
-  const RawOperatorScope raw;
+/// The place of the first NaN, or with `inf` of the first value that is not finite.
+inline std::optional<std::vector<int64_t>> first_bad_index(const Subject& subject, bool inf) {
+  if (subject.facts.kind != Kind::Dense) return std::nullopt;
   int64_t passed = 0;
   std::optional<int64_t> found;
-  for_each_chunk({strided_tensor(it)}, 1 << 16, [&](const Tensors& chunk) {
+  for_each_chunk({strided_tensor(subject)}, 1 << 16, [&](const Tensors& chunk) {
     if (found) return;
     const DenseSource source = strided_source(chunk[0]);
-    Summary part;
-    reduce(source, Options{}, part);  // On the device, so that only a bad chunk is copied.
-    int64_t index = passed;
-    passed += chunk[0].numel();
-    if (!(inf ? has_inf(part) : has_nan(part))) return;
+    // Each chunk is first reduced on its device, so that only a bad one is copied.
+    const Stats stats = Reduction(source, Options{}, false).scan();
+    int64_t index = std::exchange(passed, passed + chunk[0].numel());
+    if (!(inf ? has_inf(stats) : has_nan(stats))) return;
     source.for_each_value([&](const Value& value) {
       const double size = complex_magnitude(value.real.as<double>(), value.imag.value_or(0));
       if (!found && (inf ? !is_finite(size) : is_nan(size))) found = index;
       ++index;
     });
   });
-  return found ? std::optional(unravel(*found, it.facts.shape)) : std::nullopt;
+  return found ? std::optional(unravel(*found, subject.facts.shape)) : std::nullopt;
 }
 
 inline void publish(TraceState& state, const NanFinding& finding) {
@@ -64,7 +75,7 @@ inline void publish(TraceState& state, const NanFinding& finding) {
 
 class CallJudge {
  public:
-  /// Before the operator runs.
+  /// Notes the arguments, before the operator runs.
   CallJudge(TraceState& state, const OperatorRole& role, std::string op,
             c10::ArrayRef<const c10::IValue> arguments)
       : state_(state), role_(role), op_(std::move(op)) {
@@ -81,13 +92,13 @@ class CallJudge {
     }
   }
 
-  /// After it has.
+  /// Judges the outputs, after the operator has run.
   void finish(const std::vector<c10::IValue>& results, BackwardFrame* frame) {
     add_results(results);
     if (outputs_.empty()) return;
     TracedCall call{
         op_, frame != nullptr ? frame->node : "", frame != nullptr ? frame->origin.op : "", {}, {}};
-    for (Held& it : outputs_) call.outputs.push_back({it.name, summary_of(it)});
+    for (Held& held : outputs_) call.outputs.push_back({held.name, summary_of(held)});
     const Held* nan = first_with(outputs_, has_nan);
     const Held* inf = first_with(outputs_, has_inf);
     const bool made_inf = inf != nullptr && !scalar_inf_ && first_with(inputs_, has_inf) == nullptr;
@@ -101,7 +112,7 @@ class CallJudge {
       frame->suspect = std::move(finding);
     }
     if (frame != nullptr && frame->suspect && (nan != nullptr || inf != nullptr)) {
-      for (const Held& it : outputs_) frame->bad_tensors.push_back(it.tensor);
+      for (const Held& held : outputs_) frame->bad_tensors.push_back(held.tensor);
     }
     remember(std::move(call), inf != nullptr);
   }
@@ -116,8 +127,8 @@ class CallJudge {
   static void collect(std::vector<Held>& into, const std::string& name, const c10::IValue& value) {
     if (value.isList()) {
       size_t index = 0;
-      for (const c10::IValue& it : value.toListRef()) {
-        if (it.isTensor()) collect(into, name + '[' + std::to_string(index++) + ']', it);
+      for (const c10::IValue& item : value.toListRef()) {
+        if (item.isTensor()) collect(into, name + '[' + std::to_string(index++) + ']', item);
       }
     } else if (value.isTensor()) {
       const at::Tensor& t = value.toTensor();
@@ -139,21 +150,16 @@ class CallJudge {
       collect(all, results.size() > 1 ? "result[" + std::to_string(i) + ']' : "result", results[i]);
     }
     const auto is_among = [](const std::vector<Held>& others, const at::Tensor& t) {
-      return std::any_of(others.begin(), others.end(), [&](const Held& it) {
-        return it.tensor.is_same(t) ||
-               (storage_of(t) != nullptr && storage_of(t) == storage_of(it.tensor));
+      return std::any_of(others.begin(), others.end(), [&](const Held& held) {
+        return held.tensor.is_same(t) ||
+               (storage_of(t) != nullptr && storage_of(t) == storage_of(held.tensor));
       });
     };
     const std::vector<Held> written = outputs_;
-    for (Held& it : all) {
-      if (!is_among(written, it.tensor) && !is_among(inputs_, it.tensor))
-        outputs_.push_back(std::move(it));
+    for (Held& held : all) {
+      if (!is_among(written, held.tensor) && !is_among(inputs_, held.tensor))
+        outputs_.push_back(std::move(held));
     }
-  }
-
-  /// Null for a tensor without one, or whose wrapper would throw.
-  static c10::StorageImpl* storage_of(const at::Tensor& t) {
-    return t.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
   }
 
   static c10::weak_intrusive_ptr<c10::StorageImpl> weak_storage(const at::Tensor& t) {
@@ -161,39 +167,41 @@ class CallJudge {
         c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t)));
   }
 
-  const Summary& summary_of(Held& it) const {
-    if (!it.summary) it.summary = quick_summary(state_, it.tensor);
-    return *it.summary;
+  const Summary& summary_of(Held& held) const {
+    if (!held.summary) held.summary = quick_summary(state_, held.tensor);
+    return *held.summary;
   }
 
   const Held* first_with(std::vector<Held>& all, bool (*test)(const Summary&)) const {
     const auto found =
-        std::find_if(all.begin(), all.end(), [&](Held& it) { return test(summary_of(it)); });
+        std::find_if(all.begin(), all.end(), [&](Held& held) { return test(summary_of(held)); });
     return found == all.end() ? nullptr : &*found;
   }
 
   /// Call it with the lock held.
   std::shared_ptr<const TracedCall> inherited_inf_source() const {
-    for (const Held& it : inputs_) {
-      if (!it.summary || !has_inf(*it.summary) || storage_of(it.tensor) == nullptr) continue;
-      const auto found = state_.inf_sources.find(weak_storage(it.tensor));
+    for (const Held& held : inputs_) {
+      if (!held.summary || !has_inf(*held.summary) || storage_of(held.tensor) == nullptr) continue;
+      const auto found = state_.inf_sources.find(weak_storage(held.tensor));
       if (found != state_.inf_sources.end()) return found->second;
     }
     return nullptr;
   }
 
   NanFinding report(TracedCall call, const Held& bad, bool is_inf, bool inherited) {
-    for (Held& it : inputs_) {
-      const auto is_it = [&](const Held& output) { return output.tensor.is_same(it.tensor); };
-      const bool overwritten = std::any_of(outputs_.begin(), outputs_.end(), is_it);
-      if (!overwritten || !it.summary) it.summary = quick_summary(state_, it.tensor, true);
-      call.inputs.push_back({it.name, *it.summary});
+    for (Held& held : inputs_) {
+      const auto is_same = [&](const Held& output) { return output.tensor.is_same(held.tensor); };
+      const bool overwritten = std::any_of(outputs_.begin(), outputs_.end(), is_same);
+      if (!overwritten || !held.summary) held.summary = quick_summary(state_, held.tensor, true);
+      call.inputs.push_back({held.name, *held.summary});
     }
     for (size_t i = 0; i < outputs_.size(); ++i)
       call.outputs[i].summary = quick_summary(state_, outputs_[i].tensor, true);
-    NanFinding finding{
-        is_inf, inherited, std::move(call), bad.name, first_bad_index(bad.tensor, is_inf),
-        {},     {},        state_.printing};
+    const auto index = inspect(bad.tensor, kFactsOnly, [&](const Subject& subject) {
+      return first_bad_index(subject, is_inf);
+    });
+    NanFinding finding{is_inf, inherited, std::move(call), bad.name, index,
+                       {},     {},        state_.printing};
     const std::lock_guard<std::mutex> lock(state_.mutex);
     if (const auto source = inherited_inf_source()) finding.inf_source = *source;
     finding.before.assign(state_.history.begin(), state_.history.end());
@@ -207,16 +215,16 @@ class CallJudge {
       auto& sources = state_.inf_sources;
       const auto source =
           inherits ? inherited_inf_source() : std::make_shared<const TracedCall>(call);
-      for (auto it = sources.begin(); it != sources.end();)
-        it = it->first.expired() ? sources.erase(it) : std::next(it);
-      for (const Held& it : outputs_) {
-        if (has_inf(*it.summary) && storage_of(it.tensor) != nullptr)
-          sources[weak_storage(it.tensor)] = source;
+      for (auto entry = sources.begin(); entry != sources.end();)
+        entry = entry->first.expired() ? sources.erase(entry) : std::next(entry);
+      for (const Held& held : outputs_) {
+        if (has_inf(*held.summary) && storage_of(held.tensor) != nullptr)
+          sources[weak_storage(held.tensor)] = source;
       }
     }
-    for (const Held& it : outputs_) {
-      if (!has_inf(*it.summary) && storage_of(it.tensor) != nullptr)
-        state_.inf_sources.erase(weak_storage(it.tensor));
+    for (const Held& held : outputs_) {
+      if (!has_inf(*held.summary) && storage_of(held.tensor) != nullptr)
+        state_.inf_sources.erase(weak_storage(held.tensor));
     }
     state_.history.push_back(std::move(call));
     if (state_.history.size() > static_cast<size_t>(state_.options.history))

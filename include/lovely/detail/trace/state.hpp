@@ -1,7 +1,7 @@
-// What a tracer remembers. Included by trace.hpp, after its types.
+// What a tracer remembers.
 #pragma once
 
-#include <ATen/record_function.h>
+#include <ATen/core/Tensor.h>
 
 #include <atomic>
 #include <deque>
@@ -13,21 +13,12 @@
 #include <utility>
 #include <vector>
 
-namespace lovely::detail {
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/hook/listener.hpp"
+#include "lovely/options.hpp"
+#include "lovely/types/trace.hpp"
 
-/// What an operator does with its arguments.
-struct OperatorRole {
-  struct Parameter {
-    std::string name;
-    bool is_read;
-    bool is_written;
-  };
-  std::vector<Parameter> parameters;
-  /// Its result is uninitialised memory.
-  bool allocates = false;
-  /// It passes values on without computing, so a NaN that it meets may be uninitialised memory.
-  bool only_moves = false;
-};
+namespace lovely::detail {
 
 /// The forward operator that made a backward node.
 struct NodeOrigin {
@@ -38,15 +29,14 @@ struct NodeOrigin {
 struct TraceState {
   TraceOptions options;
   Options printing;
-  at::CallbackHandle handle = 0;
+  /// Passes the events on while the tracer is alive.
+  std::weak_ptr<Listener> listener;
   std::atomic<bool> done{false};
 
   /// Guards all below.
   std::mutex mutex;
   std::optional<NanFinding> finding;
   std::deque<TracedCall> history;
-  /// By name and overload.
-  std::map<std::pair<std::string, std::string>, OperatorRole> roles;
   /// By thread, then by sequence number.
   std::map<uint64_t, std::map<uint64_t, NodeOrigin>> origins;
   /// For each live storage that holds an Inf, the call that made it.
@@ -67,8 +57,6 @@ struct BackwardFrame {
 
 struct TraceThread {
   int exempt_scopes = 0;
-  /// Operators call operators. Only the outermost is judged, so its scratch values raise no alarm.
-  int depth = 0;
   BackwardFrame* frame = nullptr;
 };
 
@@ -77,15 +65,10 @@ LOVELY_SHARED TraceThread& trace_thread() {
   return state;
 }
 
-/// LibTorch's callbacks are plain functions, so they find the tracer here.
-struct LiveTracer {
-  std::mutex mutex;
-  std::shared_ptr<TraceState> state;
-};
-
-LOVELY_SHARED LiveTracer& live_tracer() {
-  static auto* const instance = new LiveTracer();  // Never destroyed: a tracer may be static.
-  return *instance;
+/// Exemptions and backward frames belong to a thread and not to a tracer, so there can be only one.
+LOVELY_SHARED std::atomic<bool>& is_tracer_alive() {
+  static std::atomic<bool> alive{false};
+  return alive;
 }
 
 }  // namespace lovely::detail

@@ -1,12 +1,14 @@
-// The one walker over nested values: it visits their tensors, or copies them with new ones.
+// Visits the tensors of a nested value.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 #include "lovely/detail/walk/traits.hpp"
+#include "lovely/members.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -28,13 +30,13 @@ void for_each_tensor(const char* function, const T& value, const TensorVisitor& 
                      const std::string& path = "") {
   constexpr Shape kShape = shape_of<T>();
   [[maybe_unused]] size_t index = 0;
-  [[maybe_unused]] const auto child = [&](const auto& it, const std::string& key) {
-    for_each_tensor(function, it, visit, child_path(path, key));
+  [[maybe_unused]] const auto child = [&](const auto& part, const std::string& key) {
+    for_each_tensor(function, part, visit, child_path(path, key));
   };
   if constexpr (kShape == Shape::Tensor) {
     visit(path, at::Tensor(value));
   } else if constexpr (kShape == Shape::Members) {
-    std::apply([&](const auto&... it) { (child(value.*it.second, it.first), ...); },
+    std::apply([&](const auto&... member) { (child(value.*member.second, member.first), ...); },
                Members<T>::list);
   } else if constexpr (kShape == Shape::Boxed) {
     visit_boxed(function, value, path, visit);
@@ -44,11 +46,11 @@ void for_each_tensor(const char* function, const T& value, const TensorVisitor& 
     child(value.data, "data");
     if constexpr (kHas<Target, T>) child(value.target, "target");
   } else if constexpr (kShape == Shape::Tuple) {
-    std::apply([&](const auto&... it) { (child(it, std::to_string(index++)), ...); }, value);
+    std::apply([&](const auto&... part) { (child(part, std::to_string(index++)), ...); }, value);
   } else if constexpr (kShape == Shape::Optional) {
     if (value.has_value()) for_each_tensor(function, *value, visit, path);
   } else if constexpr (kShape == Shape::Variant) {
-    std::visit([&](const auto& it) { for_each_tensor(function, it, visit, path); }, value);
+    std::visit([&](const auto& part) { for_each_tensor(function, part, visit, path); }, value);
   } else if constexpr (kShape == Shape::Map) {
     for (const auto& [key, item] : value) {
       const std::string name = key_text(key, index++);
@@ -59,82 +61,5 @@ void for_each_tensor(const char* function, const T& value, const TensorVisitor& 
     for (const auto& item : value) child(item, std::to_string(index++));
   }
 }
-
-/// Makes a copy that shares no container with the original, and has `map(t)` for each tensor.
-class Copier {
- public:
-  Copier(const char* function, TensorMapper map) : function_(function), map_(std::move(map)) {}
-
-  template <class T>
-  T operator()(const T& value) const {
-    constexpr Shape kShape = shape_of<T>();
-    if constexpr (kShape == Shape::Leaf) {
-      return value;
-    } else if constexpr (kShape == Shape::Tensor) {
-      return map_(at::Tensor(value));
-    } else if constexpr (std::is_same_v<T, c10::IValue>) {
-      return map_boxed(function_, value, map_);
-    } else if constexpr (kShape == Shape::Boxed) {
-      return map_boxed(function_, value, map_).template to<T>();
-    } else if constexpr (kShape == Shape::Tuple) {
-      return copy_tuple(value, std::make_index_sequence<std::tuple_size_v<T>>());
-    } else {
-      T copy = value;  // Keeps comparators, allocators and unlisted members.
-      replace_items(value, copy);
-      return copy;
-    }
-  }
-
- private:
-  template <class T, size_t... kIndex>
-  T copy_tuple([[maybe_unused]] const T& value, std::index_sequence<kIndex...> /*all*/) const {
-    static_assert((!std::is_reference_v<std::tuple_element_t<kIndex, T>> && ...),
-                  "a tuple of references cannot own copies: use std::make_tuple, not std::tie");
-    return T{(*this)(std::get<kIndex>(value))...};
-  }
-
-  template <class T>
-  void replace(T& item) const {
-    if constexpr (std::is_array_v<T>) {
-      for (auto& element : item) replace(element);
-    } else if constexpr (shape_of<T>() != Shape::Leaf) {
-      item = (*this)(item);
-    }
-  }
-
-  template <class T>
-  void replace_items([[maybe_unused]] const T& value, T& copy) const {
-    constexpr Shape kShape = shape_of<T>();
-    if constexpr (kShape == Shape::Members) {
-      std::apply([&](const auto&... it) { (replace(copy.*it.second), ...); }, Members<T>::list);
-    } else if constexpr (kShape == Shape::OrderedDict) {
-      for (auto& item : copy) replace(item.value());
-    } else if constexpr (kShape == Shape::Example) {
-      replace(copy.data);
-      if constexpr (kHas<Target, T>) replace(copy.target);
-    } else if constexpr (kShape == Shape::Optional) {
-      if (value.has_value()) copy.emplace((*this)(*value));
-    } else if constexpr (kShape == Shape::Variant) {
-      std::visit([this](auto& it) { this->replace(it); }, copy);
-    } else if constexpr (kShape == Shape::Map || kShape == Shape::Set) {
-      copy.clear();
-      for (const auto& item : value) copy.insert(copy.end(), (*this)(item));
-    } else {
-      static_assert(
-          !std::is_const_v<std::remove_reference_t<decltype(*copy.begin())>> && owns_items<T>(),
-          "a view such as TensorList or span cannot own copies: pass a std::vector");
-      for (auto& item : copy) replace(item);
-    }
-  }
-
-  /// The copy of a view would write through to the original's items.
-  template <class T>
-  static constexpr bool owns_items() {
-    return std::is_const_v<std::remove_reference_t<decltype(*std::declval<const T&>().begin())>>;
-  }
-
-  const char* function_;
-  TensorMapper map_;
-};
 
 LOVELY_END_DETAIL

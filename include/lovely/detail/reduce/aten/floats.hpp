@@ -6,8 +6,12 @@
 
 #include <cstdint>
 
-#include "lovely/detail/chunks.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -9,16 +9,24 @@
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/elements.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/reduce/aten/floats.hpp"
 #include "lovely/detail/reduce/aten/integers.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 class AtenReducer final : public Reducer {
  public:
-  /// For parts like `sample`. A magnitude needs float64 to be as accurate as on the CPU.
+  /// All parts have the dtype and device of `sample`. A complex magnitude needs float64 to be as
+  /// accurate as on the CPU.
   explicit AtenReducer(const at::Tensor& sample)
       : encoding_(dtype_of(sample).encoding()),
         in_float64_(encoding_.scalar == Scalar::F64 || (encoding_.complex && has_float64(sample))),

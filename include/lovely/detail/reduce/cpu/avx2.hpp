@@ -5,6 +5,8 @@
 #include <cpuid.h>
 #include <immintrin.h>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/reduce/cpu/block.hpp"
 #include "lovely/detail/reduce/cpu/vector.hpp"
 
 #define LOVELY_TARGET __attribute__((target("avx2,fma,f16c")))

@@ -1,6 +1,8 @@
 // The kernels in portable 128-bit vectors: SSE2 on x86-64, NEON on AArch64.
 #pragma once
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/reduce/cpu/block.hpp"
 #include "lovely/detail/reduce/cpu/vector.hpp"
 
 #define LOVELY_TARGET
@@ -42,16 +44,17 @@ LOVELY_LEAF Vec<float> floats_from_halves(const char* from) {
 
 /// The sums of adjacent products.
 LOVELY_LEAF Vec<int32_t> dot_pairs(Vec<int16_t> a, Vec<int16_t> b) {
-  const auto products = Vec<uint32_t>(a * b);  // Of bytes, so they fit.
+  const auto products =
+      Vec<uint32_t>(a * b);  // The factors were bytes, so 16 bits hold each product.
   return (Vec<int32_t>(products << 16) >> 16) + (Vec<int32_t>(products) >> 16);
 }
 
-/// Wider lanes with the same total.
+/// Adds neighbouring bytes into wider lanes, which keeps their total.
 LOVELY_LEAF Vec<uint16_t> byte_sums(Vec<uint8_t> x) {
   return (Vec<uint16_t>(x) & 0xff) + (Vec<uint16_t>(x) >> 8);
 }
 
-/// Where an instruction set replaces shared kernels with better ones.
+/// An instruction set can replace shared kernels with better ones here. The baseline has none.
 template <class Lane>
 void add_own_kernels(Kernels& /*kernels*/) {}
 

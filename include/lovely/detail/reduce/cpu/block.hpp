@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/number.hpp"
 
@@ -59,7 +60,7 @@ using Widen = void (*)(Block, char* lanes);
 /// One instruction set's kernels for one encoding.
 struct Kernels {
   size_t lane_size = 0;
-  /// Takes every value for finite. One that is not leaves `squares` not finite.
+  /// The fast scan, which assumes that all values are finite. If one is not, neither is `squares`.
   BlockSums (*scan_finite)(Block, Shift) = nullptr;
   /// Leaves out NaN and Inf, and counts them.
   BlockSums (*scan_any)(Block, Shift) = nullptr;

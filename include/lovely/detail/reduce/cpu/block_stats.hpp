@@ -8,8 +8,14 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/double_double.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <functional>
 
-#include "lovely/detail/encoding.hpp"
-#include "lovely/detail/float_environment.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/float_environment.hpp"
+#include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
-#include "lovely/detail/strided.hpp"
+#include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -110,10 +112,10 @@ class BlockReader {
   // Small enough to scan again from the cache, and to bound the rounding error of a block's sums.
   static constexpr size_t kInPlaceBytes = size_t{64} << 10U;
   static constexpr size_t kWidenBytes = size_t{16} << 10U;
-  // Less, because the gaps between the elements pass through the cache too.
+  // Gathered blocks are smaller, because the gaps between the elements pass through the cache too.
   static constexpr size_t kGatherBytes = size_t{8} << 10U;
 
-  // The hardware's own prefetcher stops at each page.
+  // We prefetch one page ahead, because the hardware's own prefetcher stops at the end of each.
   static constexpr size_t kAheadBytes = 4096;
 
   const Strided& memory_;

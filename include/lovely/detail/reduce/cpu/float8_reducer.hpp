@@ -6,9 +6,14 @@
 #include <cstdint>
 #include <mutex>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/blocks.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -3,7 +3,12 @@
 
 #include <memory>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/reduce/cpu/blocks.hpp"
 #include "lovely/detail/reduce/cpu/float8_reducer.hpp"
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/reduce/cpu/isa.hpp"
 #include "lovely/detail/reduce/cpu/vector_reducer.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/bins.hpp"
-#include "lovely/detail/strided.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 

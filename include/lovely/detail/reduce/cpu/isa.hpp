@@ -1,8 +1,10 @@
 // Picks the instruction set at run time.
 #pragma once
 
+#include "lovely/detail/config.hpp"
 #include "lovely/detail/reduce/cpu/avx2.hpp"
 #include "lovely/detail/reduce/cpu/baseline.hpp"
+#include "lovely/detail/reduce/cpu/block.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -1,23 +1,29 @@
 // The CPU reducer: HostReducer on tensors and on LibTorch's threads.
 #pragma once
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/ops/empty.h>
 
 #include <functional>
 #include <memory>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/thread_state.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/host.hpp"
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
-#include "lovely/detail/storage.hpp"
-#include "lovely/detail/thread_state.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 /// at::parallel_for is inline, and serial unless the user compiles with OpenMP. TensorIterator's
 /// loop is compiled into LibTorch, so we iterate over a dummy tensor with one byte for each task.
 inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>& task) {
-  const at::TensorBase tasks = at::detail::empty_cpu({static_cast<int64_t>(count)}, c10::kByte);
+  const at::Tensor tasks = at::empty({static_cast<int64_t>(count)}, c10::kByte);
   const auto* first = static_cast<const char*>(tasks.storage().data());
   at::TensorIterator::borrowing_nullary_op(tasks).for_each(
       [&](char** data, const int64_t* /*strides*/, int64_t length, int64_t /*one_row*/) {

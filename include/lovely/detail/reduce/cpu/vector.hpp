@@ -7,7 +7,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "lovely/detail/encoding.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
 

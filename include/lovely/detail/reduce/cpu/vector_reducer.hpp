@@ -2,13 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/cpu/block.hpp"
 #include "lovely/detail/reduce/cpu/block_stats.hpp"
 #include "lovely/detail/reduce/cpu/blocks.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/reduce/cpu/isa.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -39,7 +46,8 @@ class VectorReducer final : public HostReducer {
   Stats stats() const override { return stats_; }
 
   void count(const Strided& memory, int64_t repeats, const Edges& edges) override {
-    if (kind_ == Number::Kind::Bool) {  // Every edge is at True.
+    if (kind_ ==
+        Number::Kind::Bool) {  // Every edge lies at True, so the first pass has the counts.
       counts_.fill(stats_.finite - stats_.zeros);
       return;
     }

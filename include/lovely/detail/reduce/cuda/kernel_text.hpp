@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "lovely/detail/encoding.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 
 namespace lovely::detail::cuda_kernel {
 

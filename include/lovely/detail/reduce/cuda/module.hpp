@@ -2,9 +2,13 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <string>
+#include <utility>
 
-#include "lovely/detail/cuda/runtime.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/cuda/api.hpp"
+#include "lovely/detail/libtorch/cuda/runtime.hpp"
 #include "lovely/detail/reduce/cuda/kernel_text.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -17,7 +21,7 @@ inline void check_driver(const cuda_api::Driver& driver, const char* call, int s
                           " failed: " + (text != nullptr ? text : std::to_string(status)));
 }
 
-/// A thread that has not used CUDA yet has no current context.
+/// Makes a context current, since a thread that has not used CUDA yet has none.
 class ContextScope {
  public:
   ContextScope(const cuda_api::Driver& driver, cuda_api::Handle context) : driver_(driver) {
@@ -36,7 +40,7 @@ class ContextScope {
   const cuda_api::Driver& driver_;
 };
 
-/// A cubin, not PTX: a driver older than NVRTC cannot compile its PTX.
+/// Returns a cubin and not PTX, because a driver that is older than NVRTC cannot compile its PTX.
 inline std::string compile_kernels(const cuda_api::Nvrtc& nvrtc, Scalar scalar, int architecture) {
   if (!nvrtc.failure.empty()) throw cuda_api::Failure(nvrtc.failure);
   const std::string source = cuda_kernel::program_for(static_cast<int>(scalar));

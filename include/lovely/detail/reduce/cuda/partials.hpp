@@ -4,10 +4,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
+#include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cuda/kernel_text.hpp"
 #include "lovely/detail/reduce/tally.hpp"
-#include "lovely/detail/strided.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -24,7 +29,7 @@ inline cuda_kernel::Array kernel_array(const Strided& memory) {
   return array;
 }
 
-/// Depends on the count alone, so that every card sums in the same order.
+/// The number of blocks depends on the count alone, so that every card sums in the same order.
 inline unsigned blocks_for(int64_t count) {
   constexpr int64_t kPerBlock = int64_t{cuda_kernel::kThreads} * cuda_kernel::kBatch * 4;
   return static_cast<unsigned>(std::min<int64_t>((count + kPerBlock - 1) / kPerBlock, 512));
@@ -47,13 +52,13 @@ inline Stats stats_of_partials(const cuda_kernel::Partial* partials, size_t bloc
     return decode(is_floating(scalar) ? Scalar::F64 : scalar, reinterpret_cast<const char*>(&bits));
   };
   Stats total;
-  for (const cuda_kernel::Partial* it = partials; it != partials + blocks; ++it) {
-    Stats stats{it->finite, 0, it->pos_inf, it->neg_inf, it->zeros};
-    if (it->finite > 0) set_range(stats, number(it->min), number(it->max));
+  for (const cuda_kernel::Partial* block = partials; block != partials + blocks; ++block) {
+    Stats stats{block->finite, 0, block->pos_inf, block->neg_inf, block->zeros};
+    if (block->finite > 0) set_range(stats, number(block->min), number(block->max));
     if (stats.min != stats.max) {
       const int scale = scale_for(*stats.min, *stats.max);
-      stats.moments = moments_around(scaled(exact_value(number(it->origin)), scale), it->sum,
-                                     it->squares, it->finite, scale);
+      stats.moments = moments_around(scaled(exact_value(number(block->origin)), scale), block->sum,
+                                     block->squares, block->finite, scale);
     }
     total = merge(total, stats);
   }

@@ -5,14 +5,22 @@
 
 #include <array>
 
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/cuda/api.hpp"
+#include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cuda/module.hpp"
 #include "lovely/detail/reduce/cuda/partials.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
-#include "lovely/detail/storage.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// For a source of one real part. Throws cuda_api::Failure where the ATen reducer should take over.
+/// Serves a source that has one part, of a real dtype. Throws cuda_api::Failure where the ATen
+/// reducer should take over.
 class CudaReducer final : public Reducer {
  public:
   /// With `count_at_once`, the histogram's range must be this part's own; `scan` then counts too.

@@ -18,7 +18,7 @@ Kernels lane_kernels(Widen to_lanes = nullptr) {
   return kernels;
 }
 
-/// A float8 has none.
+/// A float8 has no vector kernels; Float8Reducer counts its bytes instead.
 inline Kernels kernels_for(Scalar scalar) {
   switch (scalar) {
     case Scalar::Bool:

@@ -5,10 +5,11 @@
 // gives the exact bin except the last one before a mark. The few values there are compared.
 
 inline constexpr int kFractionBits = 12;
-/// Values to a step.
+/// Each step of the loop takes this many values, whose bins fill one vector of bytes.
 inline constexpr size_t kGroup = 32;
 
-/// Eight lanes as floats, in any order of lanes but the same order of size.
+/// Eight lanes as floats. They may round and change places, but a larger value never gives a
+/// smaller float.
 template <class Lane>
 LOVELY_LEAF LOVELY_TARGET Vec<float> rough_floats(const char* data, const Ruler& ruler) {
   const auto x = load_vector<Vec<Lane>>(data);
@@ -25,7 +26,7 @@ LOVELY_LEAF LOVELY_TARGET Vec<float> rough_floats(const char* data, const Ruler&
   }
 }
 
-/// Of sixteen lanes, in any order. NaN and -Inf are at 0, and so is +Inf.
+/// The positions of sixteen lanes, in any order. NaN and both infinities land on position 0.
 template <class Lane>
 LOVELY_LEAF LOVELY_TARGET Vec<uint16_t> positions(const char* data, const Ruler& ruler) {
   const Vec<float> scale = splat(ruler.scale);
@@ -78,8 +79,8 @@ std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
   return ruler;
 }
 
-/// Copies up to `room` values in doubt to `doubtful`, and returns their count. Leaves in `rest`
-/// what it did not reach: the tail, or more once that room is full.
+/// Counts values by their positions. A group with a value in doubt is copied to `doubtful` instead,
+/// up to `room` values, whose number is returned. `rest` is left with what was not reached.
 template <class Lane>
 LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int64_t* counts,
                                                    char* doubtful, size_t room) {

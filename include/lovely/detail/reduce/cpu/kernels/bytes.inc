@@ -27,7 +27,7 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan_bytes(Block block, Shift shift, ByteK
   Vec<int8_t> lowest = splat<int8_t>(INT8_MAX);
   Vec<int8_t> highest = splat<int8_t>(INT8_MIN);
   Vec<int32_t> sums{};
-  Vec<int32_t> squares{};  // A block is short enough for them.
+  Vec<int32_t> squares{};  // A block is too short to overflow 32 bits.
   int64_t zeros = 0;
   const char* data = block.data;
   for (size_t left = block.count / kStep; left > 0;) {

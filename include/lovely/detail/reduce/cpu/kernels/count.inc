@@ -2,7 +2,7 @@
 
 template <class Lane>
 struct EdgeCounter {
-  /// Integers have only a strict comparison, so theirs are one below the edges.
+  /// Integer vectors have only a strict comparison, so their limits are one below the edges.
   Vec<Lane> limits[kEdges];
   Counters<Lane> above[kEdges];
 

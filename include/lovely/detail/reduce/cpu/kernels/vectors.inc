@@ -56,7 +56,7 @@ LOVELY_LEAF LOVELY_TARGET int64_t add_counters(V counters) {
   }
 }
 
-/// How many vectors a counter of one byte can take.
+/// A counter of one byte would overflow after this many vectors, and is emptied then.
 inline constexpr size_t kByteRun = 255;
 
 LOVELY_LEAF LOVELY_TARGET void prefetch(Block& block, size_t lanes) {

@@ -1,6 +1,6 @@
 // Converts stored elements to the lanes that they are compared in.
 
-/// Half a vector of 16-bit elements, or of uint32.
+/// Reads half a vector of stored elements, and gives a whole vector of lanes twice as wide.
 template <Scalar kScalar>
 LOVELY_LEAF LOVELY_TARGET auto widen_vector(const char* from) {
   if constexpr (kScalar == Scalar::F16) {

@@ -1,0 +1,6 @@
+# Runs COMMAND, which must succeed and print something that matches PATTERN. CTest's own check of the
+# output would ignore the exit status.
+execute_process(COMMAND ${COMMAND} RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE out)
+if(NOT status EQUAL 0 OR NOT out MATCHES "${PATTERN}")
+  message(FATAL_ERROR "${COMMAND} exited with ${status}; expected 0, and '${PATTERN}' in:\n${out}")
+endif()

@@ -1,0 +1,34 @@
+// Steps through the autograd graph. Apart from autograd.hpp, because its one include is slow.
+#pragma once
+
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include <string>
+#include <vector>
+
+#include "lovely/detail/classify/autograd.hpp"
+#include "lovely/detail/config.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+struct NodeFacts {
+  std::string name;
+  /// The tensor whose gradient the node accumulates; undefined for any other node.
+  at::Tensor leaf;
+};
+
+inline NodeFacts node_facts(const AutogradNode& node) {
+  const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(&node);
+  return {node.name(), accumulator != nullptr ? accumulator->variable : at::Tensor()};
+}
+
+/// The nodes that receive this one's gradients, in the order of its forward inputs.
+inline std::vector<const AutogradNode*> next_nodes(const AutogradNode& node) {
+  std::vector<const AutogradNode*> next;
+  for (const auto& edge : node.next_edges()) {
+    if (edge.function) next.push_back(edge.function.get());
+  }
+  return next;
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,142 @@
+// The one way for a feature to open a tensor:
+//
+//     inspect(t, kValues, [&](Subject& subject) { ... subject.facts, subject.source ... });
+//
+// Note [Order of scopes]
+// All of it runs in a QuietScope. Wrappers and autograd facts come first, while the program's own
+// dispatch modes are still in force, because both can run operators that belong to the program.
+// Everything after that, the feature's own code included, runs in a RawOperatorScope. So that code
+// must not call `inspect` or `summarize` again; it has `open_part` for the tensors that it finds.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/classify/autograd.hpp"
+#include "lovely/detail/classify/classify.hpp"
+#include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/classify/unwrap.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/scopes.hpp"
+#include "lovely/detail/source/open.hpp"
+#include "lovely/detail/source/source.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// What to open beside the facts. Combine them with `|`.
+using Reach = unsigned;
+inline constexpr Reach kFactsOnly = 0;
+inline constexpr Reach kValues = 1;
+inline constexpr Reach kAutograd = 2;
+/// With kAutograd, opens the gradient as far as the tensor.
+inline constexpr Reach kGradient = 4;
+inline constexpr Reach kTangent = 8;
+
+/// An open tensor. Its sources must not outlive the `inspect` call that made it.
+struct Subject : Classified {
+  /// With kValues, if the state is Readable; else null.
+  std::unique_ptr<Source> source;
+  AutogradFacts autograd;
+  std::unique_ptr<Subject> grad;
+  /// The forward-mode gradient, not opened.
+  at::Tensor tangent;
+  std::vector<int64_t> batch_dims;
+};
+
+/// The part of opening that needs the program's modes; see Note [Order of scopes].
+inline Subject begin_opening(const at::Tensor& t, Reach reach) {
+  Subject subject;
+  if (!t.defined()) return subject;
+  const bool is_unwrapped = attempt(subject.facts, [&] {
+    Unwrapped inner = unwrap(t);
+    subject.tensor = std::move(inner.tensor);
+    subject.batch_dims = std::move(inner.batch_dims);
+  });
+  if (!is_unwrapped) subject.tensor = t;
+  if ((reach & kAutograd) != 0) subject.autograd = autograd_facts(t);
+  if ((reach & kTangent) != 0) subject.tangent = tangent_of(t);
+  if ((reach & kGradient) != 0 && subject.autograd.grad.defined()) {
+    subject.grad = std::make_unique<Subject>(begin_opening(subject.autograd.grad, kAutograd));
+  }
+  return subject;
+}
+
+/// The part of opening that must be hidden from the program's modes.
+inline void finish_opening(Subject& subject, Reach reach) {
+  Facts& facts = subject.facts;
+  facts.batched = !subject.batch_dims.empty();
+  if (facts.batched) {
+    attempt(facts,
+            [&] { subject.tensor = with_batches_first(subject.tensor, subject.batch_dims); });
+  }
+  classify(subject.tensor, facts);
+  if ((reach & kValues) != 0 && facts.state == State::Readable) {
+    attempt(facts, [&] { subject.source = open_source(subject); });
+  }
+  if (subject.grad) finish_opening(*subject.grad, reach);
+}
+
+/// Opens `t`, and returns `use(subject)`. Opening never throws: the facts say what went wrong.
+template <class Use>
+auto inspect(const at::Tensor& t, Reach reach, Use use) {
+  const QuietScope quiet;
+  Subject subject = begin_opening(t, reach);
+  const RawOperatorScope raw;
+  finish_opening(subject, reach);
+  return use(subject);
+}
+
+/// The same for tensors that must be open together. `use` gets a vector of them, in their order.
+template <class Use>
+auto inspect_all(at::TensorList tensors, Reach reach, Use use) {
+  const QuietScope quiet;
+  std::vector<Subject> subjects;
+  subjects.reserve(tensors.size());
+  for (const at::Tensor& t : tensors) subjects.push_back(begin_opening(t, reach));
+  const RawOperatorScope raw;
+  for (Subject& subject : subjects) finish_opening(subject, reach);
+  return use(subjects);
+}
+
+/// Runs operators on lovely's own tensors, unseen by the program.
+template <class Work>
+auto unobserved(Work work) {
+  return inspect_all({}, kFactsOnly, [&](const std::vector<Subject>& /*none*/) { return work(); });
+}
+
+/// Inside `inspect`, opens a plain tensor that a subject is made of, such as its scales.
+inline Subject open_part(const at::Tensor& part, Reach reach) {
+  Subject subject;
+  subject.tensor = part;
+  finish_opening(subject, reach);
+  return subject;
+}
+
+/// One slice along the first dimension. It keeps the autograd facts of the whole, and has the same
+/// slice of the gradient. It has a source and facts, but no tensor.
+inline Subject slice_of(const Subject& whole, int64_t index) {
+  Subject slice;
+  slice.autograd = whole.autograd;
+  Facts& facts = slice.facts = whole.facts;
+  facts.batched = false;
+  facts.numel = facts.nnz = std::nullopt;
+  facts.nbytes.reset();
+  if (!facts.names.empty()) facts.names.erase(facts.names.begin());
+  facts.set_shape({whole.facts.shape.begin() + 1, whole.facts.shape.end()});
+  if (whole.source) attempt(facts, [&] { slice.source = whole.source->slice(index, facts); });
+  if (facts.numel == 0) {
+    facts.state = State::Empty;
+    slice.source.reset();
+  }
+  // set_data can leave a gradient of another shape, whose slices would not be this one's.
+  if (whole.grad && whole.grad->facts.shape == whole.facts.shape) {
+    slice.grad = std::make_unique<Subject>(slice_of(*whole.grad, index));
+  }
+  return slice;
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,55 @@
+// Checks options, and keeps the defaults of the process and of each thread.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <cstdint>
+#include <mutex>
+
+#include "lovely/detail/checks.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/options.hpp"
+
+namespace lovely::detail {
+
+struct ProcessOptions {
+  std::mutex mutex;
+  Options options;
+};
+
+LOVELY_SHARED ProcessOptions& process_options() {
+  // Never destroyed: destructors of other statics may still print tensors.
+  static auto* const instance = new ProcessOptions();
+  return *instance;
+}
+
+/// The options of this thread's innermost OptionsGuard, or null.
+LOVELY_SHARED const Options*& scoped_options() {
+  thread_local const Options* innermost = nullptr;
+  return innermost;
+}
+
+}  // namespace lovely::detail
+
+LOVELY_BEGIN_DETAIL
+
+inline void check_options(const char* function, const PrintOptions& options) {
+  check_between(function, "PrintOptions::precision", options.precision, 0, 100);
+  check_at_least(function, "PrintOptions::threshold", options.threshold, 0);
+  check_at_least(function, "PrintOptions::edgeitems", options.edgeitems, 0);
+  check_at_least(function, "PrintOptions::linewidth", options.linewidth, 1);
+}
+
+inline void check_options(const char* function, const Options& options) {
+  check_between(function, "precision", options.precision, 0, 100);
+  TORCH_CHECK_VALUE(options.threshold_min <= options.threshold_max, "lovely::", function,
+                    ": threshold_min must not exceed threshold_max, but got ",
+                    options.threshold_min, " and ", options.threshold_max);
+  check_at_least(function, "show_mem_above", options.show_mem_above, 0);
+  check_between(function, "depth", options.depth, 0, 64);
+  check_at_least(function, "deeper_width", options.deeper_width, 0);
+  check_between(function, "indent", options.indent, 0, 100);
+  check_options(function, options.print);
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,30 @@
+// Which devices there are, without any backend's headers.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline int device_count(c10::DeviceType type) {
+  if (backend_of(type) == nullptr) return 0;
+  // Lazy backends may not count at all, and make their devices on demand.
+  if (type == c10::kLazy || type == c10::kXLA) return INT8_MAX + 1;
+  return static_cast<uint8_t>(backend_of(type)->deviceCount());
+}
+
+/// The kind of device that a bare index means.
+inline std::optional<c10::DeviceType> accelerator_type() {
+  for (const c10::DeviceType type :
+       {c10::kPrivateUse1, c10::kCUDA, c10::kXPU, c10::kMPS, c10::kHPU}) {
+    if (device_count(type) > 0) return type;
+  }
+  return std::nullopt;
+}
+
+LOVELY_END_DETAIL

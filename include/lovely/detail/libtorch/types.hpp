@@ -1,0 +1,69 @@
+// From LibTorch's dtypes and layouts to our rows and PyTorch's names.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <string>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/dtypes.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
+/// The table's row for a dtype of the LibTorch in use.
+inline const Dtype& dtype_of(c10::ScalarType type) {
+  constexpr size_t kCount = static_cast<size_t>(c10::ScalarType::NumOptions);
+  struct Rows {
+    std::array<std::string, kCount> names;
+    std::array<Dtype, kCount> dtypes;
+  };
+  // Never destroyed: destructors of other statics may still print tensors.
+  static const Rows* const rows = [] {
+    auto* made = new Rows();
+    for (size_t i = 0; i < kCount; ++i) {
+      const char* enumerator = c10::toString(static_cast<c10::ScalarType>(i));
+      made->names[i] = lower_case(enumerator);
+      made->dtypes[i] = {enumerator, made->names[i], made->names[i], Family::Opaque, Scalar::U8};
+      for (const Dtype& known : kDtypes) {
+        if (known.enumerator == enumerator) made->dtypes[i] = known;
+      }
+    }
+    return made;
+  }();
+  return rows->dtypes.at(static_cast<size_t>(type));
+}
+
+inline const Dtype& dtype_of(const at::Tensor& t) { return dtype_of(t.scalar_type()); }
+
+/// PyTorch's name for a layout, also for one that is newer than this library.
+inline std::string layout_name(c10::Layout layout) {
+  switch (layout) {
+    case c10::kStrided:
+      return "strided";
+    case c10::kSparse:
+      return "sparse_coo";
+    case c10::kSparseCsr:
+      return "sparse_csr";
+    case c10::kSparseCsc:
+      return "sparse_csc";
+    case c10::kSparseBsr:
+      return "sparse_bsr";
+    case c10::kSparseBsc:
+      return "sparse_bsc";
+    default:
+      break;
+  }
+  try {
+    return lower_case(c10::str(layout));
+  } catch (const c10::Error&) {
+    return "";  // LibTorch itself has no name for a layout that an extension made up.
+  }
+}
+
+LOVELY_END_DETAIL

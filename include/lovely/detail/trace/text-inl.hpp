@@ -1,0 +1,75 @@
+// A tracer's finding as text.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/format/number.hpp"
+#include "lovely/detail/format/report.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
+#include "lovely/detail/format/terminal.hpp"
+#include "lovely/detail/format/text.hpp"
+#include "lovely/types/trace.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline std::string call_name(const Report& report, const TracedCall& call) {
+  if (call.backward_node.empty()) return report.name(call.op);
+  const std::string forward = call.forward_op.empty() ? "" : ", the backward of " + call.forward_op;
+  return report.name(call.backward_node + " (" + call.op + forward + ')');
+}
+
+inline std::string finding_text(const NanFinding& finding) {
+  Report report(finding.options);
+  const std::string what = report.writer().alert(finding.is_inf ? "Inf" : "NaN");
+  report.add(what + (finding.from_outside ? " entered from outside, first seen by " : " made by ") +
+             call_name(report, finding.call) + ", in " + report.name(finding.output) +
+             (finding.index ? " at " + shape_text(*finding.index) : ""));
+  // A _foreach_ call can have hundreds of tensors. Only the bad ones show then, and those at the
+  // same place in the other lists.
+  const std::string place =
+      finding.output.substr(std::min(finding.output.find('['), finding.output.size()));
+  const auto add_arguments = [&](const char* side, const std::vector<TracedCall::Argument>& all) {
+    int64_t hidden = 0;
+    for (const TracedCall::Argument& argument : all) {
+      const bool bad = has_nan_or_inf(argument.summary);
+      if (all.size() > 8 && !bad &&
+          (place.empty() || argument.name.find(place) == std::string::npos)) {
+        ++hidden;
+      } else {
+        report.add(fmt::format("  {:<7}{}: {}", side, report.name(argument.name),
+                               report.line(argument.summary)));
+      }
+    }
+    if (hidden > 0) report.add("  and " + counted(hidden, std::string("finite ") + side));
+  };
+  add_arguments("input", finding.call.inputs);
+  add_arguments("output", finding.call.outputs);
+  const auto brief = [&](const TracedCall& call) {
+    return "  " + call_name(report, call) +
+           (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
+  };
+  if (finding.inf_source)
+    report.add("The Inf in its input was made by:\n" + brief(*finding.inf_source));
+  if (!finding.before.empty())
+    report.add("Before it, oldest first:\n" + join(finding.before, "\n", brief));
+  return report.text();
+}
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+LOVELY_API std::string to_string(const NanFinding& finding) {
+  return detail::finding_text(finding);
+}
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& finding) {
+  return detail::write_colored(stream, finding);
+}
+
+}  // namespace lovely

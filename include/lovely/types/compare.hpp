@@ -1,0 +1,103 @@
+// The settings and the results of `compare`. Includes no LibTorch header.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/fmt_support.hpp"
+#include "lovely/options.hpp"
+#include "lovely/summary.hpp"
+
+namespace lovely {
+
+/// Values are close if |actual - expected| <= atol + rtol × |expected|.
+struct Tolerance {
+  /// Unset: by dtype, as in `torch.testing.assert_close`; 0 for integers.
+  std::optional<double> rtol = std::nullopt;
+  std::optional<double> atol = std::nullopt;
+  /// Whether NaN is close to NaN.
+  bool equal_nan = false;
+  /// Whether different dtypes are a failure in themselves.
+  bool check_dtype = true;
+};
+
+/// The result for two tensors.
+struct Comparison {
+  struct Difference {
+    double error = 0;
+    /// For a nested or float4 tensor, one row-major index.
+    std::vector<int64_t> index;
+    Value actual;
+    Value expected;
+  };
+
+  /// Its key, in a ContainerComparison.
+  std::string name;
+  /// What fails whatever the values: shapes, dtypes, or a tensor that cannot be read. Else "".
+  std::string problem;
+  double rtol = 0;
+  double atol = 0;
+  int64_t compared = 0;
+  int64_t mismatches = 0;
+  /// The mismatches in which a NaN, or else an Inf, takes part.
+  int64_t nan_mismatches = 0;
+  int64_t inf_mismatches = 0;
+  /// Among the finite mismatches; if there are none, among all finite values that differ.
+  std::optional<Difference> worst_absolute;
+  std::optional<Difference> worst_relative;
+  Summary actual;
+  Summary expected;
+  /// How to print it.
+  Options options;
+
+  /// True when close.
+  explicit operator bool() const { return problem.empty() && mismatches == 0; }
+};
+
+/// The result for two containers or modules.
+struct ContainerComparison {
+  /// Keys that only `expected` has, and keys that only `actual` has.
+  std::vector<std::string> missing;
+  std::vector<std::string> extra;
+  /// The count of keys that both have.
+  int64_t compared = 0;
+  /// Those of them that are not close, in the order of `expected`.
+  std::vector<Comparison> differing;
+  /// How to print it.
+  Options options;
+
+  /// True when the keys are the same and every entry is close.
+  explicit operator bool() const { return missing.empty() && extra.empty() && differing.empty(); }
+};
+
+/// The verdict, the worst errors and both summaries, on several lines.
+LOVELY_API std::string to_string(const Comparison& comparison);
+/// The first entry that differs, in full; then the others, and the missing and extra keys.
+LOVELY_API std::string to_string(const ContainerComparison& comparison);
+
+/// One strict JSON object, keyed by the names of the fields and "close".
+LOVELY_API std::string to_json(const Comparison& comparison);
+/// One such object, with one for each entry that differs.
+LOVELY_API std::string to_json(const ContainerComparison& comparison);
+
+/// Writes the text, coloured as a summary is.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Comparison& comparison);
+/// Writes the text, coloured as a summary is.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const ContainerComparison& comparison);
+
+}  // namespace lovely
+
+template <>
+struct fmt::formatter<lovely::Comparison> : lovely::detail::FormatsAsString<lovely::Comparison> {};
+template <>
+struct fmt::formatter<lovely::ContainerComparison>
+    : lovely::detail::FormatsAsString<lovely::ContainerComparison> {};
+
+#if LOVELY_DEFINITIONS
+#include "lovely/detail/compare/json-inl.hpp"
+#include "lovely/detail/compare/text-inl.hpp"
+#endif

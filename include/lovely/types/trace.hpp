@@ -1,0 +1,83 @@
+// The settings and the findings of a NanTracer. Includes no LibTorch header.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/fmt_support.hpp"
+#include "lovely/options.hpp"
+#include "lovely/summary.hpp"
+
+namespace lovely {
+
+/// One call of an operator.
+struct TracedCall {
+  struct Argument {
+    std::string name;
+    Summary summary;
+  };
+
+  /// Such as "aten::sqrt".
+  std::string op;
+  /// In a backward pass: the node, and the operator that made it, if the tracer saw that.
+  std::string backward_node;
+  std::string forward_op;
+  /// The floating-point and complex ones. `inputs` is filled for a finding only.
+  std::vector<Argument> inputs;
+  std::vector<Argument> outputs;
+};
+
+/// What a NanTracer found. It holds no tensor.
+struct NanFinding {
+  /// It is about an Inf, not a NaN.
+  bool is_inf = false;
+  /// An input held the NaN already, and no traced operator had made it.
+  bool from_outside = false;
+  TracedCall call;
+  /// The name of the first bad output, and the first bad index in it if it is dense.
+  std::string output;
+  std::optional<std::vector<int64_t>> index;
+  /// The call that made an Inf which is among the inputs.
+  std::optional<TracedCall> inf_source;
+  /// The calls before it, oldest first.
+  std::vector<TracedCall> before;
+  /// How to print it.
+  Options options;
+};
+
+/// Settings of a NanTracer.
+struct TraceOptions {
+  /// An Inf made from finite inputs is a finding too.
+  bool inf = false;
+  /// Operators ("aten::log") and backward nodes ("LogBackward0") that are never blamed.
+  std::vector<std::string> exempt = {};
+  /// How many earlier calls to report.
+  int history = 5;
+  /// Called once, on the operator's thread: a place for a breakpoint. It should not throw, since
+  /// LibTorch turns that into a warning.
+  std::function<void(const NanFinding&)> on_finding = nullptr;
+};
+
+/// The report, on several lines.
+LOVELY_API std::string to_string(const NanFinding& finding);
+
+/// One strict JSON object, keyed by the names of the fields.
+LOVELY_API std::string to_json(const NanFinding& finding);
+
+/// Writes the text, coloured as a summary is.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& finding);
+
+}  // namespace lovely
+
+template <>
+struct fmt::formatter<lovely::NanFinding> : lovely::detail::FormatsAsString<lovely::NanFinding> {};
+
+#if LOVELY_DEFINITIONS
+#include "lovely/detail/trace/json-inl.hpp"
+#include "lovely/detail/trace/text-inl.hpp"
+#endif
