@@ -26,9 +26,10 @@ LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
 /// `device` is a Device or DeviceType, a string such as "cuda:1", the index of an accelerator, or
 /// std::nullopt; also any of them in a std::optional.
 ///
-/// It always copies, and shares no tensor memory or container with the input. A tensor that appears
-/// twice is copied once. Gradients flow back through the copy. Other leaves and undefined tensors
-/// pass through. Throws c10::Error for a dtype that is not floating, or a device that is not there.
+/// It always copies, and shares no tensor memory or container with the input. Tensors that are
+/// tied stay tied. Gradients flow back through the copy. Other leaves and undefined tensors pass
+/// through; so do modules, with one warning.
+/// Throws c10::Error for a dtype that is not floating, or a device that is not there.
 template <class T>
 T cast_to_device(const T& value, const detail::DeviceArgument& device,
                  std::optional<c10::ScalarType> dtype = std::nullopt) {

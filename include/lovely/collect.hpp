@@ -9,7 +9,7 @@
 
 namespace lovely {
 
-/// The devices of all the defined tensors in a nested value. Reads no data.
+/// The devices of all the defined tensors in a nested value or a module. Reads no data.
 ///
 ///     TORCH_CHECK(lovely::collect_devices(batch).size() == 1);
 template <class T>

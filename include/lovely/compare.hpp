@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/walk/named_tensors.hpp"
+#include "lovely/detail/walk/walk.hpp"
 #include "lovely/summarize.hpp"
 #include "lovely/types/compare.hpp"
 
@@ -22,22 +22,37 @@ namespace lovely {
 LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expected,
                               const Tolerance& tolerance = {});
 
+/// The same, with the options of its summaries and its text.
+LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expected,
+                              const Tolerance& tolerance, const Options& options);
+
 namespace detail {
-LOVELY_API ContainerComparison compare_named(const NamedTensors& actual,
-                                             const NamedTensors& expected,
-                                             const Tolerance& tolerance);
+LOVELY_API ContainerComparison compare_contents(const Contents& actual, const Contents& expected,
+                                                const Tolerance& tolerance, const Options& options);
 }
 
-/// Compares two modules or nested values, which may be of different types, key by key.
+/// Compares two modules, optimizers or nested values, under the given options.
+template <class Actual, class Expected,
+          class = std::enable_if_t<!std::is_convertible_v<const Actual&, at::Tensor> ||
+                                   !std::is_convertible_v<const Expected&, at::Tensor>>>
+ContainerComparison compare(const Actual& actual, const Expected& expected,
+                            const Tolerance& tolerance, const Options& options) {
+  detail::Walker walker("compare");
+  const detail::Contents wanted = walker.contents_of_argument(expected);
+  return detail::compare_contents(walker.contents_of_argument(actual), wanted, tolerance, options);
+}
+
+/// Compares two modules, optimizers or nested values, which may be of different types, key by key.
+/// It lists what it could not look into. If it compared no tensor, they are close only if both are
+/// empty.
 ///
-///     std::cout << lovely::compare(model, torch::pickle_load(bytes)) << '\n';
+///     std::cout << lovely::compare(model, other_model) << '\n';
 template <class Actual, class Expected,
           class = std::enable_if_t<!std::is_convertible_v<const Actual&, at::Tensor> ||
                                    !std::is_convertible_v<const Expected&, at::Tensor>>>
 ContainerComparison compare(const Actual& actual, const Expected& expected,
                             const Tolerance& tolerance = {}) {
-  return detail::compare_named(detail::named_tensors("compare", actual),
-                               detail::named_tensors("compare", expected), tolerance);
+  return lovely::compare(actual, expected, tolerance, default_options());
 }
 
 }  // namespace lovely

@@ -29,8 +29,8 @@ struct PrintOptions {
   std::optional<bool> sci_mode = std::nullopt;
 };
 
-/// Settings of `summarize`. Passed to a call, they replace the defaults as a whole: start from
-/// `default_options()` to change one of those.
+/// Settings of `summarize`. Passed to a call, they replace the defaults as a whole;
+/// `options_with` changes just one of those.
 struct Options {
   /// Decimals of a float, 0 to 100.
   int precision = 3;
@@ -65,6 +65,8 @@ struct Options {
   Formatter formatter = nullptr;
   /// Whether CUDA tensors use the fused kernel. Unset: the library's choice, which is no.
   std::optional<bool> cuda_kernel = std::nullopt;
+  /// Adds how many values each flag stands for, and the share of zeros.
+  bool show_counts = false;
 };
 
 }  // namespace lovely

@@ -17,6 +17,9 @@ namespace lovely {
 /// will do; throws c10::Error if an option is out of range.
 LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options = {});
 
+/// The same, with the options of its summary and its text.
+LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& plot_options, const Options& options);
+
 }  // namespace lovely
 
 #if LOVELY_DEFINITIONS

@@ -3,6 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <type_traits>
+#include <utility>
+
 #include "lovely/detail/config.hpp"
 #include "lovely/format/ansi.hpp"
 #include "lovely/format/json.hpp"
@@ -27,6 +30,16 @@ LOVELY_API Summary summarize(const at::Tensor& t, const Options& options);
 
 /// What `summarize(t)` uses on this thread: the innermost OptionsGuard's, else the process's.
 [[nodiscard]] LOVELY_API Options default_options();
+
+/// The options in force, or `base`, with one of them changed.
+///
+///     lovely::summarize(t, lovely::options_with(&lovely::Options::depth, 1));
+template <class Field>
+[[nodiscard]] Options options_with(Field Options::*option, std::common_type_t<Field> value,
+                                   Options base = default_options()) {
+  base.*option = std::move(value);
+  return base;
+}
 
 /// Sets the options of the process, for all threads. Throws c10::Error if one is out of range.
 LOVELY_API void set_default_options(Options options);

@@ -4,18 +4,26 @@
 #include <ATen/core/Tensor.h>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/walk/named_tensors.hpp"
+#include "lovely/detail/walk/walk.hpp"
 #include "lovely/summarize.hpp"
 #include "lovely/types/table.hpp"
 
 namespace lovely {
 
 namespace detail {
-LOVELY_API Table table_of(const NamedTensors& tensors, const TableOptions& options);
+LOVELY_API Table table_of(const Contents& contents, const TableOptions& table_options,
+                          const Options& options);
 }
 
-/// Summarizes each parameter and buffer of an nn::Module or a TorchScript module, or each tensor of
-/// a nested value.
+/// A table under the given options, in place of the default ones.
+template <class T>
+Table table(const T& value, const TableOptions& table_options, const Options& options) {
+  return detail::table_of(detail::Walker("table").contents_of_argument(value), table_options,
+                          options);
+}
+
+/// Summarizes each tensor of a module, an optimizer or a nested value, and lists what it could not
+/// look into.
 ///
 ///     std::cout << lovely::table(model, {.contains = "attn"}) << '\n';
 ///
@@ -23,7 +31,7 @@ LOVELY_API Table table_of(const NamedTensors& tensors, const TableOptions& optio
 /// out of range.
 template <class T>
 Table table(const T& value, const TableOptions& options = {}) {
-  return detail::table_of(detail::named_tensors("table", value), options);
+  return lovely::table(value, options, default_options());
 }
 
 }  // namespace lovely

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -35,6 +36,10 @@ class NanTracer {
 
   /// The finding, if there is one yet. Safe on any thread.
   [[nodiscard]] LOVELY_API std::optional<NanFinding> first() const;
+
+  /// How many outputs could not be read since the start or `reset`, as during a graph capture. If
+  /// there are any, no finding does not mean no NaN. The first also gives a warning.
+  [[nodiscard]] LOVELY_API int64_t unread_outputs() const;
 
   /// Throws c10::Error, with the report, if there is a finding.
   LOVELY_API void check() const;

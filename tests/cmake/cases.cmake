@@ -5,6 +5,7 @@ set(consumer "${CMAKE_CURRENT_LIST_DIR}/consumer")
 set(ENV{CXX} "${COMPILER}")
 set(ENV{CMAKE_CXX_COMPILER_LAUNCHER} "${LAUNCHER}")
 set(ENV{LOVELY_DEPS_DIR} "${WORK}/deps")
+unset(ENV{LOVELY_REQUIRE_TOOLS})  # Some cases configure lovely without the outer build's tools.
 
 # Runs a command, whose exit status and output must match the patterns.
 function(expect status_pattern output_pattern)

@@ -61,11 +61,13 @@ std::vector<at::Tensor> dense_samples() {
   }
   const at::Tensor freed = at::ones({4});
   freed.storage().set_nbytes(0);
-  all.insert(all.end(),
-             {at::Tensor(), freed, at::empty({0, 3}), at::empty({999, 999}, at::kMeta),
-              at::_efficientzerotensor({3}), at::ones({2}, at::kByte).view(at::kBits8),
-              at::randn({2, 1, 3, 1, 2, 2, 5}).transpose(0, 6),
-              at::arange(99).expand({1 << 30, 99}), at::randn({3000, 3000}).select(1, 5)});
+  all.insert(
+      all.end(),
+      {at::Tensor(), freed, at::arange(4.0).mul(2e-4), at::arange(3.0).log().mul(0),
+       at::ones({1}, at::kByte).expand({1048575}), at::empty({0, 3}),
+       at::empty({999, 999}, at::kMeta), at::_efficientzerotensor({3}),
+       at::ones({2}, at::kByte).view(at::kBits8), at::randn({2, 1, 3, 1, 2, 2, 5}).transpose(0, 6),
+       at::arange(99).expand({1 << 30, 99}), at::randn({3000, 3000}).select(1, 5)});
   return all;
 }
 

@@ -225,6 +225,9 @@ class Preload(Session):
     def test_sourced_script_and_preloaded_library(self):
         source = f"source {SCRIPTS / 'lovely_gdb.py'}"
         self.assertIn("include lovely/debugger.hpp", self.gdb(source, *STOP, "lovely tensor"))
+        outer = self.folder / "outer.py"
+        outer.write_text(f"gdb.execute({source!r})")
+        self.assertIn("Usage: lovely", self.gdb(f"source {outer}", "help lovely"))
         preload = f"set exec-wrapper env LD_PRELOAD={os.environ['PRELOAD']}"
         for symbols, load in ((True, []), (False, ["sharedlibrary lovely"])):
             commands = [source, preload, *STOP, *load, "frame 1", "print tensor", "lovely large"]

@@ -2,8 +2,8 @@
 # docs/architecture.md explains the rooms.
 cmake_minimum_required(VERSION 3.25)
 
-# A layer may include the rooms after its name. `base` is config.hpp and version.hpp, `values` the
-# public plain values, and `checks` is checks.hpp.
+# A layer may include the rooms after its name. `base` is config.hpp, process.hpp and version.hpp,
+# `values` the public plain values, and `checks` is checks.hpp.
 set(base_uses "")
 set(values_uses base numeric)
 set(numeric_uses base values)
@@ -15,7 +15,7 @@ set(classify_uses base values numeric libtorch memory)
 set(source_uses base values numeric libtorch memory classify)
 set(reduce_uses base values numeric libtorch memory classify source)
 set(inspect_uses base values numeric checks libtorch memory classify source reduce)
-set(walk_uses base values checks libtorch)
+set(walk_uses base values checks libtorch inspect)
 set(hook_uses base libtorch)
 set(layers base values numeric format checks libtorch memory classify source reduce inspect walk hook)
 
@@ -24,7 +24,7 @@ set(features compare debugger describe graph helpers image plot repr shards summ
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)
-set(values_headers members number options stats summary)
+set(values_headers members number options skipped stats summary)
 set(compare_headers catch2)
 set(describe_headers description device_memory)
 set(helpers_headers cast collect dbg hash masked meta_assignment safe_division split to_vector)
@@ -37,7 +37,7 @@ set(without_libtorch "^(number|options|stats|summary|description)\\.hpp$" "^(for
 
 function(room_of header result)
   cmake_path(GET header STEM room)
-  if(header STREQUAL "detail/config.hpp")
+  if(header MATCHES "^detail/(config|process)\\.hpp$")
     set(room base)
   elseif(header MATCHES "^(detail/([a-z]+)|(format|debugger))/")
     set(room "${CMAKE_MATCH_2}${CMAKE_MATCH_3}")

@@ -1,11 +1,11 @@
 // A LibTorch of the future, in which some private names are gone. They are renamed while its
 // headers are read, which changes no layout, and lovely is included afterwards.
-// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier)
 #define inputs_ renamed_inputs_
 #define attr_version_ renamed_attr_version_
 #define _nnz renamed_nnz
 #define bdim renamed_bdim
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/ops/eye.h>
 #include <ATen/record_function.h>

@@ -44,6 +44,11 @@ const char* bridge_hash(c10::TensorImpl* impl) {
   return keep(std::to_string(lovely::hash_tensor_data(tensor_at(impl))));
 }
 
+/// The caller owns the copy.
+c10::TensorImpl* bridge_copy(c10::TensorImpl* impl) {
+  return lovely::cast_to_device(tensor_at(impl), at::kCPU).unsafeReleaseTensorImpl();
+}
+
 /// A negative `sci_mode` is unset.
 const char* bridge_repr(c10::TensorImpl* impl, int precision, int threshold, int edgeitems,
                         int linewidth, int sci_mode) {

@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 
-import torch  # noqa: F401  Loads LibTorch before the bridge does.
+import torch
 
 library = ctypes.PyDLL(os.environ["LOVELY_BRIDGE"])
 
@@ -28,6 +28,11 @@ def line(tensor, depth=0, color=False, precision=3):
 
 def summary(tensor):
     return strict_json(call("json", tensor))
+
+
+def copy(tensor):
+    library.bridge_copy.restype = ctypes.c_void_p
+    return torch._C._wrap_tensor_impl(library.bridge_copy(ctypes.c_void_p(tensor._cdata)))
 
 
 def describe(tensor):

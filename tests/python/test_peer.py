@@ -36,9 +36,16 @@ def peer_is_right(x, is_gradient=False):
     finite = x.detach()[x.isfinite()]
     if len(finite) == 1 and (x.numel() > 10 or is_gradient):
         return False  # It leaves the one value out.
+    exact = finite.double()
+    numbers = exact if x.numel() <= 10 or len(exact) == 0 else torch.stack(exact.aminmax())
+    if len(exact) >= 2:
+        numbers = torch.cat([numbers, torch.stack(torch.std_mean(exact))])
+    if ((numbers.abs() >= 1e-4) & (numbers.abs() <= 5e-4)).any():
+        return False  # It prints these as 0.000.
+    if 0 < len(finite) < x.numel() and not finite.any():
+        return False  # It says all_zeros.
     if len(finite) < 2:
         return True
-    exact = finite.double()
     own = finite if x.is_floating_point() else finite.float()
     for moment in (torch.mean, torch.std):
         ours, theirs = moment(exact).item(), moment(own).item()

@@ -161,3 +161,14 @@ def test_storage_resized_away():
     x = X.clone()
     x.untyped_storage().resize_(0)
     assert inspect(x) == "tensor[2, 3, 4] n=24 unreadable: storage holds 0 of 96 bytes"
+
+
+def test_a_copy_of_a_jagged_tensor_has_its_own_offsets():
+    values = torch.rand(5, 2, requires_grad=True)
+    jagged = torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, 2, 5]))
+    copy = bridge.copy(jagged)
+    assert copy.offsets().tolist() == [0, 2, 5]
+    assert copy.offsets().data_ptr() != jagged.offsets().data_ptr()
+    assert torch.equal(copy.values(), values) and copy.values().data_ptr() != values.data_ptr()
+    copy.values().sum().backward()
+    assert torch.equal(values.grad, torch.ones(5, 2))

@@ -150,5 +150,41 @@ TEST_CASE("An IValue that contains itself, or nests too deep, is an error") {
   CHECK_THAT(error_of([&] { collect_devices(deep); }), ContainsSubstring("at most 256 levels"));
 }
 
+TEST_CASE("Tensors that are tied by their memory stay tied") {
+  const at::Tensor weight = at::rand({2, 3}).requires_grad_();
+  const at::Tensor head = at::empty({3, 2}).requires_grad_();
+  head.set_data(weight.t());
+  const auto copies = cast_to_device(std::vector{weight, head, weight.detach(), weight[1]},
+                                     std::nullopt, at::kDouble);
+  CHECK((copies[1].is_alias_of(copies[0]) && copies[2].is_alias_of(copies[0]) &&
+         !copies[3].is_alias_of(copies[0])));
+  CHECK_THAT(copies[1], IsCloseTo(head.to(at::kDouble)));
+  CHECK(!copies[2].requires_grad());
+  (copies[0].sum() + 2 * copies[1].sum()).backward();
+  CHECK_THAT(weight.grad(), IsCloseTo(at::ones({2, 3})));
+  CHECK_THAT(head.grad(), IsCloseTo(at::full({3, 2}, 2.0)));
+}
+
+TEST_CASE("cast_to_device copies scales, and says what it does not do") {
+  const at::Tensor quantized = at::quantize_per_channel(
+      at::ones({2, 3}), at::full({2}, 0.5, at::kDouble), at::zeros({2}, at::kLong), 0, at::kQInt8);
+  const at::Tensor copy = cast_to_device(quantized, at::kCPU);
+  CHECK_THAT(copy, IsCloseTo(quantized));
+  CHECK(!copy.q_per_channel_scales().is_alias_of(quantized.q_per_channel_scales()));
+  CHECK(!copy.q_per_channel_zero_points().is_alias_of(quantized.q_per_channel_zero_points()));
+  if (at::hasMKLDNN()) {
+    CHECK(cast_to_device(at::ones({2}).to_mkldnn(), at::kCPU).is_mkldnn());
+    CHECK_THAT(error_of([] { cast_to_device(at::ones({2}).to_mkldnn(), at::kCPU, at::kDouble); }),
+               StartsWith("lovely::cast_to_device: an mkldnn tensor must keep"));
+  }
+
+  const Warnings warnings;
+  const c10::WarningUtils::WarnAlways always;
+  const torch::nn::Linear model(1, 1);
+  CHECK(cast_to_device(std::vector{model}, at::kMeta)[0].ptr() == model.ptr());
+  CHECK(warnings.text ==
+        "lovely::cast_to_device: a module is passed through as it is; move it with its own to()");
+}
+
 }  // namespace
 }  // namespace lovely::test

@@ -25,7 +25,7 @@ TEST_CASE("compare says why two tensors are not close") {
         "the dtype is float32, not float16");
   CHECK(compare(at::ones({3}), at::ones({3}, at::kMeta)).problem == "expected is meta");
   CHECK(compare(at::Tensor(), at::ones({3})).problem == "actual is undefined");
-  CHECK(compare(at::Tensor(), at::Tensor()));
+  CHECK(compare(at::Tensor(), at::Tensor()).problem == "both are undefined");
   CHECK(compare(at::ones({0}), at::ones({0})));
 }
 
@@ -116,6 +116,17 @@ TEST_CASE("Catch2 gets a matcher, and summaries in its messages") {
   CHECK(!matcher.match(t + 1));
   CHECK_THAT(matcher.describe(), ContainsSubstring("2 of 2 differ"));
   CHECK(Catch::Detail::stringify(t) == line(t));
+}
+
+TEST_CASE("compare does not overflow, nor round a share to all") {
+  const at::Tensor huge = at::view_as_complex(at::full({1, 2}, 1.7e308, at::kDouble));
+  CHECK(!compare(huge * 0, huge));
+  CHECK(compare(huge, huge * (1 + 1e-12)));
+  const at::Tensor largest = at::full({1}, 1.7e308, at::kDouble);
+  CHECK(!compare(-largest, largest, {1.5, 0}));
+  CHECK(compare(-largest, largest, {2.5, 0}));
+  CHECK_THAT(to_string(compare(at::arange(10000), at::zeros({10000}, at::kLong))),
+             ContainsSubstring("9999 of 10000 differ (>99.9%)"));
 }
 
 }  // namespace

@@ -210,5 +210,13 @@ TEST_CASE("Meta guards overlap across threads") {
   CHECK(!can_materialize());
 }
 
+TEST_CASE("The masked mean of huge values has a finite gradient") {
+  const at::Tensor values = torch::tensor({{1e20, 1.0}}).requires_grad_();
+  const at::Tensor mean = masked_mean_over_active_rows(values, at::ones({1, 2}));
+  mean.backward(at::full({}, 1e30));
+  CHECK_THAT(mean, IsCloseTo(at::full({}, 5e19)));
+  CHECK_THAT(values.grad(), IsCloseTo(at::full({1, 2}, 5e29)));
+}
+
 }  // namespace
 }  // namespace lovely::test

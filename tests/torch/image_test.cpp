@@ -172,5 +172,17 @@ TEST_CASE("A PNG reads back the same, and a failed write leaves nothing behind")
 }
 #endif
 
+TEST_CASE("rgb says what it clamped, and which preset helps") {
+  const auto note = [](double low, double high, RgbOptions::Preset preset = {}) {
+    return rgb(at::linspace(low, high, 48).view({3, 4, 4}), {preset}).note;
+  };
+  CHECK(note(10, 250) ==
+        "100% of the values, which span 10.000 to 250.000, are clamped; try the preset MinMax");
+  CHECK_THAT(note(-1, 1), StartsWith("50% ") && EndsWith("Symmetric"));
+  CHECK_THAT(note(-2.1, 2.6), EndsWith("Imagenet"));
+  CHECK(note(10, 250, RgbOptions::Preset::MinMax) == kNone);
+  CHECK(note(-1e-6, 1 + 1e-6) == kNone);
+}
+
 }  // namespace
 }  // namespace lovely::test

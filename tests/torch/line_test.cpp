@@ -154,5 +154,37 @@ TEST_CASE("The JSON of a tensor") {
                  ContainsSubstring(R"("histogram":[45,0,0,0,0,0,0,0,0,15])"));
 }
 
+TEST_CASE("A number that is not zero never prints as zero") {
+  const at::Tensor small = torch::tensor({2e-4, 3e-4, 4e-4});
+  CHECK_THAT(line(small), StartsWith("tensor[3] x∈[2.000e-04, 4.000e-04] μ=3.000e-04 σ=1.000e-04"));
+  CHECK(line(at::full({}, -4.9e-4)) == "tensor -4.900e-04");
+  CHECK(line(at::full({}, 5.1e-4)) == "tensor 0.001");
+  CHECK(line(at::full({}, 0.25), {0}) == "tensor 2e-01");
+  CHECK(line(at::full({}, 2e-4), options_with(&Options::sci_mode, false)) == "tensor 0.000");
+  Random random(5);
+  for (int round = 0; round < 2000; ++round) {
+    const double x = std::pow(10, static_cast<double>(pick(random, 12000)) / -1000);
+    const std::string text =
+        line(at::full({}, x, at::kDouble),
+             {static_cast<int>(pick(random, 8)), -static_cast<int>(pick(random, 20))});
+    CHECK(std::stod(text.substr(7)) > 0);
+  }
+}
+
+TEST_CASE("all_zeros means every element, and an option says how much is broken") {
+  const at::Tensor x = at::full({1000}, kNan);
+  x[0] = 0;
+  CHECK(line(x) == "tensor[1000] 3.91 KiB x=0. NaN!");
+  x.slice(0, 0, 125).zero_();
+  x[999] = -kInf;
+  CHECK(line(x) == "tensor[1000] 3.91 KiB x∈[0., 0.] μ=0. σ=0. -Inf! NaN!");
+  const Options counting = options_with(&Options::show_counts, true);
+  CHECK_THAT(line(x, counting), EndsWith("σ=0. zeros=12.5% -Inf!(1) NaN!(874)"));
+  CHECK_THAT(line(at::arange(100000).eq(7), counting), EndsWith("zeros=>99.9%"));
+  CHECK_THAT(line(at::empty({1048575}, at::kByte).zero_(), counting),
+             EndsWith("u8 1.00 MiB all_zeros"));
+  CHECK_THAT(line(at::zeros({1048063}, at::kByte)), ContainsSubstring(" 1023 KiB"));
+}
+
 }  // namespace
 }  // namespace lovely::test

@@ -1,7 +1,12 @@
 // table and graph.
 #include <torch/csrc/jit/api/module.h>
 
+#include <map>
+#include <set>
+
+#include "lovely/compare.hpp"
 #include "lovely/graph.hpp"
+#include "lovely/plot.hpp"
 #include "lovely/table.hpp"
 #include "support/tensors.hpp"
 
@@ -22,16 +27,17 @@ torch::OrderedDict<std::string, at::Tensor> ailing_model() {
 TEST_CASE("A table aligns its rows, and makes trouble stand out") {
   Table result = table(ailing_model());
   CHECK(to_string(result) ==
-        "name          shape     dtype   size    min  histogram      max       μ       σ  flags    "
-        "  grad\n"
-        "embed.weight  [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011           "
-        "  max 2.0e-03\n"
-        "bias          [10]      f32     40 B                                             "
-        "all_zeros  NaN!\n"
+        "name          shape     dtype   size    min  histogram      max       μ       σ  zeros  "
+        "flags      grad\n"
+        "embed.weight  [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011     1%    "
+        "         max 2.0e-03\n"
+        "bias          [10]      f32     40 B                                                    "
+        "all_zeros  NaN!(10)\n"
         "unused\\x0a    [1]       f16      2 B  1.000               1.000   1.000                  "
-        "   missing!\n"
-        "head.weight   [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011  tied     "
-        "  max 2.0e-03\n"
+        "          missing!\n"
+        "head.weight   [10, 10]  f32    400 B     0.  ██████████  99.000  49.500  29.011     1%  "
+        "tied       max 2.0e-03\n"
+        "trainable: 111\n"
         "total: 111 elements, 442 B");
   CHECK_THAT(to_json(result), ContainsSubstring(R"({"name":"unused\u000a","tied_to":null,)") &&
                                   ContainsSubstring(R"("tied_to":"embed.weight")"));
@@ -58,7 +64,7 @@ TEST_CASE("A table can be filtered, and says what it left out") {
   TableOptions options;
   options.contains = "weight";
   CHECK_THAT(to_string(table(ailing_model(), options)),
-             EndsWith("\n... 2 rows left out\ntotal: 111 elements, 442 B"));
+             EndsWith("\n... 2 rows left out\ntrainable: 111\ntotal: 111 elements, 442 B"));
   options.filter = [](const std::string& name, const Summary&) { return name[0] == 'h'; };
   CHECK(table(ailing_model(), options).rows.at(0).name == "head.weight");
   options = {"unused"};
@@ -121,6 +127,87 @@ TEST_CASE("A chain of 100,000 nodes is cut short") {
   CHECK_THAT(to_string(graph(y)),
              EndsWith("└─NegBackward0 ...\n... 99969 nodes left out; see max_nodes and max_depth"));
   CHECK(graph(y, {INT64_MAX, INT64_MAX}).nodes.size() == 100001);
+}
+
+TEST_CASE("A table's totals tell parameters, trainable ones and buffers apart") {
+  torch::nn::Sequential model(torch::nn::Linear(2, 2), torch::nn::BatchNorm1d(2));
+  for (const at::Tensor& parameter : model[1]->parameters()) parameter.requires_grad_(false);
+  CHECK_THAT(to_string(table(model)),
+             EndsWith("\nparameters: 10, trainable: 6, buffers: 5\ntotal: 15 elements, 64 B"));
+  CHECK_THAT(
+      to_json(table(model)),
+      ContainsSubstring(R"("parameter_elements":10,"buffer_elements":5,"trainable_elements":6)"));
+}
+
+TEST_CASE("A table counts each element of overlapping views once") {
+  const at::Tensor x = at::arange(600);
+  CHECK(table(std::vector{x.slice(0, 0, 100), x.slice(0, 0, 101), x.slice(0, 0, 102)})
+            .total_elements == 102);
+  const auto vast = [] { return at::ones({1}).expand({int64_t{1} << 62}); };
+  CHECK_THAT(to_string(table(std::vector{vast(), vast(), vast()})),
+             EndsWith("total: over 9.2e+18 elements, 12 B"));
+
+  Random random(3);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<at::Tensor> views(2 + pick(random, 3));
+    std::set<int64_t> distinct;
+    for (at::Tensor& view : views) {
+      view = x.view({6, 10, 10});
+      for (int64_t dim = 0; dim < 3; ++dim) {
+        const auto below = [&](size_t limit) { return static_cast<int64_t>(pick(random, limit)); };
+        if (below(2) == 0) view = view.slice(dim, below(4), 4 + below(7), 1 + below(3));
+      }
+      if (round % 2 == 0) view = view.transpose(0, 2);
+      for (const int64_t value : to_vector<int64_t>(view)) distinct.insert(value);
+    }
+    CHECK(table(views).total_elements == static_cast<int64_t>(distinct.size()));
+  }
+}
+
+TEST_CASE("A table aligns names with wide, combining and zero-width characters") {
+  // Each name takes four columns.
+  std::map<std::string, at::Tensor> named;
+  for (const char* name : {"ok\u2705", "cafe\u0301", "ab\u200bcd", "\u91cd\u307f", "abcd"})
+    named[name] = at::ones({1});
+  const std::string text = to_string(table(named));
+  for (const auto& entry : named) CHECK_THAT(text, ContainsSubstring('\n' + entry.first + "  [1]"));
+}
+
+TEST_CASE("A shared node is shown where it fits") {
+  const at::Tensor shared = at::ones({}).requires_grad_().exp().sin();
+  CHECK(to_string(graph(shared.neg().neg() + shared, {200, 4})) ==
+        "tensor grad (non-leaf) AddBackward0 0.822\n"
+        "└─AddBackward0\n"
+        "  ├─NegBackward0\n"
+        "  │ └─NegBackward0\n"
+        "  │   └─SinBackward0 #1 (shown below)\n"
+        "  └─SinBackward0 #1\n"
+        "    └─ExpBackward0\n"
+        "      └─leaf tensor grad=None 1.000");
+  CHECK_THAT(to_string(graph(shared.neg().neg() + shared, {4, 4})),
+             EndsWith("└─SinBackward0 ...\n... 2 nodes left out; see max_nodes and max_depth"));
+}
+
+TEST_CASE("Reports take options for one call, and ignore plain") {
+  const at::Tensor x = at::arange(100.0).requires_grad_();
+  const auto reports = [&](auto... options) {
+    return std::vector{to_string(table(std::vector{x}, {}, options...)),
+                       to_string(graph(x * 2, {}, options...)), to_string(plot(x, {}, options...)),
+                       to_string(compare(x + 1, x, {}, options...)),
+                       to_string(compare(std::vector{x + 1}, std::vector{x}, {}, options...))};
+  };
+  const std::vector<std::string> usual = reports();
+  const OptionsGuard guard(options_with(&Options::plain, true));
+  CHECK(reports() == usual);
+  for (const std::string& text :
+       reports(options_with(&Options::precision, 1, options_with(&Options::ascii, true)))) {
+    CHECK_THAT(
+        text, ContainsSubstring("49.5") && !ContainsSubstring("49.500") && !ContainsSubstring("σ"));
+  }
+  CHECK(error_of([&] { plot(x, {}, {-1}); }) ==
+        "lovely::plot: precision must be from 0 to 100, but got -1");
+  CHECK_THAT(to_json(plot(x, {4})),
+             EndsWith(R"("low":0.0,"high":99.0,"counts":[25,25,25,25],"skip_zeros":false})"));
 }
 
 }  // namespace

@@ -96,5 +96,11 @@ TEST_CASE("Every rank learns of a shard that does not fit") {
         "lovely::summarize_shards: the process group must exist, but got null");
 }
 
+TEST_CASE("A JsonFormatter keeps the ranks of a ShardSummary") {
+  ShardSummary whole{
+      summarize(at::ones({2}), options_with(&Options::formatter, JsonFormatter{})), 4, {3}, {}};
+  CHECK_THAT(to_string(whole), EndsWith(R"("ranks":4,"nan_ranks":[3],"inf_ranks":[]})"));
+}
+
 }  // namespace
 }  // namespace lovely::test

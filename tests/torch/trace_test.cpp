@@ -42,7 +42,7 @@ TEST_CASE("The tracer reports the operator, its tensors, the index and what came
         "NaN made by aten::sqrt, in result at [0, 1]\n"
         "  input  self: tensor[2, 2] n=4 x∈[-16.000, 16.000] μ=0. σ=13.466 [[16.000, -4.000], "
         "[4.000, -16.000]]\n"
-        "  output result: tensor[2, 2] n=4 μ=3.000 σ=1.414 NaN! [[4.000, nan], [2.000, nan]]\n"
+        "  output result: tensor[2, 2] n=4 μ=3.000 σ=1.414 NaN!(2) [[4.000, nan], [2.000, nan]]\n"
         "Before it, oldest first:\n"
         "  aten::mul -> tensor[2, 2] n=4 x∈[-16.000, 16.000] μ=0. σ=13.466 [[16.000, 4.000], "
         "[-4.000, -16.000]]");
@@ -81,7 +81,7 @@ TEST_CASE("The tracer finds the cause in softmax") {
   CHECK(finding.call.op == "aten::mul");
   CHECK(finding.before.size() == 1);
   CHECK_THAT(to_string(finding),
-             ContainsSubstring("was made by:\n  aten::log -> tensor[3] μ=-0.693 σ=0. -Inf!"));
+             ContainsSubstring("was made by:\n  aten::log -> tensor[3] μ=-0.693 σ=0. -Inf!(1)"));
   options.inf = true;
   CHECK(headline(underflow, options) == "Inf made by aten::log, in result at [0]");
 }

@@ -11,7 +11,8 @@ def lovely_register() -> None:
     if any(getattr(lookup, "name", "") == "lovely" for lookup in gdb.pretty_printers):
         return
     if "lovely_gdb_target" not in sys.modules:
-        sys.path.append(os.path.dirname(os.path.abspath(__file__)))
+        # When another script sources this one, __file__ can be that script's.
+        sys.path.append(os.path.dirname(os.path.abspath(lovely_register.__code__.co_filename)))
     import lovely_gdb_commands
     import lovely_gdb_printers
     import lovely_gdb_target

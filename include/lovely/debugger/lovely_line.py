@@ -21,7 +21,8 @@ def number(x: float) -> str:
         return str(x)
     if x == 0:
         return "0."
-    return f"{x:.3f}" if 1e-4 <= abs(x) <= 1e3 else f"{x:.3e}"
+    fixed = f"{x:.3f}"
+    return fixed if fixed.strip("-0.") and abs(x) <= 1e3 else f"{x:.3e}"
 
 
 def moment(x: Fraction) -> str:
@@ -34,7 +35,7 @@ def moment(x: Fraction) -> str:
 
 def size_text(count: int) -> str:
     """A count of bytes, from 1 up."""
-    unit = min((count.bit_length() - 1) // 10, 6)
+    unit = sum(2 * count >= 2047 * 1024**smaller for smaller in range(6))
     amount = count / 1024**unit
     decimals = 0 if count % 1024**unit == 0 or amount >= 100 else 1 if amount >= 10 else 2
     return f"{amount:.{decimals}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[unit]}"
@@ -115,8 +116,8 @@ class Printer:
             stats = statistics(self.reader.target, tensor)
         except Invalid:
             return "unreadable: its memory is not mapped", False
-        if tensor.numel >= 2 and stats.finite and stats.low == stats.high == 0:
-            return joined("all_zeros", *stats.flags), True
+        if tensor.numel >= 2 and not stats.flags and stats.low == stats.high == 0:
+            return "all_zeros", True
         mean, std = ("mean", "std") if self.ascii else ("μ", "σ")
         spread = (
             f"{mean}={moment(stats.mean)} {std}={moment(stats.std)}" if stats.finite > 1 else ""

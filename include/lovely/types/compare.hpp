@@ -11,6 +11,7 @@
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/skipped.hpp"
 
 namespace lovely {
 
@@ -37,7 +38,7 @@ struct Comparison {
 
   /// Its key, in a ContainerComparison.
   std::string name;
-  /// What fails whatever the values: shapes, dtypes, or a tensor that cannot be read. Else "".
+  /// What fails whatever the values: shapes, dtypes, or a tensor without values. Else "".
   std::string problem;
   double rtol = 0;
   double atol = 0;
@@ -63,15 +64,21 @@ struct ContainerComparison {
   /// Keys that only `expected` has, and keys that only `actual` has.
   std::vector<std::string> missing;
   std::vector<std::string> extra;
-  /// The count of keys that both have.
+  /// The count of keys that both have, less those in `not_compared`.
   int64_t compared = 0;
   /// Those of them that are not close, in the order of `expected`.
   std::vector<Comparison> differing;
   /// How to print it.
   Options options;
+  /// What could not be looked into, and tensors that are undefined on both sides.
+  std::vector<Skipped> not_compared = {};
+  /// Says that no tensor was compared, though there was something to compare. Else "".
+  std::string problem = {};
 
-  /// True when the keys are the same and every entry is close.
-  explicit operator bool() const { return missing.empty() && extra.empty() && differing.empty(); }
+  /// True when there is no problem, the keys are the same, and every entry is close.
+  explicit operator bool() const {
+    return problem.empty() && missing.empty() && extra.empty() && differing.empty();
+  }
 };
 
 /// The verdict, the worst errors and both summaries, on several lines.

@@ -53,7 +53,7 @@ struct Image {
   bool has_alpha = false;
   /// The ends of the colour map, from `chans`.
   std::optional<std::pair<double, double>> range;
-  /// What was cut, or "".
+  /// What was cut or clamped, or "".
   std::string note;
   /// The room for its text. Unset: the terminal's when streaming to one, else 120 columns.
   std::optional<int> max_columns;

@@ -15,7 +15,7 @@
 
 namespace lovely {
 
-/// Settings of `plot`. Those of its summary line are the default options.
+/// Settings of `plot`.
 struct PlotOptions {
   /// What lies in the middle of the axis, which always covers every finite value.
   enum class Center { Range, Zero, Mean };
@@ -48,6 +48,9 @@ struct Plot {
 /// The line, the bars, and an axis with marks for min, max, μ and ±σ.
 LOVELY_API std::string to_string(const Plot& plot);
 
+/// One strict JSON object, keyed by the names of the fields.
+LOVELY_API std::string to_json(const Plot& plot);
+
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Plot& plot);
 
@@ -57,5 +60,6 @@ template <>
 struct fmt::formatter<lovely::Plot> : lovely::detail::FormatsAsString<lovely::Plot> {};
 
 #if LOVELY_DEFINITIONS
+#include "lovely/detail/plot/json-inl.hpp"
 #include "lovely/detail/plot/text-inl.hpp"
 #endif

@@ -12,10 +12,11 @@
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/skipped.hpp"
 
 namespace lovely {
 
-/// Settings of `table`. Those of each row's summary are the default options.
+/// Settings of `table`.
 struct TableOptions {
   /// Only names that contain this.
   std::string contains = {};
@@ -39,7 +40,7 @@ struct Table {
   std::vector<Row> rows;
   /// Left out by the filters or by `max_rows`.
   int64_t omitted_rows = 0;
-  /// Of all rows, shown or not. Tied weights and shared storage count once.
+  /// Of all rows, shown or not. Tied weights and shared storage count once. Both saturate.
   int64_t total_elements = 0;
   uint64_t total_bytes = 0;
   /// Some tensor, shown or not, has a gradient; so one that has none stands out.
@@ -47,6 +48,13 @@ struct Table {
   /// How to print it.
   std::optional<int> width;
   Options options;
+  /// The elements in the parameters and in the buffers of modules, and in all leaves that require
+  /// a gradient. They are counted as the total is.
+  int64_t parameter_elements = 0;
+  int64_t buffer_elements = 0;
+  int64_t trainable_elements = 0;
+  /// What could not be looked into.
+  std::vector<Skipped> not_shown = {};
 };
 
 /// Aligned rows under a header, and the totals.

@@ -27,7 +27,8 @@ struct TracedCall {
   /// In a backward pass: the node, and the operator that made it, if the tracer saw that.
   std::string backward_node;
   std::string forward_op;
-  /// The floating-point and complex ones. `inputs` is filled for a finding only.
+  /// `inputs` is filled for a finding only: first the floating-point and complex ones, then the
+  /// others. `outputs` has only the former.
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
 };
@@ -36,7 +37,7 @@ struct TracedCall {
 struct NanFinding {
   /// It is about an Inf, not a NaN.
   bool is_inf = false;
-  /// An input held the NaN already, and no traced operator had made it.
+  /// An input held the NaN already, and no operator has made it but perhaps an exempt one.
   bool from_outside = false;
   TracedCall call;
   /// The name of the first bad output, and the first bad index in it if it is dense.
@@ -48,11 +49,15 @@ struct NanFinding {
   std::vector<TracedCall> before;
   /// How to print it.
   Options options;
+  /// If an input held the NaN already and the tracer may have missed its making, how. Else "".
+  std::string unknown_origin = {};
+  /// The outputs that the tracer could not read until then.
+  int64_t unread_outputs = 0;
 };
 
 /// Settings of a NanTracer.
 struct TraceOptions {
-  /// An Inf made from finite inputs is a finding too.
+  /// A new Inf, one that no Inf among the inputs explains, is a finding too.
   bool inf = false;
   /// Operators ("aten::log") and backward nodes ("LogBackward0") that are never blamed.
   std::vector<std::string> exempt = {};

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "lovely/compare.hpp"
 #include "lovely/detail/compare/tally.hpp"
 #include "lovely/detail/compare/values.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/number.hpp"
+#include "lovely/detail/inspect/settings.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -20,6 +23,8 @@ inline std::string problem_text(const Obstacle& obstacle, const Summary& actual,
   switch (obstacle.cause) {
     case Obstacle::Cause::None:
       break;
+    case Obstacle::Cause::BothUndefined:
+      return "both are undefined";
     case Obstacle::Cause::ActualHasNoValues:
       return "actual is " + state;
     case Obstacle::Cause::ExpectedHasNoValues:
@@ -38,11 +43,32 @@ inline std::string problem_text(const Obstacle& obstacle, const Summary& actual,
 
 /// Adds what a reader needs to the numbers.
 inline void explain(Comparison& result, const Obstacle& obstacle, const at::Tensor& actual,
-                    const at::Tensor& expected) {
-  result.options = default_options();
-  result.actual = summarize(actual);
-  result.expected = summarize(expected);
+                    const at::Tensor& expected, const Options& options) {
+  result.options = options;
+  result.actual = summarize(actual, options);
+  result.expected = summarize(expected, options);
   result.problem = problem_text(obstacle, result.actual, result.expected);
+}
+
+/// Notes a tensor that `other` lacks. A state dict is not at fault for lacking a script's extras.
+inline void add_unmatched(ContainerComparison& result, std::vector<std::string>& names,
+                          const NamedTensor& lone, const Contents& other) {
+  if (lone.role == NamedTensor::Role::ScriptExtra && !other.has_script_module) {
+    result.not_compared.push_back({lone.name, "only the TorchScript module has it"});
+  } else {
+    names.push_back(lone.name);
+  }
+}
+
+/// A leaf that both sides have is listed once.
+inline void add_unseen_leaves(ContainerComparison& result, const Contents& actual,
+                              const Contents& expected) {
+  std::set<std::pair<std::string, std::string>> listed;
+  for (const Contents* side : {&expected, &actual}) {
+    for (const Skipped& leaf : side->unseen) {
+      if (listed.emplace(leaf.name, leaf.reason).second) result.not_compared.push_back(leaf);
+    }
+  }
 }
 
 LOVELY_END_DETAIL
@@ -51,38 +77,53 @@ namespace lovely {
 
 LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expected,
                               const Tolerance& tolerance) {
+  return compare(actual, expected, tolerance, default_options());
+}
+
+LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expected,
+                              const Tolerance& tolerance, const Options& options) {
   detail::check_tolerance(tolerance);
+  const Options shown = detail::report_options("compare", options);
   Comparison result;
   const detail::Obstacle obstacle = detail::compare_values(result, actual, expected, tolerance);
-  detail::explain(result, obstacle, actual, expected);
+  detail::explain(result, obstacle, actual, expected, shown);
   return result;
 }
 
-LOVELY_API ContainerComparison detail::compare_named(const NamedTensors& actual,
-                                                     const NamedTensors& expected,
-                                                     const Tolerance& tolerance) {
+LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
+                                                        const Contents& expected,
+                                                        const Tolerance& tolerance,
+                                                        const Options& options) {
   check_tolerance(tolerance);
   ContainerComparison result;
-  result.options = default_options();
-  std::multimap<std::string, at::Tensor> unmatched(actual.begin(), actual.end());
-  for (const auto& [name, wanted] : expected) {
-    const auto found = unmatched.lower_bound(name);
-    if (found == unmatched.end() || found->first != name) {
-      result.missing.push_back(name);
+  result.options = report_options("compare", options);
+  add_unseen_leaves(result, actual, expected);
+  std::multimap<std::string, const NamedTensor*> unmatched;
+  for (const NamedTensor& given : actual.tensors) unmatched.emplace(given.name, &given);
+  for (const NamedTensor& wanted : expected.tensors) {
+    const auto found = unmatched.lower_bound(wanted.name);
+    if (found == unmatched.end() || found->first != wanted.name) {
+      add_unmatched(result, result.missing, wanted, actual);
+      continue;
+    }
+    const at::Tensor& given = found->second->tensor;
+    unmatched.erase(found);
+    Comparison entry;
+    const Obstacle obstacle = compare_values(entry, given, wanted.tensor, tolerance);
+    if (obstacle.cause == Obstacle::Cause::BothUndefined) {
+      result.not_compared.push_back({wanted.name, problem_text(obstacle, {}, {})});
       continue;
     }
     ++result.compared;
-    Comparison entry;
-    const Obstacle obstacle = compare_values(entry, found->second, wanted, tolerance);
     if (obstacle.cause != Obstacle::Cause::None || entry.mismatches > 0) {
-      entry.name = name;
-      explain(entry, obstacle, found->second, wanted);
+      entry.name = wanted.name;
+      explain(entry, obstacle, given, wanted.tensor, result.options);
       result.differing.push_back(std::move(entry));
     }
-    unmatched.erase(found);
   }
-  for (const auto& entry : unmatched) result.extra.push_back(entry.first);
+  for (const auto& entry : unmatched) add_unmatched(result, result.extra, *entry.second, expected);
+  if (result.compared == 0 && !(actual.is_empty() && expected.is_empty()))
+    result.problem = "no tensor was compared";
   return result;
 }
-
 }  // namespace lovely

@@ -45,6 +45,8 @@ inline Json comparison_json(const ContainerComparison& result) {
       {"compared", result.compared},
       {"differing", Json::array(result.differing,
                                 [](const Comparison& entry) { return comparison_json(entry); })},
+      {"not_compared", json(result.not_compared)},
+      {"problem", string_or_null(result.problem)},
   });
 }
 

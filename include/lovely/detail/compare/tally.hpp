@@ -63,14 +63,18 @@ class PairTally {
                                                           : result_.inf_mismatches);
       return;
     }
+    // Huge values are judged at a quarter of their size, so that no distance overflows.
+    const auto huge = [](double x) { return magnitude(x) > 0x1p1000; };
+    const int scale = any_part(actual, huge) || any_part(expected, huge) ? -2 : 0;
+    const double unit = power_of_two(scale);
     // This needs extra precision, since two 64-bit integers can round to the same double.
-    const DoubleDouble a = exact_value(actual.real);
-    const DoubleDouble b = exact_value(expected.real);
-    const double real = is_finite(a.hi - b.hi) ? (a - b).hi : infinity();
-    const double error = distance(real, actual.imag.value_or(0) - expected.imag.value_or(0));
-    const double size = distance(b.hi, expected.imag.value_or(0));
+    const DoubleDouble a = scaled(exact_value(actual.real), scale);
+    const DoubleDouble b = scaled(exact_value(expected.real), scale);
+    const double b_imag = expected.imag.value_or(0) * unit;
+    const double error = distance((a - b).hi, actual.imag.value_or(0) * unit - b_imag);
+    const double size = distance(b.hi, b_imag);
     const bool mismatch =
-        error > result_.atol + (size > 0 && result_.rtol > 0 ? result_.rtol * size : 0);
+        error > result_.atol * unit + (size > 0 && result_.rtol > 0 ? result_.rtol * size : 0);
     if (mismatch && !has_finite_mismatch_)
       result_.worst_absolute = result_.worst_relative = std::nullopt;
     has_finite_mismatch_ |= mismatch;
@@ -79,7 +83,7 @@ class PairTally {
     const auto keep = [&](std::optional<Comparison::Difference>& worst, double amount) {
       if (!worst || amount > worst->error) worst = {amount, {index}, actual, expected};
     };
-    keep(result_.worst_absolute, error);
+    keep(result_.worst_absolute, error / unit);
     keep(result_.worst_relative, error / size);
   }
 

@@ -36,11 +36,10 @@ inline std::string verdict(const Report& report, const Comparison& result) {
   std::string text = result ? "close" : report.writer().alert("not close");
   if (!result.problem.empty()) text += ": " + report.name(result.problem);
   if (result.compared == 0) return text;
-  const double share =
-      100 * static_cast<double>(result.mismatches) / static_cast<double>(result.compared);
-  return text + fmt::format("{} {} of {} differ ({:.3g}%) at rtol={}, atol={}",
+  return text + fmt::format("{} {} of {} differ ({}) at rtol={}, atol={}",
                             result.problem.empty() ? ":" : ";", result.mismatches, result.compared,
-                            share, result.rtol, result.atol);
+                            share_text(result.mismatches, result.compared), result.rtol,
+                            result.atol);
 }
 
 inline void add_details(Report& report, const Comparison& result) {
@@ -69,28 +68,29 @@ inline std::string comparison_text(const Comparison& result) {
 inline std::string comparison_text(const ContainerComparison& result) {
   constexpr size_t kMostKeys = 10;
   Report report(result.options);
-  const auto key_name = [&](const std::string& key) {
-    return key.empty() ? "(the value)" : report.name(key);
-  };
   for (size_t i = 0; i < std::min(result.differing.size(), kMostKeys); ++i) {
-    report.add(key_name(result.differing[i].name) + ": " + verdict(report, result.differing[i]));
+    report.add(report.path(result.differing[i].name) + ": " + verdict(report, result.differing[i]));
     if (i == 0) add_details(report, result.differing[i]);
   }
   if (result.differing.size() > kMostKeys)
     report.add(fmt::format("... and {} more", result.differing.size() - kMostKeys));
-  for (const auto& [label, keys] :
-       {std::pair{"missing", &result.missing}, std::pair{"extra", &result.extra}}) {
-    const size_t shown = std::min(keys->size(), kMostKeys);
-    if (shown == 0) continue;
-    const std::vector<std::string> first(keys->begin(),
-                                         keys->begin() + static_cast<ptrdiff_t>(shown));
-    report.add(report.writer().alert(label) + ": " + join(first, ", ", key_name) +
-               (shown < keys->size() ? fmt::format(", and {} more", keys->size() - shown) : ""));
-  }
-  report.add(fmt::format("{}: {} of {} differ, {} missing, {} extra",
-                         result ? "close" : "not close", result.differing.size(),
-                         counted(result.compared, "tensor"), result.missing.size(),
-                         result.extra.size()));
+  const auto add_list = [&](const char* label, const auto& items, auto to_text) {
+    if (!items.empty()) report.add(report.writer().alert(label) + ": " + first_few(items, to_text));
+  };
+  const auto path = [&](const std::string& key) { return report.path(key); };
+  add_list("missing", result.missing, path);
+  add_list("extra", result.extra, path);
+  add_list("not compared", result.not_compared,
+           [&](const Skipped& item) { return report.skipped(item); });
+  const std::string tensors = result.problem.empty()
+                                  ? fmt::format("{} of {} differ", result.differing.size(),
+                                                counted(result.compared, "tensor"))
+                                  : report.name(result.problem);
+  report.add(fmt::format("{}: {}, {} missing, {} extra{}", result ? "close" : "not close", tensors,
+                         result.missing.size(), result.extra.size(),
+                         result.not_compared.empty()
+                             ? ""
+                             : fmt::format(", {} not compared", result.not_compared.size())));
   return report.text();
 }
 

@@ -55,6 +55,7 @@ void pair_up(const Source& held, const Source& streamed, Add add) {
 struct Obstacle {
   enum class Cause {
     None,
+    BothUndefined,
     ActualHasNoValues,
     ExpectedHasNoValues,
     ReadingFailed,
@@ -96,7 +97,8 @@ inline Obstacle compare_subjects(Comparison& result, const Subject& actual, cons
   using Cause = Obstacle::Cause;
   const Facts& ours = actual.facts;
   const Facts& theirs = expected.facts;
-  if (ours.state == State::Undefined && theirs.state == State::Undefined) return {};
+  if (ours.state == State::Undefined && theirs.state == State::Undefined)
+    return {Cause::BothUndefined};
   if (!ours.has_values()) return {Cause::ActualHasNoValues, ours.state, ours.reason};
   if (!theirs.has_values()) return {Cause::ExpectedHasNoValues, theirs.state, theirs.reason};
   if (ours.shape != theirs.shape || ours.numel != theirs.numel) return {Cause::Shapes};

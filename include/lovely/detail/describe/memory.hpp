@@ -3,16 +3,19 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 
 #include "lovely/description.hpp"
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/memory/components.hpp"
 #include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -40,6 +43,14 @@ inline void describe_strides(Description& description, const at::Tensor& t) {
   }
 }
 
+/// Only an accelerator pins memory. LibTorch asks it through statics, which may be gone at exit.
+inline bool is_in_pinned_memory(const at::Tensor& t) {
+  const auto is_linked = [](c10::DeviceType type) { return backend_of(type) != nullptr; };
+  return t.is_cpu() && !is_thread_ending() &&
+         std::any_of(std::begin(kAccelerators), std::end(kAccelerators), is_linked) &&
+         view_of_storage(t, c10::kByte, {1}, {1}, 0).is_pinned();
+}
+
 /// `members` are the dense tensors that hold the data, of which this one uses `used` bytes.
 inline void describe_storage(Description& description, const Tensors& members, double used) {
   uint64_t held = 0;
@@ -54,7 +65,7 @@ inline void describe_storage(Description& description, const Tensors& members, d
   if (members.size() > 1) return;
   const at::Tensor& t = members[0];
   description.data_ptr = first_element(t);
-  description.is_pinned = t.is_cpu() && view_of_storage(t, c10::kByte, {1}, {1}, 0).is_pinned();
+  description.is_pinned = is_in_pinned_memory(t);
 }
 
 inline void describe_memory(Description& description, const Classified& classified) {

@@ -1,22 +1,49 @@
 // Measures and shortens text by the columns that it takes in a terminal.
 #pragma once
 
+#include <atomic>
+#include <cerrno>
+#include <clocale>
+#include <cwchar>
 #include <string>
 #include <string_view>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/process.hpp"
+
+#if defined(__APPLE__)
+#include <xlocale.h>
+#endif
 
 LOVELY_BEGIN_DETAIL
 
-/// The terminal columns of text. East Asian characters and emoji take two.
+/// The C library knows each character's width, but only under a UTF-8 locale, which the program
+/// need not have set.
+inline size_t columns_of_character(int code) {
+  if (code < 0x80) return 1;
+#if defined(__APPLE__)
+  constexpr const char* kUtf8 = "UTF-8";
+#else
+  constexpr const char* kUtf8 = "C.UTF-8";
+#endif
+  static std::atomic<locale_t*> slot{nullptr};
+  locale_t outer = uselocale(made_once(slot, [&] {
+    const int saved_errno = errno;
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, kUtf8, nullptr);
+    errno = saved_errno;
+    return utf8;
+  }));
+  const int columns = wcwidth(static_cast<wchar_t>(code));
+  uselocale(outer);
+  return columns < 0 ? 1 : static_cast<size_t>(columns);
+}
+
+/// The terminal columns of text.
 inline size_t columns_of(std::string_view text) {
   size_t columns = 0;
-  for_each_character(text, [&](std::string_view /*bytes*/, int code) {
-    const bool wide =
-        (code >= 0x2e80 && code < 0xd7a4) || (code >= 0xff01 && code <= 0xff60) || code >= 0x1f300;
-    columns += wide ? 2 : 1;
-  });
+  for_each_character(
+      text, [&](std::string_view /*bytes*/, int code) { columns += columns_of_character(code); });
   return columns;
 }
 

@@ -1,12 +1,8 @@
 // Lets fmt print any result type through its to_string.
 #pragma once
 
-// fmt 11 moved the declarations that we need to a lighter header.
-#if __has_include(<fmt/base.h>)
-#include <fmt/base.h>
-#else
-#include <fmt/core.h>
-#endif
+// The lighter fmt/base.h declares the formatter of strings, but leaves it undefined at link time.
+#include <fmt/format.h>
 
 #include <string>
 

@@ -163,6 +163,9 @@ class LineWriter {
     } else {
       add_range(line, stats, complex, values_follow);
       add_moments(line, stats);
+      if (options_.show_counts && stats.zeros > 0) {
+        add_field(line, "zeros=" + share_text(stats.zeros, value_count(stats)));
+      }
     }
     add_flags(line, stats);
   }
@@ -193,9 +196,14 @@ class LineWriter {
   }
 
   void add_flags(std::string& line, const Stats& stats) const {
-    if (stats.pos_inf > 0) append_painted(next_field(line), theme_.alert, "+Inf!");
-    if (stats.neg_inf > 0) append_painted(next_field(line), theme_.alert, "-Inf!");
-    if (stats.nan > 0) append_painted(next_field(line), theme_.alert, "NaN!");
+    const auto add = [&](const char* flag, int64_t count) {
+      if (count == 0) return;
+      const std::string how_many = options_.show_counts ? '(' + std::to_string(count) + ')' : "";
+      append_painted(next_field(line), theme_.alert, flag + how_many);
+    };
+    add("+Inf!", stats.pos_inf);
+    add("-Inf!", stats.neg_inf);
+    add("NaN!", stats.nan);
   }
 
   void add_gradient(std::string& line, const Summary& summary) const {

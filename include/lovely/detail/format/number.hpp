@@ -120,7 +120,13 @@ class NumberWriter {
       return;
     }
     const bool extreme = magnitude(x) < smallest_fixed_ || magnitude(x) > largest_fixed_;
+    const size_t start = text.size();
     append_decimal(text, x, precision_, sci_mode_.value_or(extreme));
+    // A number that is not zero must not look like it.
+    if (!sci_mode_ && text.find_first_not_of("-0.", start) == std::string::npos) {
+      text.resize(start);
+      append_decimal(text, x, precision_, true);
+    }
   }
 
   void append(std::string& text, Number x) const {
@@ -159,6 +165,12 @@ class NumberWriter {
   double largest_fixed_;
 };
 
+/// A percentage in three digits, which is 0% or 100% only if that is exact.
+inline std::string share_text(int64_t part, int64_t whole) {
+  const double share = 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return part < whole && share > 99.9 ? ">99.9%" : fmt::format("{:.3g}%", share);
+}
+
 /// An expanded tensor can have more than 2^64 bytes.
 __extension__ using ByteCount = unsigned __int128;
 
@@ -180,7 +192,8 @@ inline std::string all_digits(ByteCount bytes) {
 inline std::string bytes_text(ByteCount bytes) {
   constexpr std::array<const char*, 7> kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;
-  while (unit + 1 < kUnits.size() && bytes >> (10 * (unit + 1)) != 0) ++unit;
+  // From 1023.5 of a unit the text would round to 1024, so the next unit takes over there.
+  while (unit + 1 < kUnits.size() && 2 * bytes >> (10 * unit) >= 2047) ++unit;
   const ByteCount one = ByteCount{1} << (10 * unit);
   const double amount = static_cast<double>(bytes) / static_cast<double>(one);
   const int decimals = bytes % one == 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;

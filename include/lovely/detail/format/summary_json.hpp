@@ -11,6 +11,7 @@
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/skipped.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -46,6 +47,12 @@ inline Json json(const Value& value) {
   };
   return value.imag ? Json::array(std::array{value.real, Number(*value.imag)}, part)
                     : part(value.real);
+}
+
+inline Json json(const std::vector<Skipped>& skipped) {
+  return Json::array(skipped, [](const Skipped& item) {
+    return Json::object({{"name", item.name}, {"reason", item.reason}});
+  });
 }
 
 inline Json shape_json(const std::vector<int64_t>& shape) {

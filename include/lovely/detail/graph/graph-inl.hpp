@@ -5,19 +5,25 @@
 #include "lovely/detail/classify/autograd.hpp"
 #include "lovely/detail/graph/nodes.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/inspect/settings.hpp"
 #include "lovely/graph.hpp"
 
 namespace lovely {
 
 LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& options) {
-  detail::check_at_least("graph", "max_nodes", options.max_nodes, 1);
-  detail::check_at_least("graph", "max_depth", options.max_depth, 1);
-  Graph result{summarize(t), {}, 0, default_options()};
+  return graph(t, options, default_options());
+}
+
+LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& limits, const Options& options) {
+  detail::check_at_least("graph", "max_nodes", limits.max_nodes, 1);
+  detail::check_at_least("graph", "max_depth", limits.max_depth, 1);
+  const Options shown = detail::report_options("graph", options);
+  Graph result{summarize(t, shown), {}, 0, shown};
   const auto leaves = detail::inspect(t, detail::kAutograd, [&](const detail::Subject& subject) {
     const detail::AutogradNode* root = subject.autograd.node;
-    return root == nullptr ? detail::Leaves() : detail::add_nodes(result, root, options);
+    return root == nullptr ? detail::Leaves() : detail::add_nodes(result, root, limits);
   });
-  for (const auto& [index, leaf] : leaves) result.nodes[index].leaf = summarize(leaf);
+  for (const auto& [index, leaf] : leaves) result.nodes[index].leaf = summarize(leaf, shown);
   return result;
 }
 

@@ -50,7 +50,10 @@ inline std::string graph_text(const Graph& graph) {
     if (const auto label = labels.find(node.same_as.value_or(i)); label != labels.end()) {
       line += fmt::format(" #{}", label->second);
     }
-    if (node.same_as) add_field(line, report.writer().muted("(shown above)"));
+    if (node.same_as) {
+      const bool is_above = *node.same_as < static_cast<int64_t>(i);
+      add_field(line, report.writer().muted(is_above ? "(shown above)" : "(shown below)"));
+    }
     if (node.leaf) add_field(line, report.line(*node.leaf));
     if (node.is_cut) add_field(line, "...");
     report.add(line);

@@ -23,12 +23,16 @@ LOVELY_API at::Tensor masked_mean_over_active_rows(const at::Tensor& values,
 
   const at::Tensor active = mask.to(c10::kBool);
   const at::Tensor kept = values.to(types.work).masked_fill(active.logical_not(), 0);
-  // Huge values are scaled down, exactly, so that their sum is as finite as their mean.
-  const at::Tensor huge = kept.detach().abs().gt(0x1p64).any();
-  const at::Tensor scale = huge.new_ones({}, c10::kFloat).masked_fill(huge, 0x1p-40);
   const at::Tensor counts = active.sum(1);
-  const at::Tensor row_means = kept.mul(scale).sum(1).div(counts.clamp_min(1));
-  return row_means.sum().div(counts.gt(0).sum().clamp_min(1)).div(scale).to(types.result);
+  const auto mean = [&](const at::Tensor& x) {
+    return x.sum(1).div(counts.clamp_min(1)).sum().div(counts.gt(0).sum().clamp_min(1));
+  };
+  // Huge values are scaled down, exactly, so that their sum is as finite as their mean. A gradient
+  // would overflow on its way back through that scale, so it flows through a second term, which is
+  // zero but for any NaN or Inf.
+  const at::Tensor finite = kept.detach().masked_fill(kept.detach().isfinite().logical_not(), 0);
+  const at::Tensor huge = finite.abs().gt(0x1p64).any();
+  const at::Tensor scale = huge.new_ones({}, c10::kFloat).masked_fill(huge, 0x1p-40);
+  return mean(finite.mul(scale)).div(scale).add(mean(kept.sub(finite))).to(types.result);
 }
-
 }  // namespace lovely

@@ -3,26 +3,27 @@
 
 #include <torch/library.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <typeinfo>
 #include <utility>
 
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/python.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/meta_assignment.hpp"
 
 namespace lovely::detail {
 
+/// Hold a ProcessLock.
 struct MetaAssignment {
-  std::mutex mutex;
   int guards = 0;
   std::unique_ptr<torch::Library> library;
 };
 
 LOVELY_SHARED MetaAssignment& meta_assignment() {
-  static auto* const instance = new MetaAssignment();  // Never destroyed: a guard may be static.
-  return *instance;
+  static std::atomic<MetaAssignment*> slot{nullptr};
+  return made_once(slot);
 }
 
 }  // namespace lovely::detail
@@ -45,7 +46,7 @@ namespace lovely {
 
 LOVELY_API MetaDataAssignmentGuard::MetaDataAssignmentGuard() {
   detail::MetaAssignment& state = detail::meta_assignment();
-  const std::lock_guard<std::mutex> lock(state.mutex);
+  const detail::ProcessLock lock;
   if (state.guards == 0) {
     auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
                                                     c10::DispatchKey::Meta, __FILE__, __LINE__);
@@ -57,7 +58,7 @@ LOVELY_API MetaDataAssignmentGuard::MetaDataAssignmentGuard() {
 
 LOVELY_API MetaDataAssignmentGuard::~MetaDataAssignmentGuard() {
   detail::MetaAssignment& state = detail::meta_assignment();
-  const std::lock_guard<std::mutex> lock(state.mutex);
+  const detail::ProcessLock lock;
   if (--state.guards == 0) state.library.reset();
 }
 

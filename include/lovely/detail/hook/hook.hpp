@@ -3,13 +3,14 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/SequenceNumber.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,7 @@
 #include "lovely/detail/hook/roles.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
+#include "lovely/detail/process.hpp"
 
 namespace lovely::detail {
 
@@ -28,7 +30,11 @@ using Listeners = std::vector<std::shared_ptr<Listener>>;
 
 /// LibTorch's callbacks are plain functions, so they find the listeners here.
 struct Hook {
-  std::mutex mutex;
+  /// The outermost operators that are running, on all threads, outside parallel regions.
+  std::atomic<int> running{0};
+
+  // The rest needs a ProcessLock.
+
   /// Replaced as a whole, so that an event can keep the listeners that it started with.
   std::shared_ptr<const Listeners> listeners = std::make_shared<Listeners>();
   at::CallbackHandle handle = 0;
@@ -37,14 +43,15 @@ struct Hook {
 };
 
 LOVELY_SHARED Hook& hook() {
-  static auto* const instance = new Hook();  // It is never destroyed, since a tracer may be static.
-  return *instance;
+  static std::atomic<Hook*> slot{nullptr};
+  return made_once(slot);
 }
 
-/// Operators call operators. This is true while an outermost one runs on this thread.
-LOVELY_SHARED bool& is_inside_operator() {
-  thread_local bool inside = false;
-  return inside;
+/// Operators call operators. This is the context of the outermost one that is running on this
+/// thread, or null.
+LOVELY_SHARED at::ObserverContext*& running_operator() {
+  thread_local at::ObserverContext* context = nullptr;
+  return context;
 }
 
 }  // namespace lovely::detail
@@ -56,39 +63,77 @@ inline NodeNumber next_node_number() {
   return {at::RecordFunction::currentThreadId(), at::sequence_number::peek()};
 }
 
-/// The events of all listeners for one operator or node.
-class HookContext final : public at::ObserverContext {
+class EventContext : public at::ObserverContext {
+ public:
+  virtual void finish(const at::RecordFunction& record) = 0;
+};
+
+/// The events of all listeners for one outermost operator or one node.
+class HookContext final : public EventContext {
  public:
   template <class Start>
   HookContext(std::shared_ptr<const Listeners> listeners, bool is_operator, Start start)
-      : listeners_(std::move(listeners)), was_inside_(is_inside_operator()) {
+      : listeners_(std::move(listeners)), is_counted_(is_operator && !at::in_parallel_region()) {
     for (const auto& listener : *listeners_) {
       if (listener->is_resting()) continue;
       if (auto event = start(*listener)) events_.push_back(std::move(event));
     }
     // The operators of a backward node are outermost, even if an operator started the pass.
-    is_inside_operator() = is_operator;
+    running_operator() = is_operator ? this : nullptr;
+    if (is_counted_) ++hook().running;
   }
 
-  void finish(const at::RecordFunction& record) {
-    is_inside_operator() = was_inside_;
+  void finish(const at::RecordFunction& record) override {
+    running_operator() = outer_;
+    if (is_counted_) --hook().running;
     const bool threw = std::uncaught_exceptions() != exceptions_;
     for (const auto& event : events_) event->finish(record.outputs(), threw);
+  }
+
+  bool watches_inner_operators() const {
+    return std::any_of(events_.begin(), events_.end(),
+                       [](const auto& event) { return event->watches_inner_operators(); });
+  }
+
+  void inner_operator_finished(const at::RecordFunction& record) {
+    for (const auto& event : events_) {
+      if (event->watches_inner_operators()) event->inner_operator_finished(record.outputs());
+    }
   }
 
  private:
   std::shared_ptr<const Listeners> listeners_;
   std::vector<std::unique_ptr<HookEvent>> events_;
-  bool was_inside_;
+  bool is_counted_;
+  at::ObserverContext* outer_ = running_operator();
   int exceptions_ = std::uncaught_exceptions();
 };
 
-inline const OperatorRole& role_for(const at::RecordFunction& record,
-                                    const c10::OperatorName& name) {
-  const std::lock_guard<std::mutex> lock(hook().mutex);
-  const auto [entry, is_new] = hook().roles.try_emplace({name.name, name.overload_name});
-  if (is_new) entry->second = role_of(record.operator_schema().value());
-  return entry->second;
+class InnerContext final : public EventContext {
+ public:
+  explicit InnerContext(HookContext& outermost) : outermost_(&outermost) {}
+
+  /// An asynchronous operator can end on another thread, or after the one that called it.
+  void finish(const at::RecordFunction& record) override {
+    if (running_operator() == outermost_) outermost_->inner_operator_finished(record);
+  }
+
+ private:
+  HookContext* outermost_;
+};
+
+inline const OperatorRole& role_for(const c10::OperatorName& name) {
+  const std::pair key(name.name, name.overload_name);
+  {
+    const ProcessLock lock;
+    if (const auto known = hook().roles.find(key); known != hook().roles.end())
+      return known->second;
+  }
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name.name.c_str(), name.overload_name.c_str());
+  OperatorRole role = role_of(op.schema(), op.hasTag(at::Tag::pointwise));
+  const ProcessLock lock;
+  return hook().roles.emplace(key, std::move(role)).first->second;
 }
 
 /// Empty if the event is not about a backward node. Each node has two: its own, and one around it
@@ -109,7 +154,7 @@ inline std::optional<BackwardCall> backward_call(const at::RecordFunction& recor
 
 /// Null if all are resting.
 inline std::shared_ptr<const Listeners> active_listeners() {
-  const std::lock_guard<std::mutex> lock(hook().mutex);
+  const ProcessLock lock;
   for (const auto& listener : *hook().listeners) {
     if (!listener->is_resting()) return hook().listeners;
   }
@@ -119,10 +164,14 @@ inline std::shared_ptr<const Listeners> active_listeners() {
 inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunction& record) {
   // An inspection that began before the hook was set has not switched the events off.
   if (is_inspecting()) return nullptr;
-  // A pool's thread works for an operator that is watched on its own thread.
-  if (at::in_parallel_region()) return nullptr;
   const std::optional<BackwardCall> backward = backward_call(record);
-  if (!backward && is_inside_operator()) return nullptr;
+  if (auto* outermost = static_cast<HookContext*>(running_operator());
+      outermost != nullptr && !backward) {
+    return outermost->watches_inner_operators() ? std::make_unique<InnerContext>(*outermost)
+                                                : nullptr;
+  }
+  // While an operator runs, a pool's thread may be doing a part of it, on unfinished data.
+  if (at::in_parallel_region() && hook().running > 0) return nullptr;
   std::shared_ptr<const Listeners> listeners = active_listeners();
   if (!listeners) return nullptr;
 
@@ -134,7 +183,7 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
   }
   const auto name = record.operator_name();
   if (!name) return nullptr;
-  const OperatorCall call{name->name, role_for(record, *name), arguments_of(record)};
+  const OperatorCall call{name->name, role_for(*name), arguments_of(record)};
   return std::make_unique<HookContext>(std::move(listeners), true, [&](Listener& listener) {
     return listener.operator_starts(call);
   });
@@ -143,7 +192,7 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
 inline void on_event_end(const at::RecordFunction& record, at::ObserverContext* context) {
   if (context == nullptr) return;
   const at::DisableRecordFunctionGuard no_recursion;
-  static_cast<HookContext*>(context)->finish(record);
+  static_cast<EventContext*>(context)->finish(record);
 }
 
 /// `function` is the public one that the error names, where this LibTorch cannot be watched.
@@ -151,7 +200,7 @@ inline void start_listening(const char* function, std::shared_ptr<Listener> list
   TORCH_CHECK_NOT_IMPLEMENTED(
       kCanReadOperatorArguments, "lovely::", function,
       ": it must read the arguments of operators, but this LibTorch hides them");
-  const std::lock_guard<std::mutex> lock(hook().mutex);
+  const ProcessLock lock;
   Listeners listeners = *hook().listeners;
   if (listeners.empty()) {
     hook().handle = at::addGlobalCallback(
@@ -166,7 +215,7 @@ inline void start_listening(const char* function, std::shared_ptr<Listener> list
 
 /// Events that have begun still finish, and keep the listener alive until they do.
 inline void stop_listening(const std::shared_ptr<Listener>& listener) {
-  const std::lock_guard<std::mutex> lock(hook().mutex);
+  const ProcessLock lock;
   Listeners listeners = *hook().listeners;
   listeners.erase(std::remove(listeners.begin(), listeners.end(), listener), listeners.end());
   if (listeners.empty()) at::removeCallback(hook().handle);

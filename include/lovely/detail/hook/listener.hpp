@@ -42,6 +42,10 @@ class HookEvent {
 
   /// A backward node has no results. If `threw`, the operator has left nothing worth reading.
   virtual void finish(const std::vector<c10::IValue>& results, bool threw) = 0;
+
+  /// If this is true, `inner_operator_finished` is called for each operator that this one calls.
+  virtual bool watches_inner_operators() const { return false; }
+  virtual void inner_operator_finished(const std::vector<c10::IValue>& /*results*/) {}
 };
 
 /// Its functions are called on any thread, and may return null to skip an event. The operators that

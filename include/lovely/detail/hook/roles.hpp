@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,12 +20,24 @@ struct OperatorRole {
     std::string name;
     bool is_read;
     bool is_written;
+    /// Each of its elements affects only the result's element in the same place.
+    bool is_aligned;
   };
   std::vector<Parameter> parameters;
   /// Its result is uninitialised memory.
   bool allocates = false;
   /// It passes values on without computing, so a NaN that it meets may be uninitialised memory.
   bool only_moves = false;
+  /// It cannot turn a +Inf into a -Inf, or the other way round.
+  bool keeps_sign = false;
+  /// Each element of an input affects only one of the result.
+  bool is_reduction = false;
+  /// Each of its results comes from the same item of each list.
+  bool is_foreach = false;
+  /// It talks to other processes, and may return before its result is written.
+  bool is_collective = false;
+  /// The index of a result that is only partly written.
+  std::optional<size_t> scratch_result;
 };
 
 }  // namespace lovely::detail
@@ -33,6 +46,7 @@ LOVELY_BEGIN_DETAIL
 
 // The operators that only move values. Each name also stands for its in-place form.
 inline constexpr std::string_view kMovers[] = {"_foreach_copy",
+                                               "_make_dual",
                                                "_to_copy",
                                                "as_strided",
                                                "cat",
@@ -75,32 +89,64 @@ inline constexpr std::string_view kMovers[] = {"_foreach_copy",
                                                "type_as",
                                                "unsqueeze"};
 
-inline OperatorRole role_of(const c10::FunctionSchema& schema) {
+// Those that compute, but keep the sign of an Inf.
+inline constexpr std::string_view kSignKeepers[] = {
+    "add",    "amax",    "amin",        "avg_pool2d", "clamp",      "clamp_max", "clamp_min",
+    "cumsum", "dropout", "log_softmax", "max",        "max_pool2d", "maximum",   "mean",
+    "min",    "minimum", "relu",        "sort",       "sum",        "topk",      "where"};
+
+// Those that work on each element alone, though LibTorch does not tag them as pointwise.
+inline constexpr std::string_view kElementwise[] = {
+    "_to_copy", "copy",     "divide", "dropout",     "log_softmax", "multiply",
+    "rsub",     "subtract", "to",     "true_divide", "type_as"};
+
+// Those that add their first argument to a product.
+inline constexpr std::string_view kWithBias[] = {"addbmm", "addmm", "addmv", "addr", "baddbmm"};
+
+/// `is_pointwise` is the operator's tag of that name.
+inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise) {
   const std::string_view full = schema.name();
   const std::string_view name = full.substr(0, 6) == "aten::" ? full.substr(6) : "";
   const auto is_one_of = [&](std::initializer_list<std::string_view> names) {
     return std::find(names.begin(), names.end(), name) != names.end();
+  };
+  const std::string_view base =
+      !name.empty() && name.back() == '_' ? name.substr(0, name.size() - 1) : name;
+  const auto is_listed = [&](const auto& names) {
+    return std::find(std::begin(names), std::end(names), base) != std::end(names);
   };
   const bool overwrites =
       is_one_of({"copy_", "_foreach_copy_", "fill_", "zero_", "_foreach_zero_", "normal_",
                  "uniform_", "bernoulli_", "random_", "exponential_"});
   const bool takes_only_shape =
       name.size() > 5 && (name.substr(name.size() - 5) == "_like" || name.substr(0, 4) == "new_");
+
   OperatorRole role;
   role.allocates =
       name.find("empty") != std::string_view::npos || is_one_of({"resize_", "resize_as_", "set_"});
-  const auto moves = [&](std::string_view base) {
-    return name == base || (name.size() == base.size() + 1 && name.substr(0, base.size()) == base &&
-                            name.back() == '_');
-  };
-  role.only_moves = std::any_of(std::begin(kMovers), std::end(kMovers), moves);
+  role.only_moves = is_listed(kMovers);
+  role.keeps_sign = role.only_moves || is_listed(kSignKeepers);
+  role.is_reduction =
+      is_one_of({"sum", "nansum", "mean", "prod", "norm", "linalg_vector_norm", "var", "std"});
+  role.is_foreach = name.substr(0, 9) == "_foreach_";
+  role.is_collective = full.substr(0, full.find("::")).find("c10d") != std::string_view::npos;
+  if (name == "_ctc_loss") role.scratch_result = 1;
+
+  const bool is_elementwise = is_pointwise || role.is_foreach || is_listed(kElementwise);
   for (const c10::Argument& argument : schema.arguments()) {
+    const std::string& parameter = argument.name();
+    const bool is_first = role.parameters.empty();
     // The normalisations update their running statistics without saying so.
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
-                         argument.name() == "running_mean" || argument.name() == "running_var";
+                         parameter == "running_mean" || parameter == "running_var";
+    // Forward operators leave these only partly written.
+    const bool is_scratch =
+        !name.empty() && (parameter == "log_alpha" || parameter == "workspace" ||
+                          parameter == "reserve" || parameter == "buffer");
     const bool unread =
-        argument.is_out() || ((overwrites || takes_only_shape) && role.parameters.empty());
-    role.parameters.push_back({argument.name(), !unread, written});
+        argument.is_out() || is_scratch || ((overwrites || takes_only_shape) && is_first);
+    role.parameters.push_back({parameter, !unread, written && !is_scratch,
+                               is_elementwise || (is_first && is_listed(kWithBias))});
   }
   return role;
 }

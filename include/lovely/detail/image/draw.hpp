@@ -11,6 +11,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/image/canvas.hpp"
+#include "lovely/detail/image/clamping.hpp"
 #include "lovely/detail/image/colors.hpp"
 #include "lovely/detail/image/pictures.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
@@ -154,6 +155,7 @@ inline Image draw_rgb(const Subject& subject, const RgbOptions& options) {
   const Denormalize denormalize = denormalizer(pictures, options, channels);
   const double opaque =
       c10::isIntegralType(subject.tensor.scalar_type(), /*includeBool=*/false) ? 255 : 1;
+  ClampTally clamping;
   image.canvas = pictures.draw([&](const std::vector<double>& values) {
     Canvas canvas = filled(static_cast<size_t>(height), static_cast<size_t>(width), {});
     for (size_t i = 0; i < canvas.pixels.size(); ++i) {
@@ -166,14 +168,19 @@ inline Image draw_rgb(const Subject& subject, const RgbOptions& options) {
         pixel = marked_pixel(pixel.mark);
         continue;
       }
-      for (size_t c = 0; c < 3; ++c)
-        pixel.color[c] = byte_of(denormalize(value(c % colors), c % colors));
+      for (size_t c = 0; c < 3; ++c) {
+        const double shade = denormalize(value(c % colors), c % colors);
+        if (c < colors) clamping.add(value(c), shade);
+        pixel.color[c] = byte_of(shade);
+      }
       if (channels == 4) pixel.alpha = byte_of(value(3) / opaque);
       pixel.level =
           byte_of((0.299 * pixel.color[0] + 0.587 * pixel.color[1] + 0.114 * pixel.color[2]) / 255);
     }
     return canvas;
   });
+  const std::string clamped = clamping.note(options, colors);
+  image.note += (image.note.empty() || clamped.empty() ? "" : "; ") + clamped;
   return image;
 }
 

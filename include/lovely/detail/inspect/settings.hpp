@@ -3,24 +3,22 @@
 
 #include <c10/util/Exception.h>
 
+#include <atomic>
 #include <cstdint>
-#include <mutex>
+#include <memory>
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/options.hpp"
 
 namespace lovely::detail {
 
-struct ProcessOptions {
-  std::mutex mutex;
-  Options options;
-};
-
-LOVELY_SHARED ProcessOptions& process_options() {
-  // Never destroyed: destructors of other statics may still print tensors.
-  static auto* const instance = new ProcessOptions();
-  return *instance;
+/// Hold a ProcessLock. The options are replaced as a whole, so that a reader can copy them, and
+/// with them the program's formatter, after it has let go of the lock.
+LOVELY_SHARED std::shared_ptr<const Options>& process_options() {
+  static std::atomic<std::shared_ptr<const Options>*> slot{nullptr};
+  return made_once(slot);
 }
 
 /// The options of this thread's innermost OptionsGuard, or null.
@@ -50,6 +48,13 @@ inline void check_options(const char* function, const Options& options) {
   check_at_least(function, "deeper_width", options.deeper_width, 0);
   check_between(function, "indent", options.indent, 0, 100);
   check_options(function, options.print);
+}
+
+/// Checks the options of a report. Its summaries need their statistics, so `plain` is ignored.
+inline Options report_options(const char* function, Options options) {
+  check_options(function, options);
+  options.plain = false;
+  return options;
 }
 
 LOVELY_END_DETAIL

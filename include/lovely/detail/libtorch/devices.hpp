@@ -18,10 +18,12 @@ inline int device_count(c10::DeviceType type) {
   return static_cast<uint8_t>(backend_of(type)->deviceCount());
 }
 
+inline constexpr c10::DeviceType kAccelerators[] = {c10::kPrivateUse1, c10::kCUDA, c10::kXPU,
+                                                    c10::kMPS, c10::kHPU};
+
 /// The kind of device that a bare index means.
 inline std::optional<c10::DeviceType> accelerator_type() {
-  for (const c10::DeviceType type :
-       {c10::kPrivateUse1, c10::kCUDA, c10::kXPU, c10::kMPS, c10::kHPU}) {
+  for (const c10::DeviceType type : kAccelerators) {
     if (device_count(type) > 0) return type;
   }
   return std::nullopt;

@@ -100,6 +100,7 @@ LOVELY_FIND_MEMBER(view_version, ViewMeta, attr_version_)
 #pragma GCC diagnostic pop
 
 // Mirrored layouts. The scripts check each tensor that they reach, so a wrong one shows as invalid.
+// NOLINTBEGIN(misc-definitions-in-headers): each file has its own, as it has the members above.
 // The old c10::optional has its flag before the value, and the standard one after.
 constexpr bool kFlagFirst = !std::is_same_v<c10::optional<int>, std::optional<int>>;
 constexpr size_t kDeviceInOptional = kFlagFirst ? 1 : 0;
@@ -109,6 +110,7 @@ constexpr size_t kVersionInCounter = sizeof(c10::intrusive_ptr_target);
 // An IValue is a word of payload and then a tag, of which None is the first and Tensor the second.
 constexpr size_t kTagInIValue = 8;
 constexpr size_t kTensorTag = 1;
+// NOLINTEND(misc-definitions-in-headers)
 
 }  // namespace
 }  // namespace lovely::detail::members
@@ -155,6 +157,11 @@ inline at::Tensor forward_gradient(const at::Tensor& t) {
   return LOVELY_CALL(at::Tensor, t, _fw_grad(0));
 }
 
+/// Whether any tensor can have a forward gradient now.
+inline bool is_forward_mode_active() {
+  return torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;
+}
+
 /// The sizes, the strides and the storage offsets of a strided nested tensor's components.
 inline std::vector<at::Tensor> nested_tables(const at::Tensor& t) {
   return {LOVELY_CALL(at::Tensor, t, _nested_tensor_size()),
@@ -169,14 +176,30 @@ inline void copy_negative_and_conjugate_bits(const at::Tensor& from, const at::T
 
 // Operators and symbols that are found by name at run time.
 
-/// `name` is "values", "offsets", "lengths" or "ragged_idx".
+/// Arguments that are left out get their defaults.
+inline c10::IValue call_operator(const std::string& name, torch::jit::Stack arguments) {
+  const auto op = c10::Dispatcher::singleton().findSchema({name, ""});
+  if (!op) cannot_read("this LibTorch lacks " + name);
+  const std::vector<c10::Argument>& parameters = op->schema().arguments();
+  while (arguments.size() < parameters.size())
+    arguments.push_back(parameters[arguments.size()].default_value().value_or(c10::IValue()));
+  op->callBoxed(arguments);
+  return arguments.at(0);
+}
+
+/// `name` is "values", "offsets", "lengths", "ragged_idx" or "jagged_dummy".
 inline c10::IValue jagged_field(const at::Tensor& t, const std::string& name) {
-  const std::string full_name = "aten::_nested_get_" + name;
-  const auto op = c10::Dispatcher::singleton().findSchema({full_name, ""});
-  if (!op) cannot_read("this LibTorch lacks " + full_name);
-  torch::jit::Stack stack{t};
-  op->callBoxed(stack);
-  return stack.at(0);
+  return call_operator("aten::_nested_get_" + name, {t});
+}
+
+/// `lengths` may be undefined. `sample` is any jagged tensor, which leads the call to their class.
+inline at::Tensor make_jagged(const at::Tensor& values, const at::Tensor& offsets,
+                              const at::Tensor& lengths, int64_t ragged_index,
+                              const at::Tensor& sample) {
+  return call_operator("aten::_nested_view_from_jagged",
+                       {values, offsets, jagged_field(sample, "jagged_dummy"),
+                        lengths.defined() ? c10::IValue(lengths) : c10::IValue(), ragged_index})
+      .toTensor();
 }
 
 /// What `set_data` asks before it accepts a value.

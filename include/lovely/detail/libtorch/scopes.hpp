@@ -16,6 +16,7 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
+#include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -23,6 +24,8 @@ LOVELY_BEGIN_DETAIL
 class QuietScope {
  public:
   QuietScope() {
+    // LibTorch takes a lock of its own here, which must not be held at a fork either.
+    const ProcessLock lock;
     // The guard would add a tenth to the time of a small tensor, so it waits for a need.
     if (at::hasCallbacks()) profiler_.emplace();
   }

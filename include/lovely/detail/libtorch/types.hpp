@@ -4,10 +4,12 @@
 #include <ATen/core/Tensor.h>
 
 #include <array>
+#include <atomic>
 #include <string>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
+#include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -20,23 +22,21 @@ inline std::string lower_case(std::string text) {
 inline const Dtype& dtype_of(c10::ScalarType type) {
   constexpr size_t kCount = static_cast<size_t>(c10::ScalarType::NumOptions);
   struct Rows {
+    Rows() {
+      for (size_t i = 0; i < kCount; ++i) {
+        const char* enumerator = c10::toString(static_cast<c10::ScalarType>(i));
+        names[i] = lower_case(enumerator);
+        dtypes[i] = {enumerator, names[i], names[i], Family::Opaque, Scalar::U8};
+        for (const Dtype& known : kDtypes) {
+          if (known.enumerator == enumerator) dtypes[i] = known;
+        }
+      }
+    }
     std::array<std::string, kCount> names;
     std::array<Dtype, kCount> dtypes;
   };
-  // Never destroyed: destructors of other statics may still print tensors.
-  static const Rows* const rows = [] {
-    auto* made = new Rows();
-    for (size_t i = 0; i < kCount; ++i) {
-      const char* enumerator = c10::toString(static_cast<c10::ScalarType>(i));
-      made->names[i] = lower_case(enumerator);
-      made->dtypes[i] = {enumerator, made->names[i], made->names[i], Family::Opaque, Scalar::U8};
-      for (const Dtype& known : kDtypes) {
-        if (known.enumerator == enumerator) made->dtypes[i] = known;
-      }
-    }
-    return made;
-  }();
-  return rows->dtypes.at(static_cast<size_t>(type));
+  static std::atomic<Rows*> slot{nullptr};
+  return made_once(slot).dtypes.at(static_cast<size_t>(type));
 }
 
 inline const Dtype& dtype_of(const at::Tensor& t) { return dtype_of(t.scalar_type()); }

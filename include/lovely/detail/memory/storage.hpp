@@ -49,13 +49,19 @@ inline void require_storage(const at::Tensor& t) {
 }
 
 /// A bare view of a storage: no autograd, names, Python object, or negative or conjugate bit.
-inline at::Tensor view_of_storage(const at::Tensor& t, c10::ScalarType type, c10::IntArrayRef sizes,
-                                  c10::IntArrayRef strides, int64_t offset) {
-  const c10::DispatchKeySet keys(c10::computeDispatchKey(type, c10::kStrided, t.device()));
-  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(t.storage()),
-                                                   keys, c10::scalarTypeToTypeMeta(type));
+inline at::Tensor view_of_storage(c10::Storage storage, c10::ScalarType type,
+                                  c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                                  int64_t offset) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(type, c10::kStrided, storage.device()));
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(storage), keys,
+                                                   c10::scalarTypeToTypeMeta(type));
   impl->set_sizes_and_strides(sizes, strides, offset);
   return at::Tensor(std::move(impl));
+}
+
+inline at::Tensor view_of_storage(const at::Tensor& t, c10::ScalarType type, c10::IntArrayRef sizes,
+                                  c10::IntArrayRef strides, int64_t offset) {
+  return view_of_storage(t.storage(), type, sizes, strides, offset);
 }
 
 /// The same elements, as a dtype of the same size.

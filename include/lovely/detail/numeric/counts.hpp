@@ -19,7 +19,7 @@ inline bool has_inf(const Stats& stats) { return inf_count(stats) > 0; }
 inline bool has_nan_or_inf(const Stats& stats) { return has_nan(stats) || has_inf(stats); }
 
 inline bool is_all_zeros(const Stats& stats) {
-  return value_count(stats) >= 2 && stats.finite > 0 && stats.zeros == stats.finite;
+  return value_count(stats) >= 2 && stats.zeros == value_count(stats);
 }
 
 LOVELY_END_DETAIL

@@ -10,6 +10,7 @@
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/format/ansi.hpp"
+#include "lovely/format/json.hpp"
 #include "lovely/format/output.hpp"
 #include "lovely/types/shards.hpp"
 
@@ -32,6 +33,7 @@ LOVELY_END_DETAIL
 namespace lovely {
 
 LOVELY_API std::string to_string(const ShardSummary& summary) {
+  if (summary.options.formatter.target<JsonFormatter>() != nullptr) return to_json(summary);
   return to_string(static_cast<const Summary&>(summary)) + detail::bad_ranks_text(summary);
 }
 

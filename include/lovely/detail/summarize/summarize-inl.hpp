@@ -1,12 +1,13 @@
 // The definitions of what lovely/summarize.hpp declares.
 #pragma once
 
-#include <mutex>
+#include <memory>
 #include <utility>
 
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/settings.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/repr.hpp"
 #include "lovely/summarize.hpp"
 
@@ -28,16 +29,19 @@ LOVELY_API Summary summarize(const at::Tensor& t, const Options& options) {
 
 LOVELY_API Options default_options() {
   if (const Options* scoped = detail::scoped_options()) return *scoped;
-  detail::ProcessOptions& process = detail::process_options();
-  const std::lock_guard<std::mutex> lock(process.mutex);
-  return process.options;
+  std::shared_ptr<const Options> options;
+  {
+    const detail::ProcessLock lock;
+    options = detail::process_options();
+  }
+  return options ? *options : Options();
 }
 
 LOVELY_API void set_default_options(Options options) {
   detail::check_options("set_default_options", options);
-  detail::ProcessOptions& process = detail::process_options();
-  const std::lock_guard<std::mutex> lock(process.mutex);
-  std::swap(process.options, options);  // The old formatter is destroyed after the lock is gone.
+  auto replacement = std::make_shared<const Options>(std::move(options));
+  const detail::ProcessLock lock;
+  detail::process_options().swap(replacement);  // The old ones are destroyed after the lock is.
 }
 
 LOVELY_API OptionsGuard::OptionsGuard(Options options)

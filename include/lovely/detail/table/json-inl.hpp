@@ -22,6 +22,10 @@ inline Json table_json(const Table& table) {
       {"has_gradients", table.has_gradients},
       {"total_elements", table.total_elements},
       {"total_bytes", table.total_bytes},
+      {"parameter_elements", table.parameter_elements},
+      {"buffer_elements", table.buffer_elements},
+      {"trainable_elements", table.trainable_elements},
+      {"not_shown", json(table.not_shown)},
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/inspect/settings.hpp"
 #include "lovely/detail/table/alarm.hpp"
 #include "lovely/detail/table/totals.hpp"
 #include "lovely/summary.hpp"
@@ -34,31 +35,31 @@ LOVELY_END_DETAIL
 
 namespace lovely {
 
-LOVELY_API Table detail::table_of(const NamedTensors& tensors, const TableOptions& options) {
-  check_at_least("table", "max_rows", options.max_rows, 0);
-  check_at_least("table", "width", options.width.value_or(kNarrowestTable), kNarrowestTable);
+LOVELY_API Table detail::table_of(const Contents& contents, const TableOptions& table_options,
+                                  const Options& options) {
+  check_at_least("table", "max_rows", table_options.max_rows, 0);
+  check_at_least("table", "width", table_options.width.value_or(kNarrowestTable), kNarrowestTable);
   Table table;
-  table.width = options.width;
-  table.options = default_options();
+  table.width = table_options.width;
+  table.options = report_options("table", options);
+  table.not_shown = contents.unseen;
   Options per_row = table.options;
   per_row.depth = 0;
-  per_row.plain = per_row.verbose = false;
+  per_row.verbose = false;
   Totals totals;
-  for (const auto& [name, t] : tensors) {
-    std::string tied_to = totals.add(name, t);
-    table.has_gradients |= inspect(t, kAutograd, [](const Subject& subject) {
+  for (const NamedTensor& named : contents.tensors) {
+    std::string tied_to = totals.add(named);
+    table.has_gradients |= inspect(named.tensor, kAutograd, [](const Subject& subject) {
       return subject.autograd.is_leaf_with_gradient;
     });
-    if (name.find(options.contains) == std::string::npos) continue;
-    Summary summary = summarize(t, per_row);
-    if (options.filter && !options.filter(name, summary)) continue;
-    table.rows.push_back({name, std::move(summary), std::move(tied_to)});
+    if (named.name.find(table_options.contains) == std::string::npos) continue;
+    Summary summary = summarize(named.tensor, per_row);
+    if (table_options.filter && !table_options.filter(named.name, summary)) continue;
+    table.rows.push_back({named.name, std::move(summary), std::move(tied_to)});
   }
-  keep_most_telling(table.rows, options.max_rows, table.has_gradients);
-  table.omitted_rows = static_cast<int64_t>(tensors.size() - table.rows.size());
-  table.total_elements = totals.elements();
-  table.total_bytes = totals.bytes();
+  keep_most_telling(table.rows, table_options.max_rows, table.has_gradients);
+  table.omitted_rows = static_cast<int64_t>(contents.tensors.size() - table.rows.size());
+  totals.put_in(table);
   return table;
 }
-
 }  // namespace lovely

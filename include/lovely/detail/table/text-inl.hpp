@@ -7,6 +7,7 @@
 #include <ostream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/format/columns.hpp"
@@ -28,10 +29,7 @@ LOVELY_BEGIN_DETAIL
 class TableWriter {
  public:
   explicit TableWriter(const Table& table)
-      : table_(table),
-        report_(table.options),
-        bare_(table.options, blank_),
-        number_(table.options) {
+      : table_(table), report_(table.options), number_(table.options) {
     const bool ascii = table.options.ascii;
     rows_.push_back({{{"name"},
                       {"shape"},
@@ -43,6 +41,7 @@ class TableWriter {
                       {"max"},
                       {ascii ? "mean" : "μ"},
                       {ascii ? "std" : "σ"},
+                      {"zeros"},
                       {"flags"},
                       {"grad"}}});
     for (const Table::Row& row : table.rows) rows_.push_back(cells_of(row, table.has_gradients));
@@ -52,7 +51,7 @@ class TableWriter {
       if (widths_[column] > 0)
         widths_[column] = std::max(widths_[column], columns_of(rows_[0][column].text));
     }
-    if (table.width) fit(static_cast<size_t>(std::max(*table.width, kNarrowestTable)));
+    fit(width());
   }
 
   std::string text() {
@@ -60,11 +59,8 @@ class TableWriter {
       report_.add(row_text(rows_[row]));
     if (table_.omitted_rows > 0)
       report_.add("... " + counted(table_.omitted_rows, "row") + " left out");
-    const auto millions = static_cast<double>(table_.total_elements) / 1e6;
-    report_.add("total: " +
-                (millions < 1 ? counted(table_.total_elements, "element")
-                              : decimal_text(millions, 1, false) + "M elements") +
-                ", " + bytes_text(table_.total_bytes));
+    add_not_shown();
+    add_totals();
     return report_.text();
   }
 
@@ -80,6 +76,7 @@ class TableWriter {
     Max,
     Mean,
     Std,
+    Zeros,
     Flags,
     Grad,
     End
@@ -87,14 +84,59 @@ class TableWriter {
   struct Cell {
     std::string text;
     bool alarming = false;
+    /// Stands in for a text that does not fit.
+    std::string brief = {};
   };
   using Cells = std::array<Cell, End>;
 
   /// The state word and the flags, unpainted.
-  std::string remarks(const Summary& summary) const {
-    std::string text = bare_.state(summary);
-    if (summary.stats) add_field(text, bare_.flags(*summary.stats));
-    return text;
+  Cell remarks(const Summary& summary) const {
+    const auto text_under = [&](const Options& options) {
+      const LineWriter writer(options, blank_);
+      std::string text = writer.state(summary);
+      if (summary.stats) add_field(text, writer.flags(*summary.stats));
+      return text;
+    };
+    return {text_under(counting_), false, text_under(not_counting_)};
+  }
+
+  static std::string count_text(int64_t count) {
+    if (count == INT64_MAX) return "over 9.2e+18";
+    return count < 1000000 ? std::to_string(count)
+                           : decimal_text(static_cast<double>(count) / 1e6, 1, false) + 'M';
+  }
+
+  size_t width() const {
+    return static_cast<size_t>(std::max(table_.width.value_or(INT32_MAX), kNarrowestTable));
+  }
+
+  void add_totals() {
+    std::string line;
+    const auto add = [&](const std::string& label, int64_t count) {
+      const std::string field = label + ": " + count_text(count);
+      if (!line.empty() && line.size() + 2 + field.size() > width())
+        report_.add(std::exchange(line, ""));
+      line += (line.empty() ? "" : ", ") + field;
+    };
+    if (table_.parameter_elements > 0) add("parameters", table_.parameter_elements);
+    if (table_.parameter_elements > 0 || table_.trainable_elements > 0)
+      add("trainable", table_.trainable_elements);
+    if (table_.buffer_elements > 0) add("buffers", table_.buffer_elements);
+    if (!line.empty()) report_.add(line);
+    report_.add("total: " + count_text(table_.total_elements) +
+                (table_.total_elements == 1 ? " element, " : " elements, ") +
+                bytes_text(table_.total_bytes));
+  }
+
+  void add_not_shown() {
+    const size_t listed = std::min<size_t>(table_.not_shown.size(), 10);
+    for (size_t i = 0; i < listed; ++i) {
+      report_.add(report_.writer().alert(
+          shortened("not shown: " + report_.skipped(table_.not_shown[i]), width(), false)));
+    }
+    if (listed < table_.not_shown.size())
+      report_.add("... and " + std::to_string(table_.not_shown.size() - listed) +
+                  " more not shown");
   }
 
   Cell gradient_cell(const Summary& summary, bool expected) const {
@@ -103,20 +145,25 @@ class TableWriter {
     if (summary.grad_state == Summary::Grad::None)
       return {expected ? "missing!" : "None", expected};
     if (!summary.grad) return {"*"};
-    if (std::string text = remarks(*summary.grad); !text.empty())
-      return {text, alarm_of(*summary.grad, false) != Alarm::None};
+    if (Cell cell = remarks(*summary.grad); !cell.text.empty()) {
+      cell.alarming = alarm_of(*summary.grad, false) != Alarm::None;
+      return cell;
+    }
     const Stats& stats = summary.grad->stats.value();
     // The largest magnitude in few digits: gradients span too many orders for fixed decimals.
     const double largest =
         std::max(magnitude(stats.min->as<double>()), magnitude(stats.max->as<double>()));
-    return {"max " + decimal_text(largest, 1, true)};
+    const std::string size = "max " + decimal_text(largest, 1, true);
+    return {
+        stats.zeros == 0 ? size : size + " zeros=" + share_text(stats.zeros, value_count(stats)),
+        false, size};
   }
 
   Cells cells_of(const Table::Row& row, bool expects_gradient) const {
     const Summary& summary = row.summary;
     Cells cells;
     cells[Name] = {report_.name(row.name), alarm_of(summary, expects_gradient) == Alarm::Broken};
-    cells[Flags] = {remarks(summary)};
+    cells[Flags] = remarks(summary);
     if (!has_shape(summary)) return cells;
     cells[Sizes] = {shape_text(summary.shape)};
     // The line has no label for float32, but an empty cell would look like a gap.
@@ -131,6 +178,8 @@ class TableWriter {
       cells[Max] = {number_(*summary.stats->max)};
       cells[Mean] = {number_(*summary.stats->mean())};
       if (summary.stats->finite > 1) cells[Std] = {number_(*summary.stats->stddev())};
+      if (summary.stats->zeros > 0)
+        cells[Zeros] = {share_text(summary.stats->zeros, value_count(*summary.stats))};
       if (summary.stats->histogram)
         cells[Bars] = {sparkline(*summary.stats->histogram, table_.options.ascii)};
     }
@@ -155,8 +204,8 @@ class TableWriter {
       if (excess() == 0) return;
       for (const ColumnName column : columns) widths_[column] = 0;
     };
-    narrow(Flags, 24);
-    narrow(Grad, 24);
+    narrow(Flags, 40);
+    narrow(Grad, 40);
     narrow(Name, 32);
     drop({Size});
     drop({Min, Max});
@@ -165,6 +214,7 @@ class TableWriter {
     drop({Bars});
     drop({Sizes});
     drop({Mean, Std});
+    drop({Zeros});
     narrow(Name, 12);
     narrow(Grad, 10);
     narrow(Flags, 10);
@@ -174,11 +224,14 @@ class TableWriter {
     std::string line;
     for (size_t column = 0; column < End; ++column) {
       if (widths_[column] == 0) continue;
-      const std::string text = shortened(cells[column].text, widths_[column], column == Name);
+      const Cell& cell = cells[column];
+      const bool is_brief = !cell.brief.empty() && columns_of(cell.text) > widths_[column];
+      const std::string text =
+          shortened(is_brief ? cell.brief : cell.text, widths_[column], column == Name);
       const std::string padding(widths_[column] - columns_of(text), ' ');
-      const bool right = column >= Size && column <= Std && column != Bars;
+      const bool right = column >= Size && column <= Zeros && column != Bars;
       line += right ? padding : "";
-      line += cells[column].alarming ? report_.writer().alert(text) : text;
+      line += cell.alarming ? report_.writer().alert(text) : text;
       line += right ? "  " : padding + "  ";
     }
     return line.erase(line.find_last_not_of(' ') + 1);
@@ -187,7 +240,8 @@ class TableWriter {
   const Table& table_;
   Report report_;
   Theme blank_ = Theme::blank();
-  LineWriter bare_;
+  Options counting_ = with_counts(table_.options);
+  Options not_counting_ = with_counts(table_.options, false);
   NumberWriter number_;
   std::vector<Cells> rows_;
   std::array<size_t, End> widths_{};

@@ -1,243 +1,243 @@
 // Judges one outermost call of an operator.
 #pragma once
 
-#include <ATen/ops/scalar_tensor.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/format/summary_queries.hpp"
-#include "lovely/detail/hook/roles.hpp"
-#include "lovely/detail/inspect/inspect.hpp"
-#include "lovely/detail/libtorch/internals.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/numeric/encoding.hpp"
-#include "lovely/detail/numeric/float_bits.hpp"
-#include "lovely/detail/numeric/shapes.hpp"
-#include "lovely/detail/reduce/reduction.hpp"
-#include "lovely/detail/source/decoders.hpp"
-#include "lovely/detail/source/dense.hpp"
-#include "lovely/detail/source/open.hpp"
+#include "lovely/detail/hook/listener.hpp"
+#include "lovely/detail/process.hpp"
+#include "lovely/detail/trace/arguments.hpp"
+#include "lovely/detail/trace/infinities.hpp"
+#include "lovely/detail/trace/locate.hpp"
+#include "lovely/detail/trace/operands.hpp"
+#include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/trace/state.hpp"
-#include "lovely/summarize.hpp"
-#include "lovely/summary.hpp"
 #include "lovely/types/trace.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool histogram = false) {
-  Options options;
-  options.show_histogram = histogram;
-  options.verbose_grad = false;
-  options.cuda_kernel = state.printing.cuda_kernel;
-  Summary summary = summarize(t, options);
-  // In the middle of an operator the autograd facts are only half set, so they are left out.
-  summary.grad_state = Summary::Grad::NotRequired;
-  summary.grad_fn.clear();
-  return summary;
-}
-
-/// The place of the first NaN, or with `inf` of the first value that is not finite.
-inline std::optional<std::vector<int64_t>> first_bad_index(const Subject& subject, bool inf) {
-  if (subject.facts.kind != Kind::Dense) return std::nullopt;
-  int64_t passed = 0;
-  std::optional<int64_t> found;
-  for_each_chunk({strided_tensor(subject)}, 1 << 16, [&](const Tensors& chunk) {
-    if (found) return;
-    const DenseSource source = strided_source(chunk[0]);
-    // Each chunk is first reduced on its device, so that only a bad one is copied.
-    const Stats stats = Reduction(source, Options{}, false).scan();
-    int64_t index = std::exchange(passed, passed + chunk[0].numel());
-    if (!(inf ? has_inf(stats) : has_nan(stats))) return;
-    source.for_each_value([&](const Value& value) {
-      const double size = complex_magnitude(value.real.as<double>(), value.imag.value_or(0));
-      if (!found && (inf ? !is_finite(size) : is_nan(size))) found = index;
-      ++index;
-    });
-  });
-  return found ? std::optional(unravel(*found, subject.facts.shape)) : std::nullopt;
-}
-
 inline void publish(TraceState& state, const NanFinding& finding) {
+  auto kept = std::make_shared<const NanFinding>(finding);
   {
-    const std::lock_guard<std::mutex> lock(state.mutex);
+    const ProcessLock lock;
     if (state.done.exchange(true)) return;
-    state.finding = finding;
+    state.finding.swap(kept);
   }
   if (state.options.on_finding) state.options.on_finding(finding);
 }
 
+/// How the tracer could have missed the making of a NaN; "" if it could not.
+inline std::string blind_spot(const TraceState& state) {
+  if (state.has_rested) return "it may have been made before reset()";
+  if (state.unread_outputs > 0) return "an output that could not be read may have had it";
+  return state.saw_collective ? "it may have come from another process" : "";
+}
+
 class CallJudge {
  public:
-  /// Notes the arguments, before the operator runs.
-  CallJudge(TraceState& state, const OperatorRole& role, std::string op,
-            c10::ArrayRef<const c10::IValue> arguments)
-      : state_(state), role_(role), op_(std::move(op)) {
-    for (size_t i = 0; i < std::min(arguments.size(), role.parameters.size()); ++i) {
-      const OperatorRole::Parameter& parameter = role.parameters[i];
-      if (parameter.is_written) collect(outputs_, parameter.name, arguments[i]);
-      if (!parameter.is_read) continue;
-      note_scalars(parameter.name, arguments[i]);
-      const size_t first = inputs_.size();
-      collect(inputs_, parameter.name, arguments[i]);
-      // Other inputs are read only if an output is bad; these will be gone by then.
-      for (size_t j = first; parameter.is_written && j < inputs_.size(); ++j)
-        summary_of(inputs_[j]);
+  CallJudge(TraceState& state, const OperatorCall& call)
+      : state_(state), role_(call.role), call_{call.name, {}, {}, {}, {}}, operands_(state, call) {
+    const auto requires_grad = [](const Operand& input) { return input.tensor.requires_grad(); };
+    may_save_tensors_ =
+        c10::GradMode::is_enabled() &&
+        std::any_of(operands_.inputs.begin(), operands_.inputs.end(), requires_grad);
+  }
+
+  /// Whether the call may keep tensors of its own for the backward pass.
+  bool may_save_tensors() const { return may_save_tensors_; }
+
+  void note_intermediates(const std::vector<c10::IValue>& results) {
+    for (const c10::IValue& result : results) {
+      if (!result.isTensor() || !can_hold_nan(result.toTensor())) continue;
+      const at::Tensor& t = result.toTensor();
+      if (has_real_storage(t) && storage_of(t) != nullptr)
+        intermediates_.emplace(weak_storage(t), t.scalar_type());
     }
   }
 
   /// Judges the outputs, after the operator has run.
   void finish(const std::vector<c10::IValue>& results, BackwardFrame* frame) {
-    add_results(results);
-    if (outputs_.empty()) return;
-    TracedCall call{
-        op_, frame != nullptr ? frame->node : "", frame != nullptr ? frame->origin.op : "", {}, {}};
-    for (Held& held : outputs_) call.outputs.push_back({held.name, summary_of(held)});
-    const Held* nan = first_with(outputs_, has_nan);
-    const Held* inf = first_with(outputs_, has_inf);
-    const bool made_inf = inf != nullptr && !scalar_inf_ && first_with(inputs_, has_inf) == nullptr;
-    const bool inherited =
-        nan != nullptr && (scalar_nan_ || first_with(inputs_, has_nan) != nullptr);
-    const Held* bad = nan != nullptr ? nan : made_inf && state_.options.inf ? inf : nullptr;
-    if (bad != nullptr && !(inherited && role_.only_moves) &&
-        (frame == nullptr || !frame->suspect)) {
-      NanFinding finding = report(call, *bad, nan == nullptr, inherited);
-      if (frame == nullptr) return publish(state_, finding);
-      frame->suspect = std::move(finding);
+    operands_.add_results(results);
+    if (operands_.outputs.empty()) return;
+    if (frame != nullptr) {
+      call_.backward_node = frame->node;
+      call_.forward_op = frame->origin.op;
     }
-    if (frame != nullptr && frame->suspect && (nan != nullptr || inf != nullptr)) {
-      for (const Held& held : outputs_) frame->bad_tensors.push_back(held.tensor);
+    bool is_any_bad = false;
+    for (Operand& output : operands_.outputs) {
+      const Summary& summary = output.read(state_);
+      if (summary.state == State::Unreadable) count_unread(summary);
+      is_any_bad |= has_nan_or_inf(summary);
+      call_.outputs.push_back({output.name, summary});
     }
-    remember(std::move(call), inf != nullptr);
+
+    std::vector<Mark> marks;
+    if (is_any_bad) {
+      std::optional<NanFinding> finding = judge_outputs(marks, frame == nullptr || !frame->suspect);
+      if (finding && frame == nullptr) publish(state_, *finding);
+      if (finding && frame != nullptr) frame->suspect = std::move(finding);
+      if (frame != nullptr && frame->suspect) {
+        for (const Operand& output : operands_.outputs) frame->bad_tensors.push_back(output.tensor);
+      }
+    }
+    judge_intermediates(marks);
+    remember(marks);
   }
 
  private:
-  struct Held {
-    std::string name;
-    at::Tensor tensor;
-    std::optional<Summary> summary;
+  struct Mark {
+    std::optional<Place> place;
+    Bad bad;
+    Cause cause;
   };
 
-  static void collect(std::vector<Held>& into, const std::string& name, const c10::IValue& value) {
-    if (value.isList()) {
-      size_t index = 0;
-      for (const c10::IValue& item : value.toListRef()) {
-        if (item.isTensor()) collect(into, name + '[' + std::to_string(index++) + ']', item);
-      }
-    } else if (value.isTensor()) {
-      const at::Tensor& t = value.toTensor();
-      if (t.defined() && (t.is_floating_point() || t.is_complex())) into.push_back({name, t, {}});
-    }
+  void count_unread(const Summary& summary) {
+    if (state_.unread_outputs++ > 0) return;
+    TORCH_WARN("lovely::NanTracer: an output of ", call_.op, " could not be read (", summary.reason,
+               "), so a NaN may go unseen; unread_outputs() counts them");
   }
 
-  /// The program's own -inf, as in masked_fill, is on purpose.
-  void note_scalars(const std::string& name, const c10::IValue& value) {
-    if (!value.isDouble() || is_finite(value.toDouble())) return;
-    (is_nan(value.toDouble()) ? scalar_nan_ : scalar_inf_) = true;
-    inputs_.push_back({name, at::scalar_tensor(value.toDouble()), {}});
-  }
-
-  /// A view of an argument holds nothing new.
-  void add_results(const std::vector<c10::IValue>& results) {
-    std::vector<Held> all;
-    for (size_t i = 0; i < results.size(); ++i) {
-      collect(all, results.size() > 1 ? "result[" + std::to_string(i) + ']' : "result", results[i]);
-    }
-    const auto is_among = [](const std::vector<Held>& others, const at::Tensor& t) {
-      return std::any_of(others.begin(), others.end(), [&](const Held& held) {
-        return held.tensor.is_same(t) ||
-               (storage_of(t) != nullptr && storage_of(t) == storage_of(held.tensor));
-      });
-    };
-    const std::vector<Held> written = outputs_;
-    for (Held& held : all) {
-      if (!is_among(written, held.tensor) && !is_among(inputs_, held.tensor))
-        outputs_.push_back(std::move(held));
-    }
-  }
-
-  static c10::weak_intrusive_ptr<c10::StorageImpl> weak_storage(const at::Tensor& t) {
-    return c10::weak_intrusive_ptr<c10::StorageImpl>(
-        c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t)));
-  }
-
-  const Summary& summary_of(Held& held) const {
-    if (!held.summary) held.summary = quick_summary(state_, held.tensor);
-    return *held.summary;
-  }
-
-  const Held* first_with(std::vector<Held>& all, bool (*test)(const Summary&)) const {
-    const auto found =
-        std::find_if(all.begin(), all.end(), [&](Held& held) { return test(summary_of(held)); });
-    return found == all.end() ? nullptr : &*found;
-  }
-
-  /// Call it with the lock held.
-  std::shared_ptr<const TracedCall> inherited_inf_source() const {
-    for (const Held& held : inputs_) {
-      if (!held.summary || !has_inf(*held.summary) || storage_of(held.tensor) == nullptr) continue;
-      const auto found = state_.inf_sources.find(weak_storage(held.tensor));
-      if (found != state_.inf_sources.end()) return found->second;
-    }
-    return nullptr;
-  }
-
-  NanFinding report(TracedCall call, const Held& bad, bool is_inf, bool inherited) {
-    for (Held& held : inputs_) {
-      const auto is_same = [&](const Held& output) { return output.tensor.is_same(held.tensor); };
-      const bool overwritten = std::any_of(outputs_.begin(), outputs_.end(), is_same);
-      if (!overwritten || !held.summary) held.summary = quick_summary(state_, held.tensor, true);
-      call.inputs.push_back({held.name, *held.summary});
-    }
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      call.outputs[i].summary = quick_summary(state_, outputs_[i].tensor, true);
-    const auto index = inspect(bad.tensor, kFactsOnly, [&](const Subject& subject) {
-      return first_bad_index(subject, is_inf);
+  /// Adds a mark for each kind of bad value in each output. A NaN is reported before any Inf.
+  std::optional<NanFinding> judge_outputs(std::vector<Mark>& marks, bool wants_finding) {
+    const auto own_call = std::make_shared<const TracedCall>(call_);
+    const Operands& outputs = operands_.outputs;
+    const bool has_any_nan = std::any_of(outputs.begin(), outputs.end(), [](const Operand& output) {
+      return has_nan(*output.summary);
     });
-    NanFinding finding{is_inf, inherited, std::move(call), bad.name, index,
-                       {},     {},        state_.printing};
-    const std::lock_guard<std::mutex> lock(state_.mutex);
-    if (const auto source = inherited_inf_source()) finding.inf_source = *source;
+    std::optional<NanFinding> finding;
+    for (const Operand& output : outputs) {
+      if (!has_nan_or_inf(*output.summary)) continue;
+      const std::vector<Operand*> sources = operands_.sources_of(state_, output);
+      const InfJudge infinities(state_, role_, sources, output, own_call);
+      const std::optional<Place> place = place_of(output.tensor);
+      std::vector<Bad> new_infinities;
+      for (const Bad inf : kInfinities) {
+        if (count_of_bad(*output.summary, inf) > 0)
+          marks.push_back({place, inf, infinities.cause(inf)});
+        if (infinities.is_new(inf)) new_infinities.push_back(inf);
+      }
+      const bool is_open = wants_finding && !finding;
+      if (has_nan(*output.summary)) {
+        const std::optional<Cause> given = given_nan(sources);
+        if (given && given->held_back) marks.push_back({place, Bad::Nan, *given});
+        if (is_open && !(given && role_.only_moves))
+          finding = nan_finding(output, given, infinities);
+      } else if (is_open && !has_any_nan && state_.options.inf && !new_infinities.empty()) {
+        finding = report(output.name, first_bad_index(infinities.with_new_ones(), new_infinities));
+        finding->is_inf = true;
+      }
+    }
+    return finding;
+  }
+
+  /// Empty if no input holds a NaN.
+  std::optional<Cause> given_nan(const std::vector<Operand*>& sources) const {
+    std::optional<Cause> given;
+    for (const Operand* source : sources) {
+      if (!has_nan(*source->summary) || (given && given->held_back)) continue;
+      const std::optional<Place> place = place_of(source->tensor);
+      const ProcessLock lock;
+      given = place ? state_.provenance.cause_of(*place, Bad::Nan) : Cause();
+    }
+    return given;
+  }
+
+  NanFinding nan_finding(const Operand& output, const std::optional<Cause>& given,
+                         const InfJudge& infinities) {
+    if (given && given->held_back) {
+      NanFinding finding = *given->held_back;
+      finding.options = state_.printing;
+      return finding;
+    }
+    NanFinding finding = report(output.name, first_bad_index(output.tensor, {Bad::Nan}));
+    if (given) finding.unknown_origin = blind_spot(state_);
+    finding.from_outside = given && finding.unknown_origin.empty();
+    if (const auto cause = infinities.given_cause(); cause && cause->call)
+      finding.inf_source = *cause->call;
+    return finding;
+  }
+
+  /// An operator can keep a NaN out of its results and still save it for the backward pass, as
+  /// cross_entropy does with an ignored row. The finding waits until something computes with it.
+  void judge_intermediates(std::vector<Mark>& marks) {
+    for (const auto& [weak, dtype] : intermediates_) {
+      const c10::Storage storage(weak.lock());
+      if (!storage || operands_.has_storage(&*weak.lock())) continue;
+      const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype));
+      Operand saved{"a tensor saved for backward",
+                    view_of_storage(storage, dtype, {count}, {1}, 0)};
+      if (!has_nan(saved.read(state_))) continue;
+      const std::vector<Operand*> sources = operands_.sources_of(state_, saved);
+      const InfJudge infinities(state_, role_, sources, saved, nullptr);
+      NanFinding finding = nan_finding(saved, given_nan(sources), infinities);
+      if (finding.output == saved.name) finding.index.reset();  // Its shape is not known.
+      finding.options =
+          {};  // A mark is dropped under the lock, where the program's formatter must not be.
+      marks.push_back(
+          {place_of(saved.tensor),
+           Bad::Nan,
+           {Cause::Rank::Made, nullptr, std::make_shared<const NanFinding>(std::move(finding))}});
+    }
+  }
+
+  NanFinding report(const std::string& output, std::optional<std::vector<int64_t>> index) {
+    TracedCall call = call_;
+    for (const Operands* inputs : {&operands_.inputs, &operands_.integer_inputs}) {
+      for (const Operand& input : *inputs) {
+        call.inputs.push_back({input.name, input.is_written && input.summary
+                                               ? *input.summary
+                                               : quick_summary(state_, input.tensor, true)});
+      }
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i)
+      call.outputs[i].summary = quick_summary(state_, operands_.outputs[i].tensor, true);
+    NanFinding finding{false, false, std::move(call), output, std::move(index),
+                       {},    {},    state_.printing};
+    finding.unread_outputs = state_.unread_outputs;
+    const ProcessLock lock;
     finding.before.assign(state_.history.begin(), state_.history.end());
     return finding;
   }
 
-  void remember(TracedCall call, bool has_inf_output) {
-    const bool inherits = has_inf_output && !scalar_inf_ && first_with(inputs_, has_inf) != nullptr;
-    const std::lock_guard<std::mutex> lock(state_.mutex);
-    if (has_inf_output) {
-      auto& sources = state_.inf_sources;
-      const auto source =
-          inherits ? inherited_inf_source() : std::make_shared<const TracedCall>(call);
-      for (auto entry = sources.begin(); entry != sources.end();)
-        entry = entry->first.expired() ? sources.erase(entry) : std::next(entry);
-      for (const Held& held : outputs_) {
-        if (has_inf(*held.summary) && storage_of(held.tensor) != nullptr)
-          sources[weak_storage(held.tensor)] = source;
+  void remember(const std::vector<Mark>& marks) {
+    std::vector<std::optional<Place>> overwritten;
+    const auto knows_anything = [&] {
+      const ProcessLock lock;
+      return !state_.provenance.is_empty();
+    };
+    if (operands_.outputs[0].is_written && knows_anything()) {
+      for (const Operand& output : operands_.outputs) {
+        if (output.is_written && output.summary->state == State::Readable)
+          overwritten.push_back(place_of(output.tensor));
       }
     }
-    for (const Held& held : outputs_) {
-      if (!has_inf(*held.summary) && storage_of(held.tensor) != nullptr)
-        state_.inf_sources.erase(weak_storage(held.tensor));
+    const ProcessLock lock;
+    for (const std::optional<Place>& place : overwritten) {
+      if (place) state_.provenance.overwrite(*place);
     }
-    state_.history.push_back(std::move(call));
+    for (const Mark& mark : marks) {
+      if (mark.place) state_.provenance.add(*mark.place, mark.bad, mark.cause);
+    }
+    state_.history.push_back(std::move(call_));
     if (state_.history.size() > static_cast<size_t>(state_.options.history))
       state_.history.pop_front();
   }
 
   TraceState& state_;
   const OperatorRole& role_;
-  std::string op_;
-  std::vector<Held> inputs_;
-  std::vector<Held> outputs_;
-  bool scalar_nan_ = false;
-  bool scalar_inf_ = false;
+  TracedCall call_;
+  CallOperands operands_;
+  bool may_save_tensors_ = false;
+  /// The results of the operators inside this one.
+  std::map<WeakStorage, c10::ScalarType> intermediates_;
 };
 
 LOVELY_END_DETAIL

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -14,7 +13,9 @@
 #include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/hook/listener.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/call.hpp"
+#include "lovely/detail/trace/operands.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/summary.hpp"
 
@@ -33,9 +34,18 @@ class OperatorEvent final : public HookEvent {
  public:
   OperatorEvent(TraceState& state, const OperatorCall& call)
       : state_(state), origin_{call.name, is_exempt(state, call.name)} {
+    if (call.role.is_collective) {
+      state.saw_collective = true;
+      return;
+    }
     const BackwardFrame* frame = trace_thread().frame;
     if (origin_.exempt || (frame != nullptr && frame->origin.exempt) || call.role.allocates) return;
-    judge_.emplace(state, call.role, call.name, call.arguments);
+    judge_.emplace(state, call);
+  }
+
+  bool watches_inner_operators() const override { return judge_ && judge_->may_save_tensors(); }
+  void inner_operator_finished(const std::vector<c10::IValue>& results) override {
+    judge_->note_intermediates(results);
   }
 
   void finish(const std::vector<c10::IValue>& results, bool threw) override {
@@ -49,7 +59,7 @@ class OperatorEvent final : public HookEvent {
     constexpr size_t kMostRemembered = 1 << 17;
     const uint64_t next = next_node_number().sequence;
     if (next == first_node_.sequence) return;
-    const std::lock_guard<std::mutex> lock(state_.mutex);
+    const ProcessLock lock;
     auto& origins = state_.origins[first_node_.thread];
     for (uint64_t number = first_node_.sequence; number < next; ++number) origins[number] = origin_;
     while (origins.size() > kMostRemembered) origins.erase(origins.begin());
@@ -67,7 +77,7 @@ class BackwardEvent final : public HookEvent {
       : state_(state), outer_(trace_thread()) {
     frame_.node = call.name;
     if (call.number) {
-      const std::lock_guard<std::mutex> lock(state_.mutex);
+      const ProcessLock lock;
       const auto& origins = state_.origins[call.number->thread];
       const auto found = origins.find(call.number->sequence);
       if (found != origins.end()) frame_.origin = found->second;

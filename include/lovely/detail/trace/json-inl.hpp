@@ -32,6 +32,8 @@ inline Json finding_json(const NanFinding& finding) {
       {"index", finding.index ? Json::array(*finding.index) : Json()},
       {"inf_source", finding.inf_source ? call_json(*finding.inf_source) : Json()},
       {"before", Json::array(finding.before, call_json)},
+      {"unknown_origin", string_or_null(finding.unknown_origin)},
+      {"unread_outputs", finding.unread_outputs},
   });
 }
 

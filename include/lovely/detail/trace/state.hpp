@@ -7,7 +7,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -15,6 +14,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/listener.hpp"
+#include "lovely/detail/trace/provenance.hpp"
 #include "lovely/options.hpp"
 #include "lovely/types/trace.hpp"
 
@@ -33,15 +33,17 @@ struct TraceState {
   std::weak_ptr<Listener> listener;
   std::atomic<bool> done{false};
 
-  /// Guards all below.
-  std::mutex mutex;
-  std::optional<NanFinding> finding;
+  std::atomic<int64_t> unread_outputs{0};
+  std::atomic<bool> saw_collective{false};
+  /// It was reset after a finding or an unread output.
+  std::atomic<bool> has_rested{false};
+
+  // The rest needs a ProcessLock.
+  std::shared_ptr<const NanFinding> finding;
   std::deque<TracedCall> history;
   /// By thread, then by sequence number.
   std::map<uint64_t, std::map<uint64_t, NodeOrigin>> origins;
-  /// For each live storage that holds an Inf, the call that made it.
-  std::map<c10::weak_intrusive_ptr<c10::StorageImpl>, std::shared_ptr<const TracedCall>>
-      inf_sources;
+  Provenance provenance;
 };
 
 /// A backward node that is running.

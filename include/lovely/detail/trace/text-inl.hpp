@@ -24,10 +24,13 @@ inline std::string call_name(const Report& report, const TracedCall& call) {
 }
 
 inline std::string finding_text(const NanFinding& finding) {
-  Report report(finding.options);
+  const Options options = with_counts(finding.options);
+  Report report(options);
   const std::string what = report.writer().alert(finding.is_inf ? "Inf" : "NaN");
-  report.add(what + (finding.from_outside ? " entered from outside, first seen by " : " made by ") +
-             call_name(report, finding.call) + ", in " + report.name(finding.output) +
+  const char* how = finding.from_outside             ? " entered from outside, first seen by "
+                    : finding.unknown_origin.empty() ? " made by "
+                                                     : " of unknown origin, first seen by ";
+  report.add(what + how + call_name(report, finding.call) + ", in " + report.name(finding.output) +
              (finding.index ? " at " + shape_text(*finding.index) : ""));
   // A _foreach_ call can have hundreds of tensors. Only the bad ones show then, and those at the
   // same place in the other lists.
@@ -53,6 +56,11 @@ inline std::string finding_text(const NanFinding& finding) {
     return "  " + call_name(report, call) +
            (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
   };
+  if (!finding.unknown_origin.empty())
+    report.add("An input held it already, and " + report.name(finding.unknown_origin) + '.');
+  if (finding.unread_outputs > 0)
+    report.add(
+        report.writer().alert(counted(finding.unread_outputs, "output") + " could not be read."));
   if (finding.inf_source)
     report.add("The Inf in its input was made by:\n" + brief(*finding.inf_source));
   if (!finding.before.empty())

@@ -4,12 +4,12 @@
 #include <c10/util/ScopeExit.h>
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/hook/hook.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/events.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/trace.hpp"
@@ -37,9 +37,15 @@ LOVELY_API NanTracer::~NanTracer() {
 }
 
 LOVELY_API std::optional<NanFinding> NanTracer::first() const {
-  const std::lock_guard<std::mutex> lock(state_->mutex);
-  return state_->finding;
+  std::shared_ptr<const NanFinding> finding;
+  {
+    const detail::ProcessLock lock;
+    finding = state_->finding;
+  }
+  return finding ? std::optional(*finding) : std::nullopt;
 }
+
+LOVELY_API int64_t NanTracer::unread_outputs() const { return state_->unread_outputs; }
 
 LOVELY_API void NanTracer::check() const {
   const std::optional<NanFinding> finding = first();
@@ -47,8 +53,12 @@ LOVELY_API void NanTracer::check() const {
 }
 
 LOVELY_API void NanTracer::reset() {
-  const std::lock_guard<std::mutex> lock(state_->mutex);
-  state_->finding.reset();
+  std::shared_ptr<const NanFinding> finding;  // It is destroyed after the lock is.
+  const detail::ProcessLock lock;
+  finding.swap(state_->finding);
+  // What it missed until now can still be in any tensor.
+  if (finding || state_->unread_outputs > 0) state_->has_rested = true;
+  state_->unread_outputs = 0;
   state_->history.clear();
   state_->done = false;
 }

@@ -2,14 +2,18 @@
 #pragma once
 
 #include <ATen/core/class_type.h>
+#include <ATen/core/function.h>
 #include <ATen/core/jit_type.h>
 
 #include <algorithm>
+#include <exception>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -18,11 +22,12 @@ class BoxedWalker {
  public:
   explicit BoxedWalker(const char* function) : function_(function) {}
 
-  void visit(const c10::IValue& value, const std::string& path, const TensorVisitor& visitor) {
-    if (value.isTensor()) return visitor(path, value.toTensor());
-    if (!enter(value)) return;
+  void add(const c10::IValue& value, const std::string& path, Contents& contents) {
+    if (value.isTensor()) return contents.tensors.push_back({path, value.toTensor()});
+    if (value.isCustomClass()) return add_custom(value, path, contents);
+    if (!enter(value)) return add_leaf(value, path, contents);
     const auto child = [&](const c10::IValue& item, const std::string& key) {
-      visit(item, child_path(path, key), visitor);
+      add(item, child_path(path, key), contents);
     };
     size_t index = 0;
     if (value.isGenericDict()) {
@@ -38,6 +43,10 @@ class BoxedWalker {
       const c10::ivalue::Object& object = value.toObjectRef();
       for (const c10::IValue& slot : object.slots())
         child(slot, object.type()->getAttributeName(index++));
+      // Reading code takes TorchScript's headers, which only a caller with a jit::Module has.
+      if (object.type()->is_module() && !object.type()->methods().empty()) {
+        add_unseen(contents, path, "the code of a module inside an IValue");
+      }
     } else {
       for (const c10::IValue& item : elements(value)) child(item, std::to_string(index++));
     }
@@ -57,6 +66,37 @@ class BoxedWalker {
 
   static c10::ArrayRef<c10::IValue> elements(const c10::IValue& value) {
     return value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+  }
+
+  static void add_leaf(const c10::IValue& value, const std::string& path, Contents& contents) {
+    if (value.isScalar() || value.isString() || value.isDevice() || value.isEnum()) {
+      contents.has_plain_leaves = true;
+    } else if (!value.isNone()) {
+      add_unseen(contents, path, value.tagKind());
+    }
+  }
+
+  /// LibTorch's own C++ classes hold packed weights, and hand them out. Another class's methods
+  /// could do anything, so they are not called.
+  void add_custom(const c10::IValue& value, const std::string& path, Contents& contents) {
+    const auto type = value.toObjectRef().type();
+    const std::string name = type->name() ? type->name()->qualifiedName() : "a custom class";
+    const auto is_in = [&](const char* space) {
+      return name.rfind(c10::str("__torch__.torch.classes.", space, '.'), 0) == 0;
+    };
+    torch::jit::Function* unpack = type->findMethod("unpack");
+    if (unpack == nullptr) unpack = type->findMethod("__getstate__");
+    if (unpack == nullptr || !(is_in("quantized") || is_in("rnn") || is_in("sparse") ||
+                               is_in("mkldnn") || is_in("xnnpack"))) {
+      return add_unseen(contents, path, name);
+    }
+    c10::IValue weights;
+    try {
+      weights = unobserved([&] { return (*unpack)({value}); });
+    } catch (const std::exception& error) {
+      return add_unseen(contents, path, name + ": " + cause_of(error));
+    }
+    add(weights, path, contents);
   }
 
   /// Steps into a container, and returns false for anything else.
@@ -110,9 +150,9 @@ LOVELY_END_DETAIL
 
 namespace lovely::detail {
 
-LOVELY_API void visit_boxed(const char* function, const c10::IValue& value, const std::string& path,
-                            const TensorVisitor& visit) {
-  BoxedWalker(function).visit(value, path, visit);
+LOVELY_API void add_boxed(const char* function, const c10::IValue& value, const std::string& path,
+                          Contents& contents) {
+  BoxedWalker(function).add(value, path, contents);
 }
 
 LOVELY_API c10::IValue map_boxed(const char* function, const c10::IValue& value,

@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
+#include <complex>
 #include <iterator>
 #include <tuple>
 #include <type_traits>
@@ -96,5 +97,44 @@ constexpr Shape shape_of() {
     return Shape::Leaf;
   }
 }
+
+template <class T>
+using ModuleMembers = decltype(std::declval<const T&>().named_buffers());
+template <class T>
+using ScriptMembers = decltype(std::declval<const T&>().named_attributes());
+template <class T>
+using OptimizerMembers =
+    decltype(std::declval<const T&>().param_groups(), std::declval<const T&>().state());
+template <class T>
+using Pointee = std::remove_reference_t<decltype(*std::declval<const T&>())>;
+/// This is how an nn::AnyModule gives its module.
+template <class T>
+using ErasedModule =
+    decltype(std::declval<const T&>().is_empty(), std::declval<const T&>().ptr()->named_buffers());
+template <class T>
+using HeldModuleMembers = decltype(std::declval<const T&>()->named_buffers());
+
+/// An nn::Module or a TorchScript one, or a holder of or pointer to one.
+template <class T>
+inline constexpr bool kIsModule =
+    kHas<ModuleMembers, T> || kHas<HeldModuleMembers, T> || kHas<ErasedModule, T>;
+
+template <class T>
+using PointerItems = std::enable_if_t<std::is_pointer_v<Element<T>>>;
+template <class T>
+using ScalarItems =
+    std::enable_if_t<std::is_arithmetic_v<Element<T>> || std::is_enum_v<Element<T>>>;
+template <class T>
+using PathMembers = decltype(std::declval<const T&>().generic_string());
+
+/// A leaf that surely holds no tensor.
+template <class T>
+inline constexpr bool kIsPlain =
+    std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_empty_v<T> ||
+    std::is_null_pointer_v<T> || std::is_same_v<T, const char*> || std::is_same_v<T, char*> ||
+    kHas<ScalarItems, T> || kHas<PathMembers, T> || kIsInstance<std::complex, T> ||
+    kIsInstance<c10::complex, T> || std::is_same_v<T, c10::Scalar> ||
+    std::is_same_v<T, c10::Half> || std::is_same_v<T, c10::BFloat16> ||
+    std::is_same_v<T, c10::Device> || std::is_same_v<T, c10::TensorOptions>;
 
 }  // namespace lovely::detail

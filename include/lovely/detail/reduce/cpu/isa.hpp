@@ -1,7 +1,10 @@
 // Picks the instruction set at run time.
 #pragma once
 
+#include <atomic>
+
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/detail/reduce/cpu/avx2.hpp"
 #include "lovely/detail/reduce/cpu/baseline.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
@@ -12,8 +15,8 @@ enum class Isa { Baseline, Avx2 };
 
 inline Isa best_isa() {
 #if defined(__x86_64__)
-  static const Isa best = avx2::is_supported() ? Isa::Avx2 : Isa::Baseline;
-  return best;
+  static std::atomic<Isa*> slot{nullptr};
+  return made_once(slot, [] { return avx2::is_supported() ? Isa::Avx2 : Isa::Baseline; });
 #else
   return Isa::Baseline;
 #endif

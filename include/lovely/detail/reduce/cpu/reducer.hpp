@@ -12,6 +12,7 @@
 #include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/process.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
@@ -23,13 +24,18 @@ LOVELY_BEGIN_DETAIL
 /// at::parallel_for is inline, and serial unless the user compiles with OpenMP. TensorIterator's
 /// loop is compiled into LibTorch, so we iterate over a dummy tensor with one byte for each task.
 inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>& task) {
+  // A forked child has none of its parent's threads, and some pools would wait for them forever.
+  if (stay_on_one_thread() || is_forked_child()) {
+    for (size_t i = 0; i < count; ++i) task(i);
+    return;
+  }
   const at::Tensor tasks = at::empty({static_cast<int64_t>(count)}, c10::kByte);
   const auto* first = static_cast<const char*>(tasks.storage().data());
   at::TensorIterator::borrowing_nullary_op(tasks).for_each(
       [&](char** data, const int64_t* /*strides*/, int64_t length, int64_t /*one_row*/) {
         for (int64_t i = 0; i < length; ++i) task(static_cast<size_t>(data[0] - first + i));
       },
-      /*grain_size=*/stay_on_one_thread() ? INT64_MAX : 1);
+      /*grain_size=*/1);
 }
 
 class CpuReducer final : public Reducer {

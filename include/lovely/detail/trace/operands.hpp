@@ -1,0 +1,116 @@
+// The tensors of one call, and what the tracer reads of them.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/trace/provenance.hpp"
+#include "lovely/detail/trace/state.hpp"
+#include "lovely/summarize.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool histogram = false) {
+  Options options;
+  options.show_histogram = histogram;
+  options.verbose_grad = false;
+  options.cuda_kernel = state.printing.cuda_kernel;
+  Summary summary = summarize(t, options);
+  // In the middle of an operator the autograd facts are only half set, so they are left out.
+  summary.grad_state = Summary::Grad::NotRequired;
+  summary.grad_fn.clear();
+  return summary;
+}
+
+inline int64_t count_of_bad(const Summary& summary, Bad bad) {
+  if (!summary.stats) return 0;
+  return bad == Bad::Nan      ? summary.stats->nan
+         : bad == Bad::PosInf ? summary.stats->pos_inf
+                              : summary.stats->neg_inf;
+}
+
+inline WeakStorage weak_storage(const at::Tensor& t) {
+  return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t)));
+}
+
+/// Empty for a tensor without a storage, whose values cannot be followed.
+inline std::optional<Place> place_of(const at::Tensor& t) {
+  if (storage_of(t) == nullptr) return std::nullopt;
+  return inspect(t, kFactsOnly, [&](const Subject& subject) {
+    if (subject.facts.kind != Kind::Dense || subject.facts.state != State::Readable)
+      return Place{weak_storage(t), 0, INT64_MAX, false};
+    const at::Tensor& bare = subject.tensor;
+    const auto [first, last] = extent_of(bare);
+    return Place{weak_storage(t), static_cast<int64_t>(first) * bare.element_size(),
+                 static_cast<int64_t>(last + 1) * bare.element_size(),
+                 bare.is_non_overlapping_and_dense()};
+  });
+}
+
+inline bool can_hold_nan(const at::Tensor& t) {
+  return t.defined() && (t.is_floating_point() || t.is_complex());
+}
+
+struct Operand {
+  std::string name;
+  at::Tensor tensor;
+  /// Its index, if it is in a list.
+  std::optional<size_t> item = std::nullopt;
+  /// As in OperatorRole::Parameter.
+  bool is_aligned = false;
+  bool is_written = false;
+  /// It stands for an argument that is a number.
+  bool is_scalar = false;
+  std::optional<Summary> summary = std::nullopt;
+  /// For an input that the operator overwrites, where it held an Inf.
+  at::Tensor inf_places = {};
+
+  /// Reads it the first time.
+  const Summary& read(const TraceState& state) {
+    if (!summary) summary = quick_summary(state, tensor);
+    return *summary;
+  }
+};
+
+using Operands = std::vector<Operand>;
+
+/// Adds the defined tensors of an argument or a result, each as a copy of `model`.
+inline void add_operands(Operands& operands, const Operand& model, const c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    operands.push_back(model);
+    operands.back().tensor = value.toTensor();
+  }
+  if (!value.isList()) return;
+  size_t index = 0;
+  for (const c10::IValue& item : value.toListRef()) {
+    if (item.isTensor()) {
+      Operand listed = model;
+      listed.name += '[' + std::to_string(index) + ']';
+      listed.item = index;
+      add_operands(operands, listed, item);
+    }
+    ++index;
+  }
+}
+
+/// In forward mode, an operator also reads and writes the tangents of its tensors.
+inline void add_tangents(Operands& operands) {
+  if (!is_forward_mode_active()) return;
+  for (size_t i = 0, count = operands.size(); i < count; ++i) {
+    const at::Tensor tangent = inspect(operands[i].tensor, kTangent,
+                                       [](const Subject& subject) { return subject.tangent; });
+    if (tangent.defined())
+      operands.push_back({"tangent of " + operands[i].name, tangent, operands[i].item,
+                          operands[i].is_aligned, operands[i].is_written});
+  }
+}
+
+LOVELY_END_DETAIL

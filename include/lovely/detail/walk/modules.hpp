@@ -1,0 +1,126 @@
+// Finds the tensors of modules. These are templates, so that only a caller that has a module needs
+// the headers of its kind.
+#pragma once
+
+#include <ATen/core/jit_type.h>
+
+#include <string>
+#include <type_traits>
+#include <unordered_set>
+#include <utility>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/walk/boxed.hpp"
+#include "lovely/detail/walk/contents.hpp"
+#include "lovely/detail/walk/traits.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Adds the tensors that a TorchScript method has in its code, as a frozen module has its weights.
+class ConstantFinder {
+ public:
+  ConstantFinder(const char* function, std::string path, Contents& contents)
+      : function_(function), path_(std::move(path)), contents_(contents) {}
+
+  template <class Function>
+  void add_function(Function& function) {
+    if (!function.isGraphFunction() || !visited_.insert(&function).second) return;
+    add_block(*toGraphFunction(function).graph()->block());
+  }
+
+ private:
+  template <class Block>
+  void add_block(Block& block) {
+    for (auto* node : block.nodes()) {
+      for (const auto& name : node->attributeNames()) add_attribute(*node, name);
+      for (auto* inner : node->blocks()) add_block(*inner);
+      for (auto* output : node->outputs()) {
+        if (auto called = output->type()->template cast<c10::FunctionType>())
+          add_function(*called->function());
+      }
+    }
+  }
+
+  template <class Node, class Name>
+  void add_attribute(Node& node, const Name& name) {
+    using Holds = decltype(node.kindOf(name));
+    const Holds kind = node.kindOf(name);
+    if (kind == Holds::t) add_constant(node.t(name));
+    if (kind == Holds::ts) add_constant(node.ts(name));
+    if (kind == Holds::ival) add_constant(node.ival(name));
+    if (kind == Holds::g) add_block(*node.g(name)->block());
+    if (kind == Holds::gs) {
+      for (const auto& graph : node.gs(name)) add_block(*graph->block());
+    }
+  }
+
+  /// Only constants that hold something are numbered.
+  void add_constant(const c10::IValue& value) {
+    const size_t before = contents_.tensors.size() + contents_.unseen.size();
+    add_boxed(function_, value, child_path(path_, std::to_string(count_)), contents_);
+    if (contents_.tensors.size() + contents_.unseen.size() > before) ++count_;
+  }
+
+  const char* function_;
+  std::string path_;
+  Contents& contents_;
+  size_t count_ = 0;
+  std::unordered_set<const void*> visited_;
+};
+
+/// Parameters, buffers, other attributes, and then constants.
+template <class Module>
+void add_script_module(const char* function, const Module& module, const std::string& path,
+                       Contents& contents) {
+  using Role = NamedTensor::Role;
+  std::unordered_set<std::string> registered;
+  const auto add_registered = [&](const auto& items, Role role) {
+    for (const auto& item : items) {
+      registered.insert(item.name);
+      contents.tensors.push_back({child_path(path, item.name), item.value, role});
+    }
+  };
+  add_registered(module.named_parameters(), Role::Parameter);
+  add_registered(module.named_buffers(), Role::Buffer);
+
+  Contents extras;
+  for (const auto& item : module.named_attributes()) {
+    if (registered.count(item.name) > 0 || item.value.isModule()) continue;
+    add_boxed(function, item.value, child_path(path, item.name), extras);
+  }
+  for (const auto& item : module.named_modules()) {
+    const std::string owner = item.name.empty() ? path : child_path(path, item.name);
+    for (const auto& method : item.value.get_methods()) {
+      ConstantFinder(function, child_path(owner, method.name() + ".constants"), extras)
+          .add_function(method.function());
+    }
+  }
+  for (const NamedTensor& extra : extras.tensors)
+    contents.tensors.push_back({extra.name, extra.tensor, Role::ScriptExtra});
+  contents.unseen.insert(contents.unseen.end(), extras.unseen.begin(), extras.unseen.end());
+  contents.has_script_module = true;
+}
+
+/// An empty holder or a null pointer adds nothing.
+template <class Module>
+void add_module([[maybe_unused]] const char* function, const Module& module,
+                const std::string& path, Contents& contents) {
+  if constexpr (kHas<ScriptMembers, Module>) {
+    add_script_module(function, module, path, contents);
+  } else if constexpr (kHas<ModuleMembers, Module>) {
+    const auto add = [&](const auto& items, NamedTensor::Role role) {
+      for (const auto& item : items)
+        contents.tensors.push_back({child_path(path, item.key()), item.value(), role});
+    };
+    add(module.named_parameters(), NamedTensor::Role::Parameter);
+    add(module.named_buffers(), NamedTensor::Role::Buffer);
+  } else if constexpr (kHas<ErasedModule, Module>) {
+    if (!module.is_empty()) add_module(function, *module.ptr(), path, contents);
+  } else if constexpr (std::is_constructible_v<bool, const Module&>) {
+    if (module) add_module(function, *module, path, contents);
+  } else {
+    add_module(function, *module, path, contents);
+  }
+}
+
+LOVELY_END_DETAIL

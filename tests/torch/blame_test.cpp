@@ -1,0 +1,183 @@
+// Whom the tracer blames, where that is hard to tell.
+
+#include <ATen/TensorIterator.h>
+
+#include "lovely/trace.hpp"
+#include "support/tensors.hpp"
+
+namespace lovely::test {
+namespace {
+
+// As a real collective does, it returns before its result is written.
+TORCH_LIBRARY(lovely_c10d, library) {
+  library.def("gather(Tensor x) -> Tensor",
+              [](const at::Tensor& x) { return at::full_like(x, NAN); });
+}
+
+std::optional<NanFinding> blame(const std::function<void()>& run, bool inf = false) {
+  const NanTracer tracer({inf});
+  run();
+  return tracer.first();
+}
+
+std::string inf_source(const std::function<void()>& run) {
+  const NanFinding finding = blame(run).value();
+  return finding.inf_source ? finding.inf_source->op : "none";
+}
+
+std::string inf_maker(const std::function<void()>& run) {
+  const std::optional<NanFinding> finding = blame(run, true);
+  return finding ? c10::str(finding->call.op, " at ", c10::IntArrayRef(finding->index.value()))
+                 : "quiet";
+}
+
+TEST_CASE("A mask does not take the blame for an overflow") {
+  const at::Tensor upper = at::ones({2, 2}).triu(1) > 0;
+  // The oldest LibTorch has no matmul for float16 on the CPU.
+  const at::Tensor q = at::full({2, 2}, 2e19);
+  CHECK(inf_source([&] { q.matmul(q).masked_fill(upper, -kInf).softmax(-1); }) == "aten::matmul");
+  CHECK(inf_source([&] {
+          (q.matmul(q) + at::full({2, 2}, -kInf).tril(-1).mul(1).clamp_min(-9)).softmax(-1);
+        }) == "aten::matmul");
+  CHECK(inf_source([&] {
+          q.matmul(q).masked_fill(upper, -kInf).mul(0.5).to(at::kDouble).softmax(-1);
+        }) == "aten::matmul");
+  CHECK(inf_source([&] { q.masked_fill(upper | true, -kInf).softmax(-1); }) == "aten::masked_fill");
+  CHECK(inf_source([&] {
+          q.matmul(q).masked_fill(upper.t(), -kInf).clamp_max(1)[1][0].view({1}).softmax(-1);
+        }) == "aten::masked_fill");
+}
+
+TEST_CASE("An Inf among the inputs does not excuse a new one") {
+  const at::Tensor x = torch::tensor({-kInf, 1e30});
+  CHECK(inf_maker([&] { x * 1e30; }) == "aten::mul at [1]");
+  CHECK(inf_maker([&] { x.clone().mul_(-1e30); }) == "aten::mul_ at [1]");
+  CHECK(inf_maker([&] { x.exp(); }) == "aten::exp at [1]");
+  CHECK(inf_maker([&] { x.to(at::kHalf); }) == "aten::to at [1]");
+  CHECK(inf_maker([&] {
+          at::_foreach_mul({x.slice(0, 0, 1), x.slice(0, 1)}, -1e30);
+        }) == "aten::_foreach_mul at [0]");
+  const at::Tensor rows = torch::tensor({{-kInf, 0.0}, {-3e38, -3e38}});
+  CHECK(inf_maker([&] { rows.sum(1); }) == "aten::sum at [0]");
+  CHECK(inf_maker([&] {
+          at::addmm(rows[0], at::full({1, 1}, 1e30), at::full({1, 2}, -1e30));
+        }) == "aten::addmm at [0, 1]");
+  const auto harmless = [&] {
+    (x.neg().abs() + at::ones({5, 2})).repeat({2, 2}).sum(0);
+    x.slice(0, 0, 1).view({1, 1}).matmul(at::full({1, 3}, -1.0));
+    x.log_softmax(0);
+  };
+  CHECK(inf_maker(harmless) == "quiet");
+}
+
+TEST_CASE("The source of an Inf outlives writes to other parts of its storage") {
+  const auto run = [](bool overwrite) {
+    return inf_source([&] {
+      const at::Tensor x = at::ones({4});
+      x.narrow(0, 0, 2).div_(0);
+      x.narrow(0, 2, 2).mul_(2);
+      if (overwrite) x.fill_(kInf);
+      x - x;
+    });
+  };
+  CHECK(run(false) == "aten::div_");
+  CHECK(run(true) == "aten::fill_");
+}
+
+TEST_CASE("A NaN that an operator saved for backward is that operator's") {
+  const at::Tensor logits = torch::tensor({{0.0, 1.0}, {-kInf, -kInf}}).requires_grad_();
+  const auto loss = [&] { return at::cross_entropy_loss(logits, torch::tensor({1, -100})); };
+  CHECK(!blame([&] { loss(); }));
+  const NanFinding finding = blame([&] { loss().backward(); }).value();
+  CHECK(!finding.from_outside);
+  CHECK_THAT(to_string(finding),
+             StartsWith("NaN made by aten::cross_entropy_loss, in a tensor saved for backward\n") &&
+                 ContainsSubstring("-Inf!(2)"));
+
+  const auto all_ignored = [] {
+    at::cross_entropy_loss(at::ones({2, 3}), torch::tensor({-100, -100}));
+  };
+  CHECK_THAT(to_string(blame(all_ignored).value()),
+             ContainsSubstring("input  target: tensor[2] i64 μ=-100.000"));
+}
+
+TEST_CASE("An operator that overwrites its own input still gets the blame") {
+  at::Tensor x = at::zeros({2});
+  CHECK(!blame([&] { x.div_(x); }).value().from_outside);
+  x.fill_(-1);
+  CHECK(!blame([&] { at::sqrt_out(x, x); }).value().from_outside);
+}
+
+TEST_CASE("The padding of CTC's workspace does not change the finding") {
+  for (const bool memory_holds_nan : {false, true}) {
+    at::globalContext().setDeterministicAlgorithms(memory_holds_nan, false);
+    const at::Tensor scores = at::zeros({4, 2, 3}).requires_grad_();
+    const std::optional<NanFinding> finding = blame([&] {
+      at::ctc_loss(scores, torch::tensor({{1, 1, 1}, {1, 0, 0}}), {2, 3}, {3, 1}).backward();
+    });
+    at::globalContext().setDeterministicAlgorithms(false, false);
+    CHECK_THAT(to_string(finding.value()), StartsWith("NaN made by CtcLossBackward0"));
+  }
+}
+
+TEST_CASE("A forward-mode tangent is an output too") {
+  const uint64_t level = torch::autograd::forward_ad::enter_dual_level();
+  const std::optional<NanFinding> finding = blame([] {
+    at::_unpack_dual(at::_make_dual(at::zeros({2}), at::zeros({2}), 0).exp().sub(1).sqrt(), 0);
+  });
+  torch::autograd::forward_ad::exit_dual_level(level);
+  CHECK_THAT(to_string(finding.value()),
+             StartsWith("NaN made by aten::sqrt, in tangent of result at [0]"));
+}
+
+TEST_CASE("Operators in the program's own parallel region are found") {
+  const auto in_region = [] {
+    const at::Tensor tasks = at::zeros({2});
+    at::TensorIterator::borrowing_nullary_op(tasks).for_each(
+        [](char**, const int64_t*, int64_t, int64_t) { at::full({1}, -1.0).sqrt(); }, 1);
+  };
+  CHECK(blame(in_region).value().call.op == "aten::sqrt");
+}
+
+TEST_CASE("Memory that is not written yet is not read") {
+  const auto gather = c10::Dispatcher::singleton()
+                          .findSchemaOrThrow("lovely_c10d::gather", "")
+                          .typed<at::Tensor(const at::Tensor&)>();
+  CHECK(!blame([&] { gather.call(at::ones({2})); }));
+  const NanFinding received = blame([&] { gather.call(at::ones({2})).exp(); }).value();
+  CHECK((!received.from_outside &&
+         received.unknown_origin == "it may have come from another process"));
+
+  const at::Tensor there = on_fake_device(at::ones({2}));
+  at::Tensor here = at::zeros({2});
+  fake_device().after_read = [&] { here.data_ptr<float>()[0] = NAN; };
+  CHECK(!blame([&] { here.copy_(there, /*non_blocking=*/true); }));
+  fake_device().after_read = nullptr;
+}
+
+TEST_CASE("The tracer says what it could not read, and then claims no origin") {
+  const at::Tensor there = on_fake_device(at::full({2}, -1.0));
+  const Warnings warnings;
+  NanTracer tracer;
+  fake_device().sticky_error = "the device is busy";
+  const at::Tensor root = there.sqrt().neg();
+  fake_device().sticky_error.clear();
+  CHECK((!tracer.first() && tracer.unread_outputs() == 2));
+  CHECK_THAT(
+      warnings.text,
+      StartsWith(
+          "lovely::NanTracer: an output of aten::sqrt could not be read (the device is busy)") &&
+          !ContainsSubstring("neg"));
+  root.exp();
+  CHECK_THAT(to_string(tracer.first().value()),
+             StartsWith("NaN of unknown origin, first seen by aten::exp") &&
+                 ContainsSubstring("2 outputs could not be read"));
+
+  tracer.reset();
+  root.exp();
+  CHECK(tracer.first().value().unknown_origin == "it may have been made before reset()");
+  CHECK_THAT(to_json(tracer.first().value()), EndsWith(R"("unread_outputs":0})"));
+}
+
+}  // namespace
+}  // namespace lovely::test
