@@ -13,8 +13,8 @@ namespace lovely {
 ///
 ///     std::cout << lovely::plot(weights, {.log_counts = true}) << '\n';
 ///
-/// Counts on the tensor's device, and reads it once for every nine bins. Deterministic. Any tensor
-/// will do; throws c10::Error if an option is out of range.
+/// Counts on the tensor's device, and reads it twice for any number of bins. Deterministic. Any
+/// tensor will do; throws c10::Error if an option is out of range.
 LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options = {});
 
 /// The same, with the options of its summary and its text.

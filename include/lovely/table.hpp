@@ -27,7 +27,8 @@ Table table(const T& value, const TableOptions& table_options, const Options& op
 ///
 ///     std::cout << lovely::table(model, {.contains = "attn"}) << '\n';
 ///
-/// Costs one `summarize` for each name that passes `contains`. Throws c10::Error if an option is
+/// Reduces each tensor whose name passes `contains`, and waits at most three times for each device.
+/// Throws c10::Error if an option is
 /// out of range.
 template <class T>
 Table table(const T& value, const TableOptions& options = {}) {

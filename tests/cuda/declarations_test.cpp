@@ -50,6 +50,7 @@ TEST_CASE("Each driver and NVRTC declaration matches the toolkit's") {
   // A name that the header maps to a later version would be an outdated symbol.
 #define CHECK_CURRENT(name, ...) CHECK(std::string(#name) == LOVELY_QUOTE(name));
   LOVELY_DRIVER_FUNCTIONS(CHECK_CURRENT)
+  STATIC_CHECK(api::kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   STATIC_CHECK(api::kComputeCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   STATIC_CHECK(api::kComputeCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   STATIC_CHECK(api::kCaptureStatusNone == CU_STREAM_CAPTURE_STATUS_NONE);

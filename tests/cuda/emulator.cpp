@@ -23,11 +23,18 @@ float __uint_as_float(unsigned bits) { return load<float>(&bits); }
 double __longlong_as_double(i64 bits) { return load<double>(&bits); }
 i64 __double_as_longlong(double x) { return load<i64>(&x); }
 
+unsigned __float_as_uint(float x) { return load<unsigned>(&x); }
+float __saturatef(float x) { return x > 0 ? std::fmin(x, 1.0F) : 0; }
+u64 __umul64hi(u64 a, u64 b) { return static_cast<u64>(static_cast<__uint128_t>(a) * b >> 64U); }
+// This is not atomic, so that ThreadSanitizer would see two threads that share a counter.
+void atomicAdd(unsigned* counter, unsigned amount) { *counter += amount; }
+
 #define __device__
 #define __shared__ static
 #define LOVELY_UNROLL
+#define LOVELY_ROLLED
 #define LOVELY_DEVICE_CODE(...) __VA_ARGS__
-#include "lovely/detail/reduce/cuda/kernel.inc"
+#include "lovely/detail/reduce/cuda/kernels/all.inc"
 // NOLINTEND
 
 template <int... kScalars>

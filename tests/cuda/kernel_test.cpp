@@ -47,6 +47,42 @@ Stats run_kernels(Scalar scalar, const detail::Strided& memory, unsigned blocks,
   return stats;
 }
 
+/// Batches of the narrower floats are summed in float32.
+Tolerances tolerances_for(Scalar scalar) {
+  return is_floating(scalar) && scalar != Scalar::F64 ? kLoose : kTight;
+}
+
+TEST_CASE("The CUDA kernels stay inside misaligned views, and views of odd length") {
+  Random random(22);
+  for (const Scalar scalar : {Scalar::U8, Scalar::BF16, Scalar::F32, Scalar::I32, Scalar::F64}) {
+    const size_t size = size_of(scalar);
+    for (size_t round = 0; round < 32; ++round) {
+      // The view ends with its allocation, so that AddressSanitizer sees a read past it. The last
+      // rounds have rows of whole packets.
+      const bool has_rows = round >= 24;
+      const size_t skipped = has_rows ? 0 : round % (16 / size + 1);
+      const auto below = [&](size_t limit) { return static_cast<int64_t>(pick(random, limit)); };
+      const std::array<int64_t, 3> sizes{has_rows ? 3 : 1, has_rows ? 1 + below(20) : 1,
+                                         has_rows ? 48 : 1 + below(round % 2 == 0 ? 70 : 2000)};
+      const std::array<int64_t, 3> strides{64 * 21, 64, 1};
+      const auto extent =
+          static_cast<size_t>((sizes[0] - 1) * strides[0] + (sizes[1] - 1) * strides[1] + sizes[2]);
+      const std::vector<char> bytes =
+          sample_bytes(scalar, round % 2 == 0 ? 8 : 0, skipped + extent, random);
+      const detail::Strided memory(&bytes[skipped * size], size, sizes.data(), strides.data(), 3,
+                                   detail::Strided::Order::Memory);
+      std::vector<Exact> values;
+      for (int64_t i = 0; i < memory.count(); ++i)
+        values.push_back(detail::decode(scalar, memory.address(i)).as<Exact>());
+      CAPTURE(size, round, sizes);
+      CHECK((detail::kernel_array(memory).is_packed == 1) ==
+            (static_cast<size_t>(sizes[2]) * size >= 32));
+      CHECK(differences(run_kernels(scalar, memory, 1, 16, false), values,
+                        tolerances_for(scalar)) == kNone);
+    }
+  }
+}
+
 TEST_CASE("The CUDA kernels match the reference for every dtype, on CPU threads") {
   Random random(21);
   for (int index = 0; index <= static_cast<int>(Scalar::F64); ++index) {
@@ -72,7 +108,7 @@ TEST_CASE("The CUDA kernels match the reference for every dtype, on CPU threads"
       CAPTURE(index, round, sizes);
       CHECK(
           differences(run_kernels(scalar, memory, round % 2 == 0 ? 1 : 2, threads, round % 5 == 0),
-                      values) == kNone);
+                      values, tolerances_for(scalar)) == kNone);
     }
   }
 }

@@ -77,8 +77,19 @@ at::Tensor host_view(const at::Tensor& t) {
   return view;
 }
 
+/// An expanded dimension is read once.
+void count_traffic(const at::Tensor& t) {
+  if (!t.defined()) return;
+  int64_t bytes = t.element_size();
+  for (int64_t dim = 0; dim < t.dim(); ++dim) bytes *= t.stride(dim) == 0 ? 1 : t.size(dim);
+  fake_device().bytes_moved += bytes;
+}
+
 at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
-  TORCH_CHECK(fake_device().has_float64 || (dtype != c10::kDouble && dtype != c10::kComplexDouble),
+  // As on MPS, only the real dtype is refused outright.
+  TORCH_CHECK(fake_device().has_float64 ||
+                  (dtype != c10::kDouble &&
+                   (dtype != c10::kComplexDouble || c10::multiply_integers(sizes) == 0)),
               "this device has no float64");
   return at::detail::empty_strided_generic(
       sizes, strides, &allocator, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), dtype);
@@ -103,6 +114,9 @@ at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool /*non_blocking*/) 
     ++fake_device().host_reads;
     fake_device().bytes_read += static_cast<int64_t>(to.nbytes());
   }
+  ++fake_device().operators;
+  count_traffic(from);
+  count_traffic(to);
   host_view(to).copy_(host_view(from));
   if (to.is_cpu() && fake_device().after_read) fake_device().after_read();
   return to;
@@ -119,6 +133,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                        schema.returns()[0].alias_info() != nullptr;
   if (is_view) return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 
+  ++fake_device().operators;
   std::map<const c10::TensorImpl*, at::Tensor> originals;
   const auto to_host = [&](const at::Tensor& t) {
     at::Tensor view = host_view(t);
@@ -129,10 +144,13 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   };
   for (auto slot = stack->end() - static_cast<ptrdiff_t>(schema.arguments().size());
        slot != stack->end(); ++slot) {
+    const c10::Argument& parameter = schema.arguments().end()[slot - stack->end()];
+    if (slot->isTensor() && !parameter.is_out()) count_traffic(slot->toTensor());
     if (slot->isTensor()) *slot = to_host(slot->toTensor());
     if (slot->isDevice()) *slot = c10::Device(c10::kCPU);
     if (!slot->isTensorList()) continue;
     std::vector<at::Tensor> list = slot->toTensorVector();
+    std::for_each(list.begin(), list.end(), count_traffic);
     std::transform(list.begin(), list.end(), list.begin(), to_host);
     *slot = list;
   }
@@ -142,6 +160,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
        slot != stack->end(); ++slot) {
     if (!slot->isTensor() || !slot->toTensor().defined()) continue;
     const at::Tensor result = slot->toTensor();
+    count_traffic(result);
     const auto original = originals.find(result.unsafeGetTensorImpl());
     if (original != originals.end() && original->second.sizes() == result.sizes()) {
       *slot = original->second;
@@ -174,6 +193,11 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
               c10::EventFlag /*flag*/) const override {}
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+#if TORCH_VERSION_MINOR >= 14
+  bool isStreamCapturing(const c10::Stream& /*stream*/) const override {
+    return fake_device().is_capturing;
+  }
+#endif
 };
 
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)

@@ -13,9 +13,13 @@ struct FakeDevice {
   /// Copies to the host, and `item` calls: each would wait for a real device.
   int64_t host_reads = 0;
   int64_t bytes_read = 0;
+  /// Operators other than views and allocations, and the bytes that they read and write.
+  int64_t operators = 0;
+  int64_t bytes_moved = 0;
   int64_t allocated = 0;
   int64_t peak = 0;
   bool has_float64 = true;
+  bool is_capturing = false;
   /// Unless empty, every read by the host fails with it.
   std::string sticky_error;
   /// Called after each copy to the host.
@@ -23,7 +27,7 @@ struct FakeDevice {
 
   /// Starts counting reads and the peak afresh.
   void reset() {
-    host_reads = bytes_read = 0;
+    host_reads = bytes_read = operators = bytes_moved = 0;
     peak = allocated;
   }
 };

@@ -24,7 +24,7 @@ inline std::vector<detail::Isa> available_isas() {
   return {detail::Isa::Baseline, detail::best_isa()};
 }
 
-/// Both passes of a HostReducer or a Reducer over one part.
+/// Both passes of a HostReducer over one part.
 template <class Reducer, class Part>
 Stats both_passes(Reducer& reducer, const Part& part, int64_t repeats = 1) {
   const detail::DefaultFloatEnvironment environment;

@@ -1,6 +1,9 @@
 // The launch path, through a fake driver that runs the kernels on CPU threads.
+#include <functional>
+
 #include "cuda/emulator.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/plot.hpp"
 #include "support/tensors.hpp"
 
 namespace lovely::test {
@@ -27,6 +30,8 @@ struct FakeCuda {
   char context = 0;
   std::array<char, 2> kernels{};
   std::string misuse;
+  /// Stands for a card or a compiler that gets the kernel wrong.
+  std::function<void(kernel::Partial&)> corrupt;
 };
 
 FakeCuda* cuda = nullptr;
@@ -49,6 +54,7 @@ int launch_kernel(api::Handle function, unsigned blocks, unsigned grid_y, unsign
       {cuda->scalar, blocks, threads, *static_cast<kernel::Array*>(arguments[0]),
        *static_cast<kernel::Partial**>(arguments[1]),
        function == &cuda->kernels[0] ? nullptr : static_cast<kernel::GivenEdges*>(arguments[2])});
+  if (cuda->corrupt) cuda->corrupt(**static_cast<kernel::Partial**>(arguments[1]));
   return 0;
 }
 
@@ -64,7 +70,9 @@ api::Driver fake_driver() {
     return *device = index, status_of("cuDeviceGet");
   };
   driver.cuDeviceGetAttribute = [](int* value, int which, int) {
-    return *value = which == api::kComputeCapabilityMajor ? 8 : 6,
+    return *value = which == api::kComputeCapabilityMajor ? 8
+                    : which == api::kMultiprocessorCount  ? 1
+                                                          : 6,
            status_of("cuDeviceGetAttribute");
   };
   driver.cuDevicePrimaryCtxRetain = [](api::Handle* context, int) {
@@ -128,10 +136,12 @@ TEST_CASE("The fused kernel takes two launches, one read and little scratch") {
     FakeCuda fake;
     const at::Tensor t =
         sample_tensor(dtype, 8, 20000, random).view({100, 200}).t().slice(0, 1).expand({3, -1, -1});
+    summarize(on_fake_device(t), with_kernel());  // The first use has a self-check.
+    fake.calls["cuLaunchKernel"] = 0;
     const at::Tensor there = on_fake_device(t);
     const Summary summary = summarize(there, with_kernel());
     CHECK(summary.reducer == "cuda");
-    CHECK(differences(summary, t) == kNone);
+    CHECK(differences(summary, t, aten_tolerances(t)) == kNone);
     CHECK(fake_device().host_reads == 1);
     CHECK(fake_device().peak - fake_device().allocated < 1024);
     CHECK(fake.calls["cuLaunchKernel"] == 2);
@@ -203,6 +213,45 @@ TEST_CASE("After a device-side assert the line says so") {
                  EndsWith("unreadable: CUDA error: device-side assert triggered privateuseone:0"));
     }
     fake_device().sticky_error.clear();
+  }
+}
+
+TEST_CASE("The fused kernel checks itself once, and gives way if it is wrong") {
+  for (const at::ScalarType dtype : real_dtypes()) {
+    const FakeCuda fake;
+    const Summary summary = summarize(on_fake_device(at::ones({5000}).to(dtype)), with_kernel());
+    CAPTURE(dtype, summary.reducer_reason, summary.reason);
+    CHECK(summary.reducer == "cuda");
+  }
+  const at::Tensor t = at::arange(5000.0);
+  const std::map<std::string, std::function<void(kernel::Partial&)>> faults{
+      {"counts", [](kernel::Partial& block) { ++block.zeros; }},
+      {"range", [](kernel::Partial& block) { block.max = detail::bits_of(1000); }},
+      {"moments", [](kernel::Partial& block) { block.squares *= 1.001; }},
+      {"histogram", [](kernel::Partial& block) { ++block.above[4]; }}};
+  for (const auto& [name, fault] : faults) {
+    FakeCuda fake;
+    fake.corrupt = fault;
+    for (int round = 0; round < 2; ++round) {
+      const Summary summary = summarize(on_fake_device(t), with_kernel());
+      CHECK(summary.reducer_reason == "the fused kernel failed its self-check, in the " + name);
+      CHECK(differences(summary, t, kLoose) == kNone);
+    }
+    CHECK(fake.calls["cuLaunchKernel"] == 2);
+  }
+}
+
+TEST_CASE("CUDA counts any bins, in deterministic mode too") {
+  const FakeCuda fake;
+  Random random(42);
+  const at::Tensor t = sample_tensor(at::kFloat, 8, 20000, random);
+  for (const bool deterministic : {false, true}) {
+    at::globalContext().setDeterministicAlgorithms(deterministic, false);
+    for (const Options& options : {Options(), with_kernel()}) {
+      for (const int bins : {10, 37})
+        CHECK(plot(on_fake_device(t), {bins}, options).counts == plot(t, {bins}).counts);
+    }
+    at::globalContext().setDeterministicAlgorithms(false, false);
   }
 }
 

@@ -25,14 +25,14 @@ TEST_CASE("A device without float64 gets the same accuracy, in deterministic mod
       at::globalContext().setDeterministicAlgorithms(false, false);
       CAPTURE(dtype, recipe, t.sizes());
       CHECK(differences(summary, t, t.numel() <= 4096 ? kTight : aten_tolerances(t)) == kNone);
-      CHECK(fake_device().host_reads <= 2);
+      CHECK(fake_device().host_reads <= (t.is_floating_point() ? 3 : 2));
     }
   }
 }
 
-TEST_CASE("Scratch stays under 32 MiB, and the host reads little, twice") {
+TEST_CASE("Scratch stays under 32 MiB, and the host reads little") {
   at::manual_seed(0);
-  const at::Tensor x = at::randn({1500, 2100});
+  const at::Tensor x = at::randn({2500, 2700});
   x[5][5] = kNan;
   for (const at::Tensor& t :
        {x, x.t(), x.to(at::kHalf).t(), x.to(at::kDouble), (x * 1e17).to(at::kLong).t(), x.gt(0),
@@ -46,9 +46,9 @@ TEST_CASE("Scratch stays under 32 MiB, and the host reads little, twice") {
     CHECK(summary.stats.value().histogram == summarize(t).stats->histogram);
     CHECK(fake_device().peak - before <= 32 << 20);
     CHECK(fake_device().allocated == before);
-    CHECK(fake_device().host_reads == 2);
-    // A row of 11 numbers for each chunk of at least 2^17 elements, and 9 counts.
-    CHECK(fake_device().bytes_read <= (t.numel() / (1 << 17) + 1) * 11 * 8 + 9 * 8);
+    CHECK(fake_device().host_reads == (summary.stats->nan > 0 ? 3 : 2));
+    // At most 13 numbers for each chunk of at least 2^19 elements, and 10 counts.
+    CHECK(fake_device().bytes_read <= (t.numel() / (1 << 19) + 1) * 13 * 8 + 10 * 8);
   }
 }
 

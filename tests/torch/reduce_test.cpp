@@ -7,9 +7,20 @@
 namespace lovely::test {
 namespace {
 
+/// Drives the reducer itself, since a Reduction would give a CPU tensor to another.
 Stats aten_stats(const at::Tensor& t) {
   detail::AtenReducer reducer(t);
-  return both_passes(reducer, t);
+  detail::Readback readback;
+  do {
+    reducer.scan(t, 1, readback);
+  } while (reducer.end_round() != detail::Progress::All);
+  Stats stats = reducer.stats();
+  if (detail::deserves_histogram(stats)) {
+    reducer.count(t, 1, detail::edges_between(*stats.min, *stats.max));
+    reducer.request_counts(readback);
+    stats.histogram = detail::histogram_from(reducer.edge_counts(), stats);
+  }
+  return stats;
 }
 
 TEST_CASE("Every reducer matches the reference over dtypes, strides and hard values") {
@@ -60,9 +71,10 @@ TEST_CASE("Every bit pattern of the narrow floats is decoded as LibTorch decodes
 
 TEST_CASE("The ATen reducer keeps its accuracy across chunks") {
   Random random(2);
-  for (const int recipe : {1, 10, 12}) {
+  for (const int recipe : {1, 10, 12, 13}) {
     for (const at::ScalarType dtype : {at::kFloat, at::kLong}) {
-      const at::Tensor t = sample_tensor(dtype, recipe, 1100003, random);
+      const at::Tensor t =
+          sample_tensor(dtype, recipe, dtype == at::kLong ? 2000003 : 6300003, random);
       CAPTURE(dtype, recipe);
       CHECK(differences(aten_stats(t), exact_values(t), aten_tolerances(t)) == kNone);
     }

@@ -45,7 +45,7 @@ struct NanFinding {
   std::optional<std::vector<int64_t>> index;
   /// The call that made an Inf which is among the inputs.
   std::optional<TracedCall> inf_source;
-  /// The calls before it, oldest first.
+  /// The calls before it, oldest first. A large finite output on a device has no statistics.
   std::vector<TracedCall> before;
   /// How to print it.
   Options options;

@@ -21,7 +21,7 @@ LOVELY_BEGIN_DETAIL
 
 inline void tally_dense(PairTally& tally, const DenseSource& actual, const DenseSource& expected) {
   std::vector<Value> held;
-  actual.for_each_chunk_with(expected, [&](const Source& ours, const Source& theirs) {
+  actual.for_each_chunk_with(expected, 1 << 16, [&](const Source& ours, const Source& theirs) {
     held.clear();
     ours.for_each_value([&](const Value& value) { held.push_back(value); });
     size_t next = 0;

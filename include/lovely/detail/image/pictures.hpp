@@ -62,7 +62,7 @@ class Pictures {
   Stats stats() const {
     Stats total;
     for_each([&](const Source& picture) {
-      total = merge(total, Reduction(picture, Options{}, false).scan());
+      total = merge(total, Reduction(picture, Options{}, 0).scan());
     });
     return total;
   }

@@ -13,6 +13,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,7 @@
 #include "lovely/detail/libtorch/scopes.hpp"
 #include "lovely/detail/source/open.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -36,6 +38,14 @@ inline constexpr Reach kAutograd = 2;
 inline constexpr Reach kGradient = 4;
 inline constexpr Reach kTangent = 8;
 
+/// What a reduction found, and how.
+struct Reduced {
+  Stats stats;
+  /// These mean what they do in a Summary.
+  const char* reducer;
+  std::string reducer_reason;
+};
+
 /// An open tensor. Its sources must not outlive the `inspect` call that made it.
 struct Subject : Classified {
   /// With kValues, if the state is Readable; else null.
@@ -45,6 +55,8 @@ struct Subject : Classified {
   /// The forward-mode gradient, not opened.
   at::Tensor tangent;
   std::vector<int64_t> batch_dims;
+  /// Set if the source has been reduced already.
+  std::optional<Reduced> reduced;
 };
 
 /// The part of opening that needs the program's modes; see Note [Order of scopes].

@@ -63,18 +63,35 @@ inline std::vector<Value> listed_values(const Subject& subject, const Stats& sta
   return values;
 }
 
+inline Reduced result_of(const Reduction& reduction, const Facts& facts) {
+  const bool was_copied = reduction.ran_on_host() && !facts.device->is_cpu();
+  return {reduction.stats(), reduction.reducer_name(),
+          was_copied ? "few enough stored elements to copy" : reduction.reducer_reason()};
+}
+
+inline size_t bins_of_line(const Options& options) { return options.show_histogram ? kBins : 0; }
+
 /// Writes what the values tell. If reading them throws, the summary gets no statistics.
-inline void put_contents(Summary& summary, const Subject& subject, const Options& options) {
-  Reduction reduction(*subject.source, options, options.show_histogram);
-  const Stats stats = reduction.both_passes();
-  std::vector<Value> values = listed_values(subject, stats);
+inline void put_contents(Summary& summary, Subject& subject, const Options& options) {
+  if (!subject.reduced) {
+    Reduction reduction(*subject.source, options, bins_of_line(options));
+    reduction.scan();
+    subject.reduced = result_of(reduction, subject.facts);
+  }
+  std::vector<Value> values = listed_values(subject, subject.reduced->stats);
   if (!values.empty()) summary.value_shapes = subject.source->value_shapes();
   summary.values = std::move(values);
-  summary.stats = stats;
-  summary.reducer = reduction.reducer_name();
-  const bool was_copied = reduction.ran_on_host() && !subject.facts.device->is_cpu();
-  summary.reducer_reason =
-      was_copied ? "few enough stored elements to copy" : reduction.reducer_reason();
+  summary.stats = subject.reduced->stats;
+  summary.reducer = subject.reduced->reducer;
+  summary.reducer_reason = std::move(subject.reduced->reducer_reason);
+}
+
+/// Writes all that needs no values. It uses the subject up.
+inline void put_metadata(Summary& summary, Subject&& subject, const Options& options) {
+  put_facts(summary, std::move(subject.facts));
+  summary.grad_state = subject.autograd.state;
+  summary.grad_fn = std::move(subject.autograd.node_name);
+  summary.options = options;
 }
 
 /// With `depth` levels of slices. It uses the subject up, and never throws.
@@ -89,13 +106,10 @@ inline Summary summary_of(Subject&& subject, const Options& options, int depth) 
     summary.omitted_slices = shape[0] - shown;
   }
   if (subject.source) attempt(subject.facts, [&] { put_contents(summary, subject, options); });
-  put_facts(summary, std::move(subject.facts));
-  summary.grad_state = subject.autograd.state;
-  summary.grad_fn = std::move(subject.autograd.node_name);
   if (subject.grad) {
     summary.grad = std::make_shared<Summary>(summary_of(std::move(*subject.grad), options, 0));
   }
-  summary.options = options;
+  put_metadata(summary, std::move(subject), options);
   return summary;
 }
 

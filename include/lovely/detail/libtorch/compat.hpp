@@ -69,6 +69,18 @@ std::optional<void*> native_handle(Stream /*stream*/, ...) {
   return std::nullopt;
 }
 
+/// Versions that cannot tell say no.
+template <class Stream>
+auto is_capturing(Stream stream, int /*preferred*/) -> decltype(stream.is_capturing()) {
+  return stream.is_capturing();
+}
+template <class Stream>
+bool is_capturing(Stream /*stream*/, ...) {
+  return false;
+}
+
+inline constexpr bool kMpsCanBucketize = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 2;
+
 /// Allocated, peak and reserved bytes, if this version and this allocator keep count.
 using AllocatorBytes = std::optional<std::array<int64_t, 3>>;
 

@@ -1,6 +1,7 @@
 // Which devices there are, without any backend's headers.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/Device.h>
 
 #include <cstdint>
@@ -27,6 +28,15 @@ inline std::optional<c10::DeviceType> accelerator_type() {
     if (device_count(type) > 0) return type;
   }
   return std::nullopt;
+}
+
+/// MPS has none, though some versions let it allocate complex128.
+inline bool has_float64(const at::Tensor& sample) {
+  try {
+    return sample.new_empty({0}, c10::kDouble).defined();
+  } catch (const c10::Error&) {
+    return false;
+  }
 }
 
 LOVELY_END_DETAIL

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -55,6 +56,23 @@ inline int64_t drop_repeats(Tensors& tensors) {
     }
   }
   return repeats;
+}
+
+/// The dimensions of `t` from its largest stride to its smallest.
+inline std::vector<int64_t> dims_by_stride(const at::Tensor& t) {
+  std::vector<int64_t> dims(t.sizes().size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::stable_sort(dims.begin(), dims.end(),
+                   [&](int64_t a, int64_t b) { return t.stride(a) > t.stride(b); });
+  return dims;
+}
+
+/// A view for a caller to whom order means nothing. It is flat if the elements are adjacent.
+inline at::Tensor in_memory_order(const at::Tensor& t) {
+  const at::Tensor squeezed = t.squeeze();
+  const at::Tensor sorted =
+      squeezed.is_contiguous() ? squeezed : squeezed.permute(dims_by_stride(squeezed));
+  return sorted.is_contiguous() ? sorted.view(-1) : sorted;
 }
 
 LOVELY_END_DETAIL

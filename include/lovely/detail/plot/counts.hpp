@@ -15,6 +15,7 @@
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/repr.hpp"
 #include "lovely/stats.hpp"
 #include "lovely/types/plot.hpp"
 
@@ -58,60 +59,77 @@ inline Number edge_like(Number edge, Number min) {
                                             : Number(static_cast<uint64_t>(whole));
 }
 
-/// How many finite values are at or above each edge; see Note [Binning].
-inline std::vector<int64_t> counts_from(Reduction& reduction, const Stats& stats,
-                                        const std::vector<Number>& edges) {
-  std::vector<int64_t> above(edges.size());
-  std::vector<size_t> inside;
-  for (size_t i = 0; i < edges.size(); ++i) {
-    if (!is_less(*stats.min, edges[i])) {
-      above[i] = stats.finite;
-    } else if (!is_less(*stats.max, edges[i])) {
-      inside.push_back(i);
-    }
+/// How many values are at or above each edge, in one read; see Note [Binning]. The edges come in
+/// any order, and may lie outside the range.
+inline EdgeCounts counts_from(Reduction& reduction, const std::vector<Number>& edges) {
+  const Stats& stats = reduction.stats();
+  const auto is_inside = [&](Number edge) {
+    return is_less(*stats.min, edge) && !is_less(*stats.max, edge);
+  };
+  Edges inside;
+  for (const Number edge : edges) {
+    if (is_inside(edge)) inside.push_back(edge_like(edge, *stats.min));
   }
-  for (size_t first = 0; first < inside.size(); first += kEdges) {
-    const auto index = [&](size_t i) { return inside[std::min(first + i, inside.size() - 1)]; };
-    Edges some;
-    for (size_t i = 0; i < kEdges; ++i) some[i] = edge_like(edges[index(i)], *stats.min);
-    const EdgeCounts counts = reduction.count(some);
-    for (size_t i = 0; i < kEdges; ++i) above[index(i)] = counts[i] - stats.pos_inf;
+  std::sort(inside.begin(), inside.end(), is_less);
+  inside.erase(std::unique(inside.begin(), inside.end()), inside.end());
+  const EdgeCounts counts = reduction.count(inside);
+
+  EdgeCounts above;
+  for (const Number edge : edges) {
+    if (is_inside(edge)) {
+      const auto found =
+          std::lower_bound(inside.begin(), inside.end(), edge_like(edge, *stats.min), is_less);
+      above.push_back(counts[static_cast<size_t>(found - inside.begin())]);
+    } else {
+      above.push_back(stats.pos_inf + (is_less(*stats.min, edge) ? 0 : stats.finite));
+    }
   }
   return above;
 }
 
-inline void fill_counts(Plot& plot, const Source& source) {
-  Reduction reduction(source, plot.options, false);
-  const Stats stats = reduction.scan();
-  if (stats.finite == 0) return;
-  set_axis(plot, stats);
-  if (!plot.plot_options.bins) choose_bins(plot);
-  const auto bins = static_cast<size_t>(*plot.plot_options.bins);
-  const int64_t skipped = plot.plot_options.skip_zeros ? stats.zeros : 0;
-  std::vector<int64_t> counts(bins);
-  if (plot.low == plot.high) {
-    counts[bins / 2] = stats.finite - skipped;
-  } else {
-    std::vector<Number> edges;
-    for (size_t i = 1; i < bins; ++i) edges.push_back(edge_between(plot.low, plot.high, i, bins));
-    const std::vector<int64_t> above = counts_from(reduction, stats, edges);
-    counts[0] = stats.finite - skipped;
-    for (size_t i = 0; i < edges.size(); ++i) {
-      counts[i + 1] = above[i] - (is_less(Number(), edges[i]) ? 0 : skipped);
-      counts[i] -= counts[i + 1];
+/// Fills in the bars and the statistics of the line, from the same two reads.
+inline void reduce_for_plot(Plot& plot, Subject& subject) {
+  Reduction reduction(*subject.source, plot.options, 0);
+  Stats stats = reduction.scan();
+  std::vector<int64_t> counts;
+  if (stats.finite > 0) {
+    set_axis(plot, stats);
+    if (!plot.plot_options.bins) choose_bins(plot);
+    counts.resize(static_cast<size_t>(*plot.plot_options.bins));
+
+    const Edges edges =
+        plot.low == plot.high ? Edges() : edges_between(plot.low, plot.high, counts.size());
+    const bool has_line = plot.options.show_histogram && deserves_histogram(stats);
+    Edges both = has_line ? edges_between(*stats.min, *stats.max) : Edges();
+    both.insert(both.begin(), edges.begin(), edges.end());
+    EdgeCounts above = counts_from(reduction, both);
+    if (has_line) stats.histogram = histogram_from({above.end() - kEdges, above.end()}, stats);
+    above.resize(edges.size());
+
+    size_t zero_bin = counts.size() / 2;
+    if (plot.low == plot.high) {
+      counts[zero_bin] = stats.finite;
+    } else {
+      fill_bins(counts, above, stats);
+      zero_bin = static_cast<size_t>(
+          std::upper_bound(edges.begin(), edges.end(), Number(), is_less) - edges.begin());
     }
+    if (plot.plot_options.skip_zeros) counts[zero_bin] -= stats.zeros;
   }
+  subject.reduced = result_of(reduction, subject.facts);
+  subject.reduced->stats = stats;
   plot.counts = std::move(counts);
 }
 
-inline void count_bins(const at::Tensor& t, Plot& plot) {
-  inspect(t, kValues, [&](Subject& subject) {
-    if (!subject.source || attempt(subject.facts, [&] { fill_counts(plot, *subject.source); }))
-      return;
-    // The line must say why there are no bars.
-    subject.source.reset();
-    plot.summary = summary_of(std::move(subject), plot.options, 0);
+inline void fill_plot(Plot& plot, const at::Tensor& t) {
+  const Reach reach = kValues | kAutograd | (plot.options.verbose_grad ? kGradient : 0);
+  plot.summary = inspect(t, reach, [&](Subject& subject) {
+    // After a failure, the line says why there are no bars.
+    if (subject.source && !attempt(subject.facts, [&] { reduce_for_plot(plot, subject); }))
+      subject.source.reset();
+    return summary_of(std::move(subject), plot.options, plot.options.depth);
   });
+  if (plot.options.verbose) plot.summary.repr = repr(t, plot.options.print);
 }
 
 LOVELY_END_DETAIL

@@ -25,9 +25,9 @@ LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& plot_options, const
   detail::check_between("plot", "bins", plot_options.bins.value_or(width), 1, width);
   detail::check_between("plot", "height", plot_options.height, 1, 100);
   const Options shown = detail::report_options("plot", options);
-  Plot result{summarize(t, shown), {}, {}, {}, plot_options, shown};
+  Plot result{{}, {}, {}, {}, plot_options, shown};
   result.plot_options.width = width;
-  detail::count_bins(t, result);
+  detail::fill_plot(result, t);
   return result;
 }
 

@@ -4,10 +4,13 @@
 // is compared in, so the comparison is exact. Note [Rulers] has a short cut to the same counts.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <type_traits>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/double_double.hpp"
@@ -20,11 +23,11 @@ LOVELY_BEGIN_DETAIL
 inline constexpr size_t kBins = std::tuple_size_v<Histogram>;
 inline constexpr size_t kEdges = kBins - 1;
 
-/// In ascending order, each above the minimum and not above the maximum of all the values.
-using Edges = std::array<Number, kEdges>;
-
+/// Any number of them in ascending order, each above the minimum and not above the maximum of all
+/// the values. The line has `kEdges`.
+using Edges = std::vector<Number>;
 /// How many values are at or above each edge. +Inf is among them; NaN is not.
-using EdgeCounts = std::array<int64_t, kEdges>;
+using EdgeCounts = std::vector<int64_t>;
 
 inline bool deserves_histogram(const Stats& stats) {
   return stats.finite > 50 && stats.min != stats.max;
@@ -55,9 +58,9 @@ inline Number edge_between(Number min, Number max, uint64_t index, uint64_t bins
   return (min.kind() == Number::Kind::Float ? float_edge : integer_edge)(min, max, index, bins);
 }
 
-inline Edges edges_between(Number min, Number max) {
-  Edges edges;
-  for (size_t i = 0; i < kEdges; ++i) edges[i] = edge_between(min, max, i + 1, kBins);
+inline Edges edges_between(Number min, Number max, size_t bins = kBins) {
+  Edges edges(bins - 1);
+  for (size_t i = 0; i < edges.size(); ++i) edges[i] = edge_between(min, max, i + 1, bins);
   return edges;
 }
 
@@ -74,17 +77,31 @@ T edge_as(Number edge) {
 }
 
 inline void add_counts(EdgeCounts& total, const EdgeCounts& more, int64_t times = 1) {
-  for (size_t i = 0; i < kEdges; ++i) total[i] += more[i] * times;
+  total.resize(std::max(total.size(), more.size()));
+  for (size_t i = 0; i < more.size(); ++i) total[i] += more[i] * times;
+}
+
+/// Turns the counts of the values in each bin, from the lowest up, into those above each edge.
+inline EdgeCounts counts_above(const std::vector<int64_t>& bins) {
+  EdgeCounts above(bins.size() - 1);
+  std::partial_sum(bins.rbegin(), bins.rend() - 1, above.rbegin());
+  return above;
+}
+
+/// Writes the finite values of each bin; there is one more than there are edges.
+template <class Bins>
+void fill_bins(Bins& bins, const EdgeCounts& counts, const Stats& stats) {
+  int64_t from_here_up = stats.finite + stats.pos_inf;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    bins[i] = from_here_up - counts[i];
+    from_here_up = counts[i];
+  }
+  bins[counts.size()] = from_here_up - stats.pos_inf;
 }
 
 inline Histogram histogram_from(const EdgeCounts& counts, const Stats& stats) {
   Histogram bins{};
-  int64_t from_here_up = stats.finite + stats.pos_inf;
-  for (size_t i = 0; i < kEdges; ++i) {
-    bins[i] = from_here_up - counts[i];
-    from_here_up = counts[i];
-  }
-  bins.back() = from_here_up - stats.pos_inf;
+  fill_bins(bins, counts, stats);
   return bins;
 }
 

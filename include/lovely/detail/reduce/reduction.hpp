@@ -1,18 +1,20 @@
-// The one place that picks a device's reducer.
+// Reduces one source. The one place that picks a device's reducer.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/libtorch/cuda/api.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
-#include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/aten/reducer.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
 #include "lovely/detail/reduce/cuda/reducer.hpp"
+#include "lovely/detail/reduce/cuda/self_check.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/options.hpp"
@@ -23,99 +25,172 @@ LOVELY_BEGIN_DETAIL
 /// Stays false until tests/gpu/run has passed on a real GPU.
 inline constexpr bool kCudaKernelByDefault = false;
 
-/// The two passes over one source: `scan`, and then `count` if a histogram is wanted.
+/// Either `scan` it and then `count` at will, or `advance` it together with others.
 class Reduction {
  public:
-  /// `own_histogram` promises that `count` will be over the range that `scan` finds.
-  Reduction(const Source& source, const Options& options, bool own_histogram)
+  /// With `own_bins`, it also counts that many equal bins over the range that it finds. The line's
+  /// kBins are counted only if the line would show them.
+  Reduction(const Source& source, const Options& options, size_t own_bins)
       : source_(source),
         use_cuda_kernel_(options.cuda_kernel.value_or(kCudaKernelByDefault)),
-        own_histogram_(own_histogram) {}
+        own_bins_(own_bins) {}
 
-  Stats scan() {
-    for_each_part(
-        [](Reducer& reducer, const at::Tensor& part, int64_t n) { reducer.scan(part, n); });
-    Stats total;
-    for (Reducer* reducer : {host_.get(), device_.get()}) {
-      if (reducer != nullptr) total = merge(total, reducer->stats());
+  /// Takes in what the last fetch brought, and starts the next round. Returns whether that needs a
+  /// fetch and another call. There are at most three fetches.
+  bool advance(Readback& readback) {
+    if (!std::exchange(has_started_, true)) {
+      start(readback);
+      if (small_copy_ || device_) return true;
     }
-    return total;
+    if (small_repeats_ > 0)
+      host_for(small_copy_.get()).scan(small_copy_.get(), std::exchange(small_repeats_, 0));
+    if (device_ && progress_ != Progress::All) progress_ = device_->end_round();
+    if (progress_ != Progress::Nothing)
+      stats_ = !device_ ? host_stats() : merge(host_stats(), device_->stats());
+
+    bool waits = progress_ != Progress::All;
+    if (is_counting_) {
+      finish_counting();
+    } else if (progress_ != Progress::Nothing && counts_.empty() && wants_own_bins()) {
+      waits |= start_counting(edges_between(*stats_.min, *stats_.max, own_bins_), readback);
+    }
+    if (progress_ != Progress::All) {
+      for_each_part([&](const at::Tensor& part, int64_t repeats) {
+        if (!part.is_cpu()) device_->scan(part, repeats, readback);
+      });
+    }
+    if (!waits && own_bins_ == kBins && !counts_.empty())
+      stats_.histogram = histogram_from(counts_, stats_);
+    return waits;
   }
 
+  /// Once `advance` has returned false.
+  const Stats& stats() const { return stats_; }
+  /// Those of `own_bins`; empty if they were not counted.
+  const EdgeCounts& own_counts() const { return counts_; }
+
+  /// Runs all the rounds.
+  const Stats& scan() {
+    for (Readback readback; advance(readback);) readback.fetch();
+    return stats_;
+  }
+
+  /// One more read, after `scan`.
   EdgeCounts count(const Edges& edges) {
-    for_each_part(
-        [&](Reducer& reducer, const at::Tensor& x, int64_t n) { reducer.count(x, n, edges); });
-    EdgeCounts total{};
-    for (Reducer* reducer : {host_.get(), device_.get()}) {
-      if (reducer != nullptr) add_counts(total, reducer->edge_counts(edges));
+    if (edges.empty()) return {};
+    Readback readback;
+    if (start_counting(edges, readback)) {
+      readback.fetch();
+      finish_counting();
     }
-    return total;
-  }
-
-  /// The first pass, and the second if the histogram was promised and there are values for one.
-  Stats both_passes() {
-    Stats stats = scan();
-    if (own_histogram_ && deserves_histogram(stats)) {
-      stats.histogram = histogram_from(count(edges_between(*stats.min, *stats.max)), stats);
-    }
-    return stats;
+    return counts_;
   }
 
   /// The reducer that ran, as Summary::reducer names it.
   const char* reducer_name() const { return name_; }
   bool ran_on_host() const { return !device_; }
-
   /// Why that reducer ran and not the device's fastest; "" if it is the fastest.
   const std::string& reducer_reason() const { return reason_; }
 
  private:
-  template <class Visit>
-  void for_each_part(Visit visit) {
-    bool first = true;
-    source_.for_each_part([&](const at::Tensor& stored, int64_t repeats) {
-      const bool copy = first && !stored.is_cpu() && stored.numel() <= kSmallTensor;
-      first = false;
-      if (copy && !small_copy_.defined()) small_copy_ = copy_to_host(stored);
-      const at::Tensor& part = copy ? small_copy_ : stored;
-      try {
-        visit(reducer_for(part), part, repeats);
-      } catch (const cuda_api::Failure& failure) {
-        visit(use_aten(part, failure.what()), part, repeats);
+  bool wants_own_bins() const {
+    return own_bins_ == kBins ? deserves_histogram(stats_)
+                              : own_bins_ > 1 && stats_.min != stats_.max;
+  }
+  Stats host_stats() const { return host_ ? host_->stats() : Stats(); }
+
+  /// A source can need both reducers: the implicit zeros of a sparse tensor are on the host.
+  void start(Readback& readback) {
+    bool is_first = true;
+    source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
+      if (part.is_cpu()) {
+        host_for(part).scan(part, repeats);
+      } else if (is_first && part.numel() <= kSmallTensor) {
+        small_copy_ = readback.request(part);
+        small_repeats_ = repeats;
+      } else {
+        start_on_device(part, repeats, readback);
       }
+      is_first = false;
     });
   }
 
-  /// A source can need both: the implicit zeros of a sparse tensor are on the host.
-  Reducer& reducer_for(const at::Tensor& part) {
-    if (part.is_cpu()) {
-      if (!host_) host_ = std::make_unique<CpuReducer>(dtype_of(part).encoding());
-      return *host_;
+  void start_on_device(const at::Tensor& part, int64_t repeats, Readback& readback) {
+    progress_ = Progress::Nothing;
+    try {
+      if (!device_) choose_device_reducer(part);
+      device_->scan(part, repeats, readback);
+    } catch (const cuda_api::Failure& failure) {
+      use_aten(part, failure.what());
+      device_->scan(part, repeats, readback);
     }
-    if (device_) return *device_;
+  }
+
+  /// The parts as the later rounds see them.
+  template <class Visit>
+  void for_each_part(Visit visit) const {
+    bool is_copied = static_cast<bool>(small_copy_);
+    source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
+      visit(std::exchange(is_copied, false) ? small_copy_.get() : part, repeats);
+    });
+  }
+
+  /// Returns whether `finish_counting` must follow a fetch.
+  bool start_counting(const Edges& edges, Readback& readback) {
+    for_each_part([&](const at::Tensor& part, int64_t repeats) {
+      if (part.is_cpu()) {
+        host_->count(part, repeats, edges);
+      } else {
+        device_->count(part, repeats, edges);
+      }
+    });
+    counts_ = host_ ? host_->edge_counts(edges) : EdgeCounts();
+    if (!device_) return false;
+    is_counting_ = device_->request_counts(readback);
+    if (!is_counting_) finish_counting();
+    return is_counting_;
+  }
+
+  void finish_counting() {
+    is_counting_ = false;
+    add_counts(counts_, device_->edge_counts());
+  }
+
+  CpuReducer& host_for(const at::Tensor& part) {
+    return host_ ? *host_ : host_.emplace(dtype_of(part).encoding());
+  }
+
+  void choose_device_reducer(const at::Tensor& part) {
     cuda_api::Runtime* runtime = cuda_runtime_for(part.device());
     if (runtime == nullptr) return use_aten(part, "this device has no fused kernel");
     if (!use_cuda_kernel_) return use_aten(part, "the option cuda_kernel is off");
-    if (part.is_complex() || !source_.is_one_part()) {
+    if (part.is_complex() || !source_.is_one_part())
       return use_aten(part, "the fused kernel takes only dense real tensors");
-    }
-    device_ = std::make_unique<CudaReducer>(*runtime, part, own_histogram_);
+    device_ = std::make_unique<CudaReducer>(*runtime, checked_module_for(*runtime, part), part,
+                                            own_bins_ == kBins);
     name_ = "cuda";
-    return *device_;
   }
 
-  Reducer& use_aten(const at::Tensor& part, const char* reason) {
+  void use_aten(const at::Tensor& part, const char* reason) {
     device_ = std::make_unique<AtenReducer>(part);
     name_ = "aten";
     reason_ = reason;
-    return *device_;
   }
 
   const Source& source_;
   bool use_cuda_kernel_;
-  bool own_histogram_;
-  at::Tensor small_copy_;
-  std::unique_ptr<Reducer> host_;
+  size_t own_bins_;
+  bool has_started_ = false;
+  bool is_counting_ = false;
+  /// That of the device's reducer.
+  Progress progress_ = Progress::All;
+  /// A small first part is reduced on the host. Its repeats are 0 once it has been scanned.
+  Readback::Ticket small_copy_;
+  int64_t small_repeats_ = 0;
+  std::optional<CpuReducer> host_;
   std::unique_ptr<Reducer> device_;
+  Stats stats_;
+  EdgeCounts counts_;
   const char* name_ = "cpu";
   std::string reason_;
 };

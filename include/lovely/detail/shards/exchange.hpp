@@ -80,7 +80,7 @@ class ShardExchange {
     Facts& facts = local_.facts;
     if (local_.source) {
       attempt(facts, [&] {
-        const Stats stats = reduction_.emplace(*local_.source, options_, false).scan();
+        const Stats stats = reduction_.emplace(*local_.source, options_, 0).scan();
         const std::vector<Value> values = listed_values(local_, stats);
         report.stats = stats;
         report.value_count = values.size();
@@ -103,15 +103,19 @@ class ShardExchange {
   void add_histogram(JoinedShards& whole) {
     ShardCounts own{};
     const Edges edges = edges_between(*whole.stats.min, *whole.stats.max);
-    if (reduction_) attempt(local_.facts, [&] { own.counts = reduction_->count(edges); });
+    if (reduction_)
+      attempt(local_.facts, [&] {
+        const EdgeCounts counts = reduction_->count(edges);
+        std::copy(counts.begin(), counts.end(), own.counts.begin());
+      });
     own.failure.set(local_.facts.reason);
     const std::vector<ShardCounts> all = gather(own);
-    EdgeCounts total{};
+    EdgeCounts total;
     for (size_t rank = 0; rank < all.size(); ++rank) {
       if (const std::string failure = all[rank].failure.get(); !failure.empty()) {
         return whole.facts.mark_unreadable(fmt::format("rank {}: {}", rank, failure));
       }
-      add_counts(total, all[rank].counts);
+      add_counts(total, {all[rank].counts.begin(), all[rank].counts.end()});
     }
     whole.stats.histogram = histogram_from(total, whole.stats);
   }

@@ -37,7 +37,7 @@ auto lacks_cpu(Group& group, int /*preferred*/) -> decltype(group.getDeviceTypes
 template <class Group>
 bool lacks_cpu(Group& group, ...) {
   const std::string name = group.getBackendName();
-  return name == "nccl" || name == "xccl";
+  return name.rfind("nccl", 0) == 0 || name == "xccl";  // There are also nccl2 and nccl-lazy.
 }
 
 template <class GroupPointer>

@@ -47,7 +47,7 @@ struct ShardReport {
 
 /// What a rank tells the others after its second pass.
 struct ShardCounts {
-  EdgeCounts counts;
+  std::array<int64_t, kEdges> counts;
   FixedText<208> failure;
 };
 

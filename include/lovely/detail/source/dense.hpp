@@ -53,10 +53,10 @@ class DenseSource final : public Source {
 
   /// Visits matching chunks of this source and of one with the same shape, in row-major order.
   template <class Visit>
-  void for_each_chunk_with(const DenseSource& other, Visit visit) const {
+  void for_each_chunk_with(const DenseSource& other, int64_t limit, Visit visit) const {
     Tensors both = inputs_;
     both.insert(both.end(), other.inputs_.begin(), other.inputs_.end());
-    for_each_chunk(both, kDecodedChunk, [&](const Tensors& chunk) {
+    for_each_chunk(both, limit, [&](const Tensors& chunk) {
       const auto middle = chunk.begin() + static_cast<ptrdiff_t>(inputs_.size());
       visit(DenseSource({chunk.begin(), middle}, decode_, unpacked_),
             DenseSource({middle, chunk.end()}, other.decode_, other.unpacked_));
@@ -80,10 +80,11 @@ class DenseSource final : public Source {
   template <class Visit>
   void for_each_decoded(const Tensors& inputs, const Visit& visit) const {
     if (decode_ == nullptr) return visit(inputs[0]);
-    for_each_chunk(inputs, kDecodedChunk, [&](const Tensors& chunk) { visit(decode_(chunk)); });
+    // The host wants chunks that fit its cache, and a device few launches.
+    const int64_t limit = inputs.back().is_cpu() ? 1 << 16 : (1 << 20) / unpacked_;
+    for_each_chunk(inputs, limit, [&](const Tensors& chunk) { visit(decode_(chunk)); });
   }
 
-  static constexpr int64_t kDecodedChunk = 1 << 16;
   Tensors inputs_;
   Decode decode_;
   int64_t unpacked_;

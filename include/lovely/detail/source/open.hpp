@@ -17,12 +17,19 @@
 
 LOVELY_BEGIN_DETAIL
 
+inline bool is_copied_when_opened(const Classified& classified) {
+  const at::Tensor& t = classified.tensor;
+  return classified.facts.kind == Kind::Dense && !t.is_cpu() && t.numel() <= kSmallTensor &&
+         !is_python_subclass(t);
+}
+
 /// The strided tensor that holds the values of a Dense, Zeros or Mkldnn one.
 inline at::Tensor strided_tensor(const Classified& classified) {
   const at::Tensor& t = classified.tensor;
   if (classified.facts.kind == Kind::Zeros) return expanded_zero(t.scalar_type(), t.sizes());
   if (classified.facts.kind == Kind::Mkldnn) return t.to_dense();
-  if (!is_python_subclass(t)) return t.is_cpu() || t.numel() > kSmallTensor ? t : copy_to_host(t);
+  if (is_copied_when_opened(classified)) return copy_to_host(t);
+  if (!is_python_subclass(t)) return t;
   // A bare view keeps the subclass's Python code from seeing our operators.
   at::Tensor bare = reinterpret(t, t.scalar_type());
   copy_negative_and_conjugate_bits(t, bare);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lovely/detail/checks.hpp"
+#include "lovely/detail/inspect/batch.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/settings.hpp"
 #include "lovely/detail/table/alarm.hpp"
@@ -47,15 +48,24 @@ LOVELY_API Table detail::table_of(const Contents& contents, const TableOptions& 
   per_row.depth = 0;
   per_row.verbose = false;
   Totals totals;
+  std::vector<Table::Row> rows;
+  std::vector<at::Tensor> tensors;
   for (const NamedTensor& named : contents.tensors) {
     std::string tied_to = totals.add(named);
     table.has_gradients |= inspect(named.tensor, kAutograd, [](const Subject& subject) {
       return subject.autograd.is_leaf_with_gradient;
     });
     if (named.name.find(table_options.contains) == std::string::npos) continue;
-    Summary summary = summarize(named.tensor, per_row);
-    if (table_options.filter && !table_options.filter(named.name, summary)) continue;
-    table.rows.push_back({named.name, std::move(summary), std::move(tied_to)});
+    rows.push_back({named.name, {}, std::move(tied_to)});
+    tensors.push_back(named.tensor);
+  }
+  std::vector<Summary> summaries =
+      inspect_all(tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
+                  [&](std::vector<Subject>& subjects) { return summaries_of(subjects, per_row); });
+  for (size_t i = 0; i < rows.size(); ++i) {
+    rows[i].summary = std::move(summaries[i]);
+    if (!table_options.filter || table_options.filter(rows[i].name, rows[i].summary))
+      table.rows.push_back(std::move(rows[i]));
   }
   keep_most_telling(table.rows, table_options.max_rows, table.has_gradients);
   table.omitted_rows = static_cast<int64_t>(contents.tensors.size() - table.rows.size());

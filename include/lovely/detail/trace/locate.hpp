@@ -35,7 +35,7 @@ inline std::optional<std::vector<int64_t>> first_bad_index(const at::Tensor& t,
       if (found) return;
       const DenseSource source = strided_source(chunk[0]);
       // Each chunk is first reduced on its device, so that only a bad one is copied.
-      const Stats stats = Reduction(source, Options{}, false).scan();
+      const Stats stats = Reduction(source, Options{}, 0).scan();
       int64_t index = std::exchange(passed, passed + chunk[0].numel());
       if (!has_nan_or_inf(stats)) return;
       source.for_each_value([&](const Value& value) {

@@ -10,6 +10,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/trace/provenance.hpp"
@@ -28,6 +29,31 @@ inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool 
   summary.grad_state = Summary::Grad::NotRequired;
   summary.grad_fn.clear();
   return summary;
+}
+
+/// A summary without statistics, if a sum shows that every value is finite. That is tried where the
+/// statistics would cost far more: on a device, and for entries that would have to be coalesced.
+inline std::optional<Summary> summary_if_finite(const at::Tensor& t) {
+  if (t.is_cpu() && !t.is_sparse()) return std::nullopt;
+  return inspect(t, kFactsOnly, [&](Subject& subject) -> std::optional<Summary> {
+    const Facts& facts = subject.facts;
+    const bool is_summed = facts.kind == Kind::Sparse
+                               ? subject.tensor.is_sparse() && !subject.tensor.is_coalesced()
+                               : facts.kind == Kind::Dense && !is_copied_when_opened(subject);
+    if (facts.state != State::Readable || !is_summed || facts.element_size == 1)
+      return std::nullopt;
+    bool is_clean = false;
+    attempt(subject.facts, [&] {
+      at::Tensor values = facts.kind == Kind::Sparse ? coo_values(subject.tensor) : subject.tensor;
+      if (has_real_storage(values))
+        values = reinterpret(values, values.scalar_type());  // Signs do not matter.
+      const at::Tensor sum = values.sum(c10::promoteTypes(values.scalar_type(), c10::kFloat));
+      strided_source(sum.cpu()).for_each_value([&](const Value& value) {
+        is_clean = is_finite(value.real.as<double>()) && is_finite(value.imag.value_or(0));
+      });
+    });
+    return is_clean ? std::optional(summary_of(std::move(subject), Options(), 0)) : std::nullopt;
+  });
 }
 
 inline int64_t count_of_bad(const Summary& summary, Bad bad) {
@@ -75,6 +101,7 @@ struct Operand {
 
   /// Reads it the first time.
   const Summary& read(const TraceState& state) {
+    if (!summary) summary = summary_if_finite(tensor);
     if (!summary) summary = quick_summary(state, tensor);
     return *summary;
   }

@@ -42,6 +42,7 @@ using Handle = void*;
   F(nvrtcGetProgramLog, Handle, char*)                                              \
   F(nvrtcGetProgramLogSize, Handle, size_t*)
 
+inline constexpr int kMultiprocessorCount = 16;
 inline constexpr int kComputeCapabilityMajor = 75;
 inline constexpr int kComputeCapabilityMinor = 76;
 inline constexpr int kCaptureStatusNone = 0;
@@ -69,6 +70,9 @@ struct Module {
   Handle context = nullptr;
   Handle scan = nullptr;
   Handle count = nullptr;
+  int processors = 0;
+  /// Its results have been held against the CPU's.
+  bool is_checked = false;
   std::string failure;
 };
 

@@ -1,9 +1,11 @@
-// Keeps inspection from ruining the capture of a CUDA graph, as any wait for the device would.
+// Keeps inspection from ruining the capture of a graph, as any wait for the device would.
 #pragma once
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/compat.hpp"
 #include "lovely/detail/libtorch/cuda/api.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -11,7 +13,13 @@ LOVELY_BEGIN_DETAIL
 /// Throws if the current stream of `device` is being captured.
 inline void require_no_capture(c10::Device device) {
   const cuda_api::Runtime* runtime = cuda_runtime_for(device);
-  if (runtime == nullptr || !runtime->driver.failure.empty()) return;
+  if (runtime == nullptr || !runtime->driver.failure.empty()) {
+    // Without CUDA's driver, as on ROCm and XPU, only LibTorch can tell.
+    const auto* backend = device.is_cpu() ? nullptr : backend_of(device.type());
+    if (backend != nullptr && is_capturing(backend->getStream(device), 0))
+      cannot_read("a graph is being captured");
+    return;
+  }
   cuda_api::Handle stream = nullptr;
   try {
     stream = current_stream(*runtime, device);

@@ -1,72 +1,155 @@
-// One chunk of floats, reduced by ATen operators to a row of numbers.
+// Note [Rounds for floats]
+// The first round needs no scratch, and is enough for most data. If it meets a NaN or an Inf, a
+// second finds the counts and the range of the finite values. If the variance of the first is not
+// to be trusted, a last round takes it from offsets: these are from about the mean, so nothing
+// cancels, and are scaled by about the range, so nothing overflows or underflows. That makes
+// float32 accurate enough.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <ATen/ops/aminmax.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/var_mean.h>
 
-#include <cstdint>
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/counts.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/moments.hpp"
+#include "lovely/detail/reduce/aten/chunk.hpp"
 #include "lovely/detail/reduce/tally.hpp"
-#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// Only float64 data is worked on in float64, which some devices lack. Float32 is accurate enough
-/// because offsets are taken from the float nearest to the mean, so nothing cancels, and are
-/// divided by the range, so nothing overflows or underflows.
-struct FloatChunk {
-  enum Column { Finite, PosInf, NegInf, Zeros, Min, Max, Shrink, Origin, Unit, Sum, Squares, End };
+class FloatChunk final : public Chunk {
+ public:
+  /// A chunk has at most 2^24 elements, so that a float holds its counts exactly.
+  FloatChunk(int64_t count, bool is_double) : count_(count), is_double_(is_double) {}
 
-  /// `x` has at most 2^24 elements, so that a float holds its counts exactly.
-  static at::Tensor row(const at::Tensor& x) {
+  /// One temporary like the chunk, and a mask.
+  static int64_t spare_bytes(int64_t element_size) { return element_size + 1; }
+
+  at::Tensor row(const at::Tensor& x) const override {
+    return step_ == Step::Survey ? survey(x)
+           : step_ == Step::Mask ? finite_range(x)
+                                 : offset_moments(x);
+  }
+
+  void take(const std::vector<Number>& row) override {
+    const auto at = [&](size_t index) { return row[index].as<double>(); };
+    if (step_ == Step::Survey) {
+      stats.finite = count_;
+      stats.zeros = count_ - row[4].as<int64_t>();
+      step_ = Step::Mask;
+      // The moments are asked too, because not every device's minimum passes a NaN on.
+      if (!is_finite(at(0)) || !is_finite(at(1)) || !is_finite(at(2)) || !is_finite(at(3))) return;
+      take_range(at(0), at(1));
+      if (progress != Progress::All) take_estimate(at(2), at(3));
+    } else if (step_ == Step::Mask) {
+      stats.nan = row[2].as<int64_t>();
+      stats.pos_inf = row[3].as<int64_t>();
+      stats.neg_inf = row[4].as<int64_t>();
+      stats.finite = count_ - stats.nan - stats.pos_inf - stats.neg_inf;
+      take_range(at(0), at(1));
+    } else {
+      take_offset_moments(at(0), at(1), row.size() > 2 ? at(2) : 0);
+    }
+  }
+
+ private:
+  enum class Step { Survey, Mask, Offsets };
+
+  static Tensors variance_and_mean(const at::Tensor& x) {
+    const auto [variance, mean] = at::var_mean(x, /*unbiased=*/false);
+    return {variance, mean};
+  }
+
+  static at::Tensor survey(const at::Tensor& x) {
+    const auto [min, max] = at::aminmax(x);
+    const Tensors moments = variance_and_mean(x);
+    // Unlike count_nonzero, this norm makes no temporary.
+    return at::stack({min, max, moments[0], moments[1], at::linalg_vector_norm(x, 0)});
+  }
+
+  at::Tensor finite_range(const at::Tensor& x) const {
+    const double largest = range_of(is_double_ ? Scalar::F64 : Scalar::F32).largest;
     const auto count = [&](const at::Tensor& mask) { return mask.sum(x.scalar_type()); };
-    const at::Tensor skipped = x.abs().lt(infinity()).logical_not();
-    Tensors row(End);
-    row[Finite] = count(skipped).neg().add(x.numel());
-    row[PosInf] = count(x.eq(infinity()));
-    row[NegInf] = count(x.eq(-infinity()));
-    row[Zeros] = count(x.eq(0));
-    row[Min] = x.masked_fill(skipped, infinity()).min();
-    row[Max] = x.masked_fill(skipped, -infinity()).max();
-    // Large values are halved, so that the range is finite.
-    const at::Tensor large = row[Min].abs().maximum(row[Max].abs()).gt(1);
-    row[Shrink] = large.to(x.scalar_type()).mul(-0.5).add(1);
-
-    const at::Tensor low = row[Min].mul(row[Shrink]);
-    row[Unit] = row[Max].mul(row[Shrink]).sub(low);
-    const auto offsets = [&](const at::Tensor& origin) {
-      return x.mul(row[Shrink]).sub_(origin).div_(row[Unit]).masked_fill_(skipped, 0);
-    };
-    row[Origin] = offsets(low).sum().div(row[Finite]).mul(row[Unit]).add(low);
-    const at::Tensor centered = offsets(row[Origin]);
-    row[Sum] = centered.sum();
-    row[Squares] = centered.mul(centered).sum();
+    // One statement each, so that each temporary is freed before the next.
+    Tensors row;
+    row.push_back(x.nan_to_num(largest, largest, largest).min());
+    row.push_back(x.nan_to_num(-largest, -largest, -largest).max());
+    row.push_back(count(x.ne(x)));
+    row.push_back(count(x.eq(infinity())));
+    row.push_back(count(x.eq(-infinity())));
     return at::stack(row);
   }
 
-  static Stats stats(const Number* row, int64_t count) {
-    Stats stats;
-    stats.finite = row[Finite].as<int64_t>();
-    stats.pos_inf = row[PosInf].as<int64_t>();
-    stats.neg_inf = row[NegInf].as<int64_t>();
-    stats.nan = count - stats.finite - stats.pos_inf - stats.neg_inf;
-    stats.zeros = row[Zeros].as<int64_t>();
-    if (stats.finite == 0) return stats;
-    set_range(stats, row[Min], row[Max]);
-    if (stats.min == stats.max) return stats;
+  at::Tensor offset_moments(const at::Tensor& x) const {
+    const bool is_masked = stats.finite < count_;
+    at::Tensor offsets = shift_ == 0
+                             ? x.sub(origin_)
+                             : x.mul(power_of_two(shift_)).sub_(std::ldexp(origin_, shift_));
+    if (is_origin_near_mean_) return at::stack(variance_and_mean(offsets));
 
-    const int scale = scale_for(row[Min], row[Max]);
-    const double factor = power_of_two(scale) / row[Shrink].as<double>();
-    const double unit = row[Unit].as<double>() * factor;
-    stats.moments =
-        moments_around({row[Origin].as<double>() * factor, 0}, row[Sum].as<double>() * unit,
-                       row[Squares].as<double>() * unit * unit, stats.finite, scale);
-    return stats;
+    if (is_masked && has_inf(stats))
+      offsets.nan_to_num_(not_a_number(), not_a_number(), not_a_number());
+    const at::Tensor center = (is_masked ? offsets.nansum() : offsets.sum()).div(stats.finite);
+    offsets.sub_(center);
+    if (is_masked) offsets.nan_to_num_(0);
+    const Tensors moments = variance_and_mean(offsets);
+    return at::stack({moments[0], moments[1], center});
   }
+
+  void take_range(double min, double max) {
+    if (stats.finite > 0) set_range(stats, Number(min), Number(max));
+    progress = stats.min == stats.max ? Progress::All : Progress::CountsAndRange;
+    if (progress == Progress::All) return;
+    step_ = Step::Offsets;
+    origin_ = std::clamp(0.0, min, max);
+    const int exponent = is_finite(max - min) ? std::ilogb(max - min) : 1024;
+    const int limit = is_double_ ? 1000 : 126;
+    shift_ = std::abs(exponent) < 30 ? 0 : std::clamp(-exponent, -limit, limit);
+  }
+
+  void take_estimate(double variance, double mean) {
+    if (variance < (is_double_ ? 0x1p-800 : 0x1p-100) || variance > 0x1p800) return;
+    // The error of a running variance grows with the ratio of the mean to the deviation.
+    const double ratio = magnitude(mean) / std::sqrt(variance);
+    if (ratio <= 8) {
+      stats.moments =
+          moments_around({mean, 0}, 0, variance * static_cast<double>(count_), count_, 0);
+      progress = Progress::All;
+    } else if (ratio <= 0x1p18) {
+      origin_ = mean;
+      is_origin_near_mean_ = true;
+    }
+  }
+
+  /// The moments are over all elements, of which those that are not finite count as offsets of 0.
+  void take_offset_moments(double variance, double mean, double center) {
+    const int scale = scale_for(*stats.min, *stats.max);
+    const auto in_scale = [&](double x, int power) {
+      return std::ldexp(x, power * (scale - shift_));
+    };
+    const auto count = static_cast<double>(count_);
+    stats.moments = moments_around(
+        exact_sum(std::ldexp(origin_, scale), in_scale(center, 1)), in_scale(mean * count, 1),
+        in_scale((variance + mean * mean) * count, 2), stats.finite, scale);
+    progress = Progress::All;
+  }
+
+  int64_t count_;
+  bool is_double_;
+  Step step_ = Step::Survey;
+  /// Offsets are (x - origin) × 2^shift.
+  double origin_ = 0;
+  int shift_ = 0;
+  bool is_origin_near_mean_ = false;
 };
 
 LOVELY_END_DETAIL

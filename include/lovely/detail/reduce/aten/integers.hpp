@@ -1,47 +1,91 @@
-// One chunk of integers, reduced by ATen operators to a row of numbers.
+// One chunk of integers: its range in the first round, and its moments in the second.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <ATen/ops/aminmax.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/var_mean.h>
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/numeric/encoding.hpp"
-#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/numeric/moments.hpp"
+#include "lovely/detail/reduce/aten/chunk.hpp"
+#include "lovely/detail/reduce/aten/widening.hpp"
 #include "lovely/detail/reduce/tally.hpp"
-#include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// Exact, and free of floats: values are split into digits whose products sum within an int64.
-/// A row holds min, max, zeros, the sum of each digit, and the sum of each product of two.
-class IntegerChunk {
+/// The moments are of offsets from the middle of the range. Small offsets are summed exactly. Large
+/// ones go to float64, or on a device without that, are split into digits whose products sum
+/// exactly.
+class IntegerChunk final : public Chunk {
  public:
-  explicit IntegerChunk(Scalar scalar)
-      : scalar_(scalar), digits_(size_of(scalar) <= 2 ? 1 : size_of(scalar) / 4 + 1) {}
-
-  /// Maps values to int64, keeping their order.
-  at::Tensor to_ordered(const at::Tensor& chunk) const {
-    const at::Tensor wide = chunk.to(c10::kLong);
-    return bias() == 0 ? wide : wide.bitwise_xor(INT64_MIN);
+  /// A chunk has fewer than 2^21 elements.
+  IntegerChunk(int64_t count, const Widening& widening, bool has_float64)
+      : widening_(widening), has_float64_(has_float64) {
+    stats.finite = count;
   }
 
-  int64_t to_ordered(Number value) const {
-    return static_cast<int64_t>(value.as<uint64_t>() ^ bias());
+  /// Two temporaries like the chunk.
+  static constexpr int64_t kSpareBytes = 16;
+
+  at::Tensor row(const at::Tensor& x) const override {
+    if (progress == Progress::Nothing) {
+      const auto [min, max] = at::aminmax(x);
+      return at::stack({min, max, x.eq(widening_.widened_integer(Number(0))).sum()});
+    }
+    if (uses_float64()) {
+      const auto [variance, mean] =
+          at::var_mean(x.sub(middle_).to(c10::kDouble), /*unbiased=*/false);
+      return at::stack({variance, mean});
+    }
+    if (digits_ == 1) return digit_sums(x);
+    Tensors rows;
+    for_each_chunk({x}, 1 << 18,
+                   [&](const Tensors& piece) { rows.push_back(digit_sums(piece[0])); });
+    return at::stack(rows).sum(0);
   }
 
-  /// `x` comes from to_ordered and has at most 2^20 elements.
-  at::Tensor row(const at::Tensor& x) const {
-    Tensors digits{x};
+  void take(const std::vector<Number>& row) override {
+    if (progress == Progress::Nothing) return take_range(row);
+    if (uses_float64()) {
+      const auto count = static_cast<double>(stats.finite);
+      const DoubleDouble mean = exact_value(widening_.original_integer(Number(middle_))) +
+                                DoubleDouble{row[1].as<double>(), 0};
+      stats.moments = moments_around(mean, 0, row[0].as<double>() * count, stats.finite, 0);
+    } else {
+      take_digit_sums(row);
+    }
+    progress = Progress::All;
+  }
+
+ private:
+  static constexpr int kBits = 21;
+  static constexpr int64_t kBase = int64_t{1} << kBits;
+
+  bool uses_float64() const { return digits_ > 1 && has_float64_; }
+
+  void take_range(const std::vector<Number>& row) {
+    stats.zeros = row[2].as<int64_t>();
+    set_range(stats, widening_.original_integer(row[0]), widening_.original_integer(row[1]));
+    const uint64_t range = row[1].as<uint64_t>() - row[0].as<uint64_t>();
+    middle_ = static_cast<int64_t>(row[1].as<uint64_t>() - range / 2);
+    digits_ = range >> kBits == 0 ? 1 : range >> (2 * kBits) == 0 ? 2 : 3;
+    progress = range == 0 ? Progress::All : Progress::CountsAndRange;
+  }
+
+  /// The sum of each digit, and then the sum of each product of two.
+  at::Tensor digit_sums(const at::Tensor& x) const {
+    Tensors digits{x.sub(middle_)};
     while (digits.size() < digits_) {
       const at::Tensor rest = digits.back();
       digits.back() = rest.bitwise_and(kBase - 1);
       digits.push_back(rest.bitwise_right_shift(kBits));
     }
-    Tensors row{x.min(), x.max(), x.eq(to_ordered(Number(0))).sum()};
+    Tensors row;
     for (const at::Tensor& digit : digits) row.push_back(digit.sum());
     for (size_t i = 0; i < digits_; ++i) {
       for (size_t j = 0; j <= i; ++j) row.push_back(digits[i].mul(digits[j]).sum());
@@ -49,15 +93,10 @@ class IntegerChunk {
     return at::stack(row);
   }
 
-  Stats stats(const Number* row, int64_t count) const {
-    Stats stats;
-    stats.finite = count;
-    stats.zeros = row[2].as<int64_t>();
-    set_range(stats, from_ordered(row[0]), from_ordered(row[1]));
-
-    const Number* sums = row + 3;
-    const Number* product = sums + digits_;
-    Wide sum = Wide{count} * bias();
+  void take_digit_sums(const std::vector<Number>& sums) {
+    const int64_t count = stats.finite;
+    const Number* product = sums.data() + digits_;
+    Wide sum = Wide{count} * (Wide{middle_} + widening_.bias());
     std::array<Wide, 5> spread{};  // count * Σx² - (Σx)², as coefficients of powers of kBase.
     for (size_t i = 0; i < digits_; ++i) {
       sum += sums[i].as<int64_t>() * (Wide{1} << (kBits * i));
@@ -69,18 +108,6 @@ class IntegerChunk {
     const auto high = static_cast<double>(sum);
     stats.moments = {high, static_cast<double>(sum - static_cast<Wide>(high)),
                      value_of(spread) / static_cast<double>(count), 0};
-    return stats;
-  }
-
- private:
-  static constexpr int kBits = 21;
-  static constexpr int64_t kBase = int64_t{1} << kBits;
-
-  uint64_t bias() const { return scalar_ == Scalar::U64 ? kSignBit : 0; }
-
-  Number from_ordered(Number value) const {
-    const uint64_t bits = value.as<uint64_t>() ^ bias();
-    return decode(scalar_, reinterpret_cast<const char*>(&bits));
   }
 
   /// Carries first, so that the terms are not negative and cannot cancel.
@@ -97,8 +124,10 @@ class IntegerChunk {
     return total + static_cast<double>(carry) * weight;
   }
 
-  Scalar scalar_;
-  size_t digits_;
+  Widening widening_;
+  bool has_float64_;
+  int64_t middle_ = 0;
+  size_t digits_ = 1;
 };
 
 LOVELY_END_DETAIL

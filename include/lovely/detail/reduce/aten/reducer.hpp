@@ -1,118 +1,92 @@
-// The reducer for any device: ATen operators on chunks, and one small read by the host per pass.
+// The reducer for any device: ATen operators on chunks, and a few numbers for the host from each.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/stack.h>
-
-#include <cstdint>
+#include <algorithm>
+#include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/numeric/encoding.hpp"
-#include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/memory/readback.hpp"
+#include "lovely/detail/reduce/aten/chunk.hpp"
+#include "lovely/detail/reduce/aten/edge_counter.hpp"
 #include "lovely/detail/reduce/aten/floats.hpp"
 #include "lovely/detail/reduce/aten/integers.hpp"
-#include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/aten/widening.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
-#include "lovely/stats.hpp"
+#include "lovely/detail/reduce/tally.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 class AtenReducer final : public Reducer {
  public:
-  /// All parts have the dtype and device of `sample`. A complex magnitude needs float64 to be as
-  /// accurate as on the CPU.
+  /// All parts have the dtype and device of `sample`.
   explicit AtenReducer(const at::Tensor& sample)
-      : encoding_(dtype_of(sample).encoding()),
-        in_float64_(encoding_.scalar == Scalar::F64 || (encoding_.complex && has_float64(sample))),
-        integers_(encoding_.scalar) {}
+      : widening_(sample), has_float64_(is_integer() && has_float64(sample)) {}
 
-  void scan(const at::Tensor& part, int64_t repeats) override {
-    for_each_widened(part, [&](const at::Tensor& x) {
-      // Joined now and then: an allocator rounds each tiny tensor up to hundreds of bytes.
-      if (rows_.size() == 256) rows_ = {at::cat(rows_)};
-      rows_.push_back(floating() ? FloatChunk::row(x) : integers_.row(x));
-      chunks_.push_back({x.numel(), repeats});
+  void scan(const at::Tensor& part, int64_t repeats, Readback& readback) override {
+    const int64_t spare =
+        is_integer() ? IntegerChunk::kSpareBytes : FloatChunk::spare_bytes(widening_.size());
+    widening_.for_each_stored_chunk(part, spare, [&](const at::Tensor& stored) {
+      if (next_ == entries_.size()) entries_.push_back({new_chunk(stored.numel()), repeats, {}});
+      Entry& entry = entries_[next_++];
+      if (entry.chunk->progress == Progress::All) return;
+      const at::Tensor row = entry.chunk->row(widening_(stored));
+      entry.row = readback.request(row);
     });
   }
 
-  Stats stats() override {
-    const std::vector<Number> rows = read_numbers(at::cat(rows_));
-    rows_.clear();
-    Stats total;
-    const Number* row = rows.data();
-    for (const Chunk& chunk : chunks_) {
-      const Stats stats =
-          floating() ? FloatChunk::stats(row, chunk.count) : integers_.stats(row, chunk.count);
-      total = merge(total, repeated(stats, chunk.repeats));
-      row += rows.size() / chunks_.size();
+  Progress end_round() override {
+    next_ = 0;
+    Progress least = Progress::All;
+    for (Entry& entry : entries_) {
+      if (entry.row) entry.chunk->take(read_numbers(std::exchange(entry.row, {}).get()));
+      least = std::min(least, entry.chunk->progress);
     }
+    return least;
+  }
+
+  Stats stats() const override {
+    Stats total;
+    for (const Entry& entry : entries_)
+      total = merge(total, repeated(entry.chunk->stats, entry.repeats));
     return total;
   }
 
   void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
-    for_each_widened(part, [&](const at::Tensor& x) {
-      Tensors counts;
-      for (const Number edge : edges) counts.push_back(x.ge(limit_for(edge)).sum(c10::kInt));
-      const at::Tensor row = at::stack(counts).to(c10::kLong).mul(repeats);
-      counts_ = counts_.defined() ? counts_.add(row) : row;
-    });
+    if (!counter_) counter_.emplace(part, edges, stats().nan);
+    counter_->add(part, repeats);
   }
 
-  EdgeCounts edge_counts(const Edges& /*edges*/) override {
-    const std::vector<Number> row = read_numbers(std::exchange(counts_, at::Tensor()));
-    EdgeCounts counts{};
-    for (size_t i = 0; i < kEdges; ++i) counts[i] = row[i].as<int64_t>();
-    return counts;
+  bool request_counts(Readback& readback) override {
+    counter_->request(readback);
+    return true;
   }
+
+  EdgeCounts edge_counts() override { return std::exchange(counter_, std::nullopt)->counts(); }
 
  private:
-  struct Chunk {
-    int64_t count;
+  struct Entry {
+    std::unique_ptr<Chunk> chunk;
     int64_t repeats;
+    Readback::Ticket row;
   };
 
-  bool floating() const { return is_floating(encoding_.scalar); }
-  bool in_float32() const { return floating() && !in_float64_; }
+  bool is_integer() const { return widening_.dtype() == c10::kLong; }
 
-  static bool has_float64(const at::Tensor& sample) {
-    try {
-      return sample.new_empty({0}, c10::kComplexDouble).defined();
-    } catch (const c10::Error&) {
-      return false;
-    }
+  std::unique_ptr<Chunk> new_chunk(int64_t count) const {
+    if (is_integer()) return std::make_unique<IntegerChunk>(count, widening_, has_float64_);
+    return std::make_unique<FloatChunk>(count, widening_.dtype() == c10::kDouble);
   }
 
-  /// Chunks of 4 MiB in float32, float64 or int64. At most seven such are alive at a time.
-  template <class Visit>
-  void for_each_widened(const at::Tensor& part, Visit visit) const {
-    const int64_t limit = int64_t{1} << ((in_float32() ? 20 : 19) - (encoding_.complex ? 1 : 0));
-    for_each_chunk({part}, limit, [&](const Tensors& chunk) { visit(widened(chunk[0])); });
-  }
-
-  at::Tensor widened(const at::Tensor& chunk) const {
-    if (!floating()) return integers_.to_ordered(chunk);
-    if (!encoding_.complex) return chunk.to(in_float32() ? c10::kFloat : c10::kDouble);
-    const at::Tensor z = chunk.to(in_float32() ? c10::kComplexFloat : c10::kComplexDouble);
-    return z.abs().masked_fill_(z.ne(z), not_a_number());
-  }
-
-  c10::Scalar limit_for(Number edge) const {
-    if (!floating()) return integers_.to_ordered(edge);
-    return in_float32() ? static_cast<double>(edge_as<float>(edge)) : edge.as<double>();
-  }
-
-  Encoding encoding_;
-  bool in_float64_;
-  IntegerChunk integers_;
-  Tensors rows_;
-  std::vector<Chunk> chunks_;
-  at::Tensor counts_;
+  Widening widening_;
+  bool has_float64_;
+  std::vector<Entry> entries_;
+  size_t next_ = 0;
+  std::optional<AtenEdgeCounter> counter_;
 };
 
 LOVELY_END_DETAIL

@@ -1,11 +1,13 @@
 // What the vector kernels take and give. A "lane" is the type in which they compare values.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/number.hpp"
 
@@ -48,9 +50,11 @@ struct Ruler {
   float offset = 0;
 };
 
+using LineEdges = std::array<Number, kEdges>;
+
 /// Edges that a lane holds exactly; see Note [Binning].
 struct Binning {
-  Edges edges;
+  LineEdges edges;
   std::optional<Ruler> ruler;
 };
 
@@ -67,9 +71,11 @@ struct Kernels {
   /// Adds to counts[i] the number of values at or above edge i.
   void (*count_edges)(Block, const Binning&, int64_t* counts) = nullptr;
   /// A ruler that is proven for values in [min, max], if there is one. May be null.
-  std::optional<Ruler> (*make_ruler)(const Edges&, Number min, Number max) = nullptr;
+  std::optional<Ruler> (*make_ruler)(const LineEdges&, Number min, Number max) = nullptr;
   /// Null where the elements are lanes already.
   Widen widen = nullptr;
+  /// The type of the lanes.
+  Scalar lane = Scalar::F32;
 };
 
 LOVELY_END_DETAIL

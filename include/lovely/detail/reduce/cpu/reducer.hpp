@@ -16,7 +16,6 @@
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
-#include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -38,22 +37,20 @@ inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>
       /*grain_size=*/1);
 }
 
-class CpuReducer final : public Reducer {
+class CpuReducer {
  public:
   explicit CpuReducer(Encoding encoding)
       : host_(make_host_reducer(encoding, run_on_torch_threads)) {}
 
-  void scan(const at::Tensor& part, int64_t repeats) override {
+  void scan(const at::Tensor& part, int64_t repeats) {
     host_->scan(strided_memory(part, Strided::Order::Memory), repeats);
   }
+  Stats stats() const { return host_->stats(); }
 
-  Stats stats() override { return host_->stats(); }
-
-  void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
+  void count(const at::Tensor& part, int64_t repeats, const Edges& edges) {
     host_->count(strided_memory(part, Strided::Order::Memory), repeats, edges);
   }
-
-  EdgeCounts edge_counts(const Edges& edges) override { return host_->edge_counts(edges); }
+  EdgeCounts edge_counts(const Edges& edges) { return host_->edge_counts(edges); }
 
  private:
   std::unique_ptr<HostReducer> host_;

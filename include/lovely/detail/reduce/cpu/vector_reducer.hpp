@@ -1,7 +1,9 @@
 // Reduces host memory with the vector kernels.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,6 +12,7 @@
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/cpu/bin_finder.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
 #include "lovely/detail/reduce/cpu/block_stats.hpp"
 #include "lovely/detail/reduce/cpu/blocks.hpp"
@@ -46,33 +49,52 @@ class VectorReducer final : public HostReducer {
   Stats stats() const override { return stats_; }
 
   void count(const Strided& memory, int64_t repeats, const Edges& edges) override {
-    if (kind_ ==
-        Number::Kind::Bool) {  // Every edge lies at True, so the first pass has the counts.
-      counts_.fill(stats_.finite - stats_.zeros);
-      return;
+    // Every edge of bools lies at True, so the first pass has the counts.
+    if (kind_ == Number::Kind::Bool) {
+      counts_.assign(edges.size(), stats_.finite - stats_.zeros);
+    } else if (edges.size() == kEdges) {
+      const Binning binning = binning_for(edges, memory.count());
+      add_counts(counts_,
+                 count_blocks(memory, kEdges,
+                              [&](Block block, int64_t* counts) {
+                                kernels_.count_edges(block, binning, counts);
+                              }),
+                 repeats);
+    } else {
+      if (!bin_counter_) bin_counter_ = bin_counter(kernels_.lane, edges);
+      add_counts(counts_, counts_above(count_blocks(memory, edges.size() + 1, bin_counter_)),
+                 repeats);
     }
-    const Binning binning = binning_for(edges, memory.count());
-    const Tasks tasks(memory.count());
-    std::vector<EdgeCounts> parts(tasks.count());
-    tasks.run(parallel_, [&](size_t index, Range range) {
-      BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
-      EdgeCounts part{};
-      for (Block block = reader.next(); block.count > 0; block = reader.next()) {
-        kernels_.count_edges(block, binning, part.data());
-      }
-      parts[index] = part;
-    });
-    for (const EdgeCounts& part : parts) add_counts(counts_, part, repeats);
   }
 
-  EdgeCounts edge_counts(const Edges& /*edges*/) override { return std::exchange(counts_, {}); }
+  EdgeCounts edge_counts(const Edges& /*edges*/) override {
+    bin_counter_ = nullptr;
+    return std::exchange(counts_, {});
+  }
 
  private:
   /// With fewer elements, a ruler does not repay its making.
   static constexpr int64_t kWorthARuler = 2048;
 
+  /// The sums over all blocks of `size` counters, to which `count` adds.
+  template <class Count>
+  std::vector<int64_t> count_blocks(const Strided& memory, size_t size, const Count& count) const {
+    std::vector<int64_t> total;
+    std::mutex mutex;
+    Tasks(memory.count()).run(parallel_, [&](size_t /*index*/, Range range) {
+      BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
+      std::vector<int64_t> part(size);
+      for (Block block = reader.next(); block.count > 0; block = reader.next())
+        count(block, part.data());
+      const std::lock_guard<std::mutex> lock(mutex);
+      add_counts(total, part);
+    });
+    return total;
+  }
+
   Binning binning_for(const Edges& edges, int64_t count) const {
-    Binning binning{edges, std::nullopt};
+    Binning binning;
+    std::copy(edges.begin(), edges.end(), binning.edges.begin());
     if (kind_ == Number::Kind::Float && kernels_.lane_size == sizeof(float)) {
       for (Number& edge : binning.edges) edge = Number(edge_as<float>(edge));
     }
@@ -87,7 +109,8 @@ class VectorReducer final : public HostReducer {
   Kernels kernels_;
   Number::Kind kind_;
   Stats stats_;
-  EdgeCounts counts_{};
+  EdgeCounts counts_;
+  BinCounter bin_counter_;
 };
 
 LOVELY_END_DETAIL

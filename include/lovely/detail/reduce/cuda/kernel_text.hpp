@@ -20,18 +20,25 @@ LOVELY_HOST_AND_DEVICE_CODE(
          kE4M3FN, kE4M3FNUZ, kE5M2, kE5M2FNUZ, kE8M0, kF16, kBF16, kF32, kF64 };
 
   constexpr unsigned kThreads = 256;
-  constexpr int kBatch = 8;
+  constexpr int kBlocksPerProcessor = 4;
+constexpr int kPacketBytes = 16;
 
-  // Dimensions come innermost first, and steps are in bytes.
-  struct Array {
-    const char* data;
-    i64 count;
-    int rank;
-    i64 sizes[64];
-    i64 steps[64];
-  };
+// The items to read, which are elements or aligned packets of them. Dimensions come innermost
+// first, and steps are in bytes. An index is divided by a size through its multiplier and shift.
+struct Array {
+  const char* data;
+  i64 count;
+  int rank;
+  int is_packed;
+  // The elements that lie before the first packet and after the last.
+  int head, tail;
+  i64 sizes[64];
+  i64 steps[64];
+  u64 multipliers[64];
+  int shifts[64];
+};
 
-  // What one block found.
+// What one block found.
   struct Partial {
     i64 finite, pos_inf, neg_inf, zeros;
     u64 min, max, origin;
@@ -55,19 +62,20 @@ static_assert(kF64 == static_cast<int>(Scalar::F64) && kE4M3FN == static_cast<in
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Woverlength-strings"
 inline constexpr const char* kKernelText =
-#include "lovely/detail/reduce/cuda/kernel.inc"
+#include "lovely/detail/reduce/cuda/kernels/all.inc"
     ;
 #pragma GCC diagnostic pop
 #undef LOVELY_DEVICE_CODE
 
 /// A whole program, whose entry points are `lovely_scan` and `lovely_count`.
 inline std::string program_for(int scalar) {
-  return "#define LOVELY_UNROLL _Pragma(\"unroll\")\n#define SCALAR " + std::to_string(scalar) +
-         '\n' + kTypesText + '\n' + kKernelText + R"(
-extern "C" __global__ void __launch_bounds__(kThreads, 4) lovely_scan(const Array array, Partial* partials) {
+  return "#define LOVELY_UNROLL _Pragma(\"unroll\")\n#define LOVELY_ROLLED _Pragma(\"unroll "
+         "1\")\n#define SCALAR " +
+         std::to_string(scalar) + '\n' + kTypesText + '\n' + kKernelText + R"(
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks<SCALAR>) lovely_scan(const Array array, Partial* partials) {
   scan<SCALAR>(array, partials);
 }
-extern "C" __global__ void __launch_bounds__(kThreads, 4) lovely_count(const Array array, Partial* partials,
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks<SCALAR>) lovely_count(const Array array, Partial* partials,
                                                                     const GivenEdges given) {
   count<SCALAR>(array, partials, given);
 })";

@@ -83,6 +83,7 @@ inline cuda_api::Module load_module(const cuda_api::Runtime& runtime, int index,
   const std::string cubin = compile_kernels(runtime.load_nvrtc(), scalar, architecture);
 
   cuda_api::Module module;
+  module.processors = attribute(cuda_api::kMultiprocessorCount);
   check_driver(driver, "cuDevicePrimaryCtxRetain",
                driver.cuDevicePrimaryCtxRetain(&module.context, device));
   const ContextScope scope(driver, module.context);
@@ -96,7 +97,7 @@ inline cuda_api::Module load_module(const cuda_api::Runtime& runtime, int index,
 }
 
 /// A failure is remembered too, so that it costs its time only once.
-inline const cuda_api::Module& module_for(cuda_api::Runtime& runtime, int index, Scalar scalar) {
+inline cuda_api::Module module_for(cuda_api::Runtime& runtime, int index, Scalar scalar) {
   const std::lock_guard<std::mutex> lock(runtime.mutex);
   const std::pair<int, int> key(index, static_cast<int>(scalar));
   if (runtime.modules.count(key) == 0) {

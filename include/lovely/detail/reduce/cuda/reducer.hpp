@@ -4,61 +4,84 @@
 #include <ATen/ops/empty.h>
 
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/libtorch/cuda/api.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
 #include "lovely/detail/libtorch/types.hpp"
+#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/memory/storage.hpp"
-#include "lovely/detail/numeric/strided.hpp"
-#include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/aten/edge_counter.hpp"
 #include "lovely/detail/reduce/cuda/module.hpp"
 #include "lovely/detail/reduce/cuda/partials.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
-#include "lovely/stats.hpp"
+#include "lovely/detail/reduce/tally.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// Serves a source that has one part, of a real dtype. Throws cuda_api::Failure where the ATen
-/// reducer should take over.
+/// Serves a source that has one part, of a real dtype. `scan` throws cuda_api::Failure where the
+/// ATen reducer should take over.
 class CudaReducer final : public Reducer {
  public:
-  /// With `count_at_once`, the histogram's range must be this part's own; `scan` then counts too.
-  CudaReducer(cuda_api::Runtime& runtime, const at::Tensor& part, bool count_at_once)
+  /// With `count_at_once`, `scan` also counts the line's bins over this part's own range, and the
+  /// first `count` must be for those.
+  CudaReducer(const cuda_api::Runtime& runtime, cuda_api::Module module, const at::Tensor& part,
+              bool count_at_once)
       : runtime_(runtime),
         scalar_(dtype_of(part).scalar),
-        module_(module_for(runtime, part.device().index(), scalar_)),
+        module_(std::move(module)),
         count_at_once_(count_at_once),
+        count_(part.numel()),
         array_(kernel_array(strided_memory(part, Strided::Order::Memory))),
-        blocks_(blocks_for(array_.count)),
+        blocks_(blocks_for(count_, module_.processors)),
         scratch_(at::empty({int64_t{blocks_} * int64_t{sizeof(cuda_kernel::Partial)}},
                            part.options().dtype(c10::kByte))) {}
 
-  void scan(const at::Tensor& /*part*/, int64_t repeats) override {
+  void scan(const at::Tensor& /*part*/, int64_t repeats, Readback& readback) override {
     repeats_ = repeats;
     launch(module_.scan, {});
     if (count_at_once_) launch(module_.count, {});
+    results_ = readback.request(scratch_);
   }
 
-  Stats stats() override {
-    results_ = scratch_.cpu();
-    return repeated(stats_of_partials(partials(), blocks_, scalar_, array_.count), repeats_);
+  Progress end_round() override {
+    stats_ = repeated(stats_of_partials(partials(), blocks_, scalar_, count_), repeats_);
+    return Progress::All;
   }
 
-  void count(const at::Tensor& /*part*/, int64_t /*repeats*/, const Edges& edges) override {
-    if (!count_at_once_) launch(module_.count, kernel_edges(edges, scalar_));
+  Stats stats() const override { return stats_; }
+
+  /// The kernel counts only the line's number of bins.
+  void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
+    if (count_at_once_) return;
+    try {
+      if (edges.size() == kEdges) return launch(module_.count, kernel_edges(edges, scalar_));
+    } catch (const cuda_api::Failure&) {  // NOLINT(bugprone-empty-catch): the operators take over.
+    }
+    counter_.emplace(part, edges, stats_.nan).add(part, repeats);
   }
 
-  EdgeCounts edge_counts(const Edges& /*edges*/) override {
-    if (!count_at_once_) results_ = scratch_.cpu();
-    EdgeCounts counts{};
+  bool request_counts(Readback& readback) override {
+    if (std::exchange(count_at_once_, false)) return false;
+    if (counter_) {
+      counter_->request(readback);
+    } else {
+      results_ = readback.request(scratch_);
+    }
+    return true;
+  }
+
+  EdgeCounts edge_counts() override {
+    if (counter_) return std::exchange(counter_, std::nullopt)->counts();
+    EdgeCounts counts;
     add_counts(counts, counts_of_partials(partials(), blocks_), repeats_);
     return counts;
   }
 
  private:
   const cuda_kernel::Partial* partials() const {
-    return reinterpret_cast<const cuda_kernel::Partial*>(first_element(results_));
+    return reinterpret_cast<const cuda_kernel::Partial*>(first_element(results_.get()));
   }
 
   void launch(cuda_api::Handle kernel, cuda_kernel::GivenEdges edges) {
@@ -74,13 +97,16 @@ class CudaReducer final : public Reducer {
 
   const cuda_api::Runtime& runtime_;
   Scalar scalar_;
-  const cuda_api::Module& module_;
+  cuda_api::Module module_;
   bool count_at_once_;
+  int64_t count_;
   cuda_kernel::Array array_;
   unsigned blocks_;
   at::Tensor scratch_;
-  at::Tensor results_;
+  Readback::Ticket results_;
   int64_t repeats_ = 1;
+  Stats stats_;
+  std::optional<AtenEdgeCounter> counter_;
 };
 
 LOVELY_END_DETAIL

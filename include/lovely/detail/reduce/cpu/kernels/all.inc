@@ -14,6 +14,10 @@ template <class Lane>
 Kernels lane_kernels(Widen to_lanes = nullptr) {
   Kernels kernels{sizeof(Lane),      scan<Lane, false>, scan<Lane, std::is_floating_point_v<Lane>>,
                   count_edges<Lane>, nullptr,           to_lanes};
+  kernels.lane = std::is_floating_point_v<Lane> ? (sizeof(Lane) == 4 ? Scalar::F32 : Scalar::F64)
+                 : sizeof(Lane) == 4            ? Scalar::I32
+                 : std::is_signed_v<Lane>       ? Scalar::I64
+                                                : Scalar::U64;
   add_own_kernels<Lane>(kernels);
   return kernels;
 }

@@ -94,7 +94,13 @@ Kernels byte_kernels() {
   const auto scan = [](Block block, Shift shift) {
     return scan_bytes(block, shift, kByteKind<kScalar>);
   };
-  return {1, scan, scan, [](Block block, const Binning& binning, int64_t* counts) {
+  return {1,
+          scan,
+          scan,
+          [](Block block, const Binning& binning, int64_t* counts) {
             count_byte_edges(block, binning, counts, kByteKind<kScalar>);
-          }};
+          },
+          nullptr,
+          nullptr,
+          kScalar};
 }
