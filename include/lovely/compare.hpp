@@ -17,8 +17,9 @@ namespace lovely {
 ///     const auto result = lovely::compare(output, from_python);
 ///     if (!result) std::cerr << result << '\n';
 ///
-/// Dense values stream through the host in a few MiB. Deterministic. Throws c10::Error if a
-/// tolerance is negative or NaN.
+/// It works on the tensors' device if they share one, and else streams them through the host in a
+/// few MiB. Two sparse tensors cost their entries. Deterministic. Throws c10::Error if a tolerance
+/// is negative or NaN.
 LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expected,
                               const Tolerance& tolerance = {});
 

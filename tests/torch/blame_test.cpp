@@ -179,5 +179,22 @@ TEST_CASE("The tracer says what it could not read, and then claims no origin") {
   CHECK_THAT(to_json(tracer.first().value()), EndsWith(R"("unread_outputs":0})"));
 }
 
+TEST_CASE("A sparse update is judged by the rows that it writes") {
+  const at::Tensor weight = at::ones({100, 4});
+  weight[50][0] = kNan;
+  weight[7][2] = kInf;
+  const auto update = [&](int64_t row) {
+    weight.add_(at::sparse_coo_tensor(torch::tensor({row, row}).view({1, 2}),
+                                      at::full({2, 4}, -2e38), {100, 4}),
+                2);
+  };
+  CHECK(!blame(
+      [&] {
+        weight.add_(at::sparse_coo_tensor(torch::tensor({{3}}), at::ones({1, 4}), {100, 4}));
+      },
+      true));
+  CHECK(blame([&] { update(7); }).value().index == std::vector<int64_t>{7, 2});
+}
+
 }  // namespace
 }  // namespace lovely::test

@@ -32,8 +32,8 @@ using Dtypes = std::unordered_set<at::ScalarType>;
 template <class T>
 std::string paths_of(const T& value) {
   std::string paths;
-  detail::for_each_tensor("test", value,
-                          [&](const std::string& path, const at::Tensor&) { paths += path + ' '; });
+  for (const auto& found : detail::Walker("test").contents_of(value).tensors)
+    paths += found.name + ' ';
   return paths;
 }
 

@@ -14,6 +14,7 @@ TEST_CASE("compare says why two tensors are not close") {
         "not close: 4 of 6 differ (66.7%) at rtol=1.3e-06, atol=1e-05\n"
         "  worst absolute error 2.000e+00 at [0, 0]: 102, expected 100\n"
         "  worst relative error 5.000e-01 at [0, 1]: 1.5, expected 1\n"
+        "  relative L2 error 2.059e-02, over the finite pairs\n"
         "  NaN in 1 pair\n  Inf in 1 pair\n"
         "  actual    " +
             line(actual) + "\n  expected  " + line(expected));

@@ -76,5 +76,17 @@ TEST_CASE("A tensor without data has no hash") {
   CHECK_THAT(error_of([&] { hash(freed); }), EndsWith("storage holds 0 of 16 bytes"));
 }
 
+TEST_CASE("Transposed tensors hash as their contiguous copies do") {
+  at::manual_seed(9);
+  for (const at::ScalarType dtype :
+       {at::kByte, at::kHalf, at::kFloat, at::kDouble, at::kComplexDouble}) {
+    const at::Tensor t = (at::rand({2, 5003, 131}) * 200).to(dtype);
+    for (const at::Tensor& view : {t[0].t(), t.transpose(1, 2), t.permute({2, 0, 1}),
+                                   t.slice(1, 0, 70).slice(2, 3).transpose(1, 2)}) {
+      CHECK(hash_tensor_data(view) == hash_tensor_data(view.contiguous()));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lovely::test

@@ -218,5 +218,40 @@ TEST_CASE("The masked mean of huge values has a finite gradient") {
   CHECK_THAT(values.grad(), IsCloseTo(at::full({1, 2}, 5e29)));
 }
 
+TEST_CASE("Safe division gives a large tensor what it gives a small one") {
+  Random random(17);
+  for (const at::ScalarType dtype :
+       {at::kFloat, at::kHalf, at::kDouble, at::kComplexFloat, at::kInt}) {
+    for (const int recipe : {2, 4, 8, 9}) {
+      const at::Tensor small = dtype == at::kComplexFloat
+                                   ? sample_tensor(at::kFloat, recipe, 2000, random).view(dtype)
+                                   : sample_tensor(dtype, recipe, 1000, random);
+      const at::Tensor large = small.repeat({150, 1}).t().requires_grad_(dtype != at::kInt);
+      const at::Tensor result = prepare_for_safe_division(large);
+      CAPTURE(dtype, recipe);
+      CHECK_THAT(result, IsCloseTo(prepare_for_safe_division(small).repeat({150, 1}).t(),
+                                   {dtype == at::kComplexFloat ? 1e-6 : 0, 0, true}));
+      if (dtype == at::kInt) continue;
+      result.backward(at::full_like(result, 3));
+      CHECK_THAT(large.grad(), IsCloseTo(at::full_like(large, 3)));
+    }
+  }
+}
+
+TEST_CASE("to_vector converts long runs as LibTorch does, and names the value that does not fit") {
+  at::manual_seed(8);
+  const at::Tensor x = at::randn({5000}) * 40;
+  for (const at::ScalarType dtype : {at::kChar, at::kShort, at::kInt, at::kLong, at::kHalf,
+                                     at::kBFloat16, at::kFloat, at::kDouble}) {
+    const at::Tensor t = x.to(dtype);
+    CHECK(to_vector<double>(t) == to_vector<double>(t.to(at::kDouble)));
+    CHECK(to_vector<int32_t>(t) == to_vector<int32_t>(t.to(at::kInt)));
+  }
+  x[3000] = 40000;
+  CHECK_THAT(error_of([&] { to_vector<int16_t>(x); }), EndsWith("element 3000 is 4.000e+04"));
+  CHECK_THAT(error_of([&] { to_vector<int16_t>(x.to(at::kLong)); }),
+             EndsWith("element 3000 is 40000"));
+}
+
 }  // namespace
 }  // namespace lovely::test

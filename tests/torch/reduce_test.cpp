@@ -1,6 +1,7 @@
 #include <cfenv>
 
 #include "lovely/detail/reduce/aten/reducer.hpp"
+#include "lovely/plot.hpp"
 #include "support/host.hpp"
 #include "support/tensors.hpp"
 
@@ -137,6 +138,92 @@ TEST_CASE("The program's floating-point environment neither matters nor changes"
   CHECK(actual == expected);
   CHECK(raised == 0);
   CHECK(rounding == FE_UPWARD);
+}
+
+TEST_CASE("Any number of bins is counted exactly, by every reducer") {
+  Random random(12);
+  for (const at::ScalarType dtype : real_dtypes()) {
+    for (int recipe = 0; recipe < kRecipes; ++recipe) {
+      const at::Tensor t =
+          random_view(sample_tensor(dtype, recipe, 1 + pick(random, 6000), random), random);
+      const Stats stats = summarize(t).stats.value();
+      if (stats.min == stats.max) continue;
+      const detail::Edges edges = detail::edges_between(
+          *stats.min, *stats.max, std::array<size_t, 4>{2, 7, 200, 1000}[pick(random, 4)]);
+      std::vector<Exact> values;
+      for (const Exact x : exact_values(t)) {
+        if (x >= -static_cast<Exact>(kInf)) values.push_back(x);
+      }
+      std::sort(values.begin(), values.end());
+      detail::EdgeCounts expected;
+      for (const Number edge : edges)
+        expected.push_back(values.end() -
+                           std::lower_bound(values.begin(), values.end(), edge.as<Exact>()));
+
+      CAPTURE(dtype, recipe, edges.size());
+      const auto memory = detail::strided_memory(t, detail::Strided::Order::Memory);
+      for (const detail::Isa isa : available_isas()) {
+        const auto reducer =
+            detail::make_host_reducer(detail::dtype_of(t).encoding(), run_in_order, isa);
+        reducer->scan(memory, 1);
+        reducer->count(memory, 1, edges);
+        CHECK(reducer->edge_counts(edges) == expected);
+      }
+      detail::AtenEdgeCounter counter(t, edges, stats.nan);
+      detail::Readback readback;
+      counter.add(t, 1);
+      counter.request(readback);
+      CHECK(counter.counts() == expected);
+    }
+  }
+}
+
+TEST_CASE("The magnitudes of complex64 are right on each instruction set") {
+  Random random(13);
+  for (int recipe = 0; recipe < kRecipes; ++recipe) {
+    const at::Tensor z =
+        random_view(sample_tensor(at::kFloat, recipe, 2 * awkward_length(random), random)
+                        .view(at::kComplexFloat),
+                    random);
+    const at::Tensor parts = at::view_as_real(z).to(at::kDouble);
+    const std::vector<Exact> expected = exact_values(parts.square().sum(-1).sqrt());
+    CAPTURE(recipe);
+    for (const detail::Isa isa : available_isas()) {
+      const auto reducer =
+          detail::make_host_reducer(detail::dtype_of(z).encoding(), run_in_order, isa);
+      CHECK(differences(
+                both_passes(*reducer, detail::strided_memory(z, detail::Strided::Order::Memory)),
+                expected) == kNone);
+    }
+  }
+}
+
+TEST_CASE("Large quantized and float4 tensors are counted by their bytes") {
+  at::manual_seed(3);
+  const Warnings deprecations;
+  const at::Tensor x = at::randn({3, 131073}) * 3;
+  for (const at::ScalarType dtype : {at::kQInt8, at::kQUInt8, at::kQUInt4x2, at::kQUInt2x4}) {
+    const at::Tensor t = at::quantize_per_tensor(x, 0.7, 2, dtype);
+    const at::Tensor values = t.dequantize();
+    const Summary summary = summarize(t, with_depth(1));
+    CAPTURE(dtype);
+    CHECK(differences(summary, values) == kNone);
+    for (size_t row = 0; row < 3; ++row)
+      CHECK(differences(summary.slices.at(row), values[static_cast<int64_t>(row)]) == kNone);
+    CHECK(plot(t, {33}).counts == plot(values, {33}).counts);
+  }
+  const at::Tensor by_row = at::quantize_per_channel(x, torch::tensor({0.1, 0.2, 0.3}, at::kDouble),
+                                                     torch::tensor({0, 5, -5}), 0, at::kQInt8);
+  CHECK(differences(summarize(by_row, with_depth(1)).slices.at(2), by_row.dequantize()[2]) ==
+        kNone);
+  if (const auto float4 = find_dtype("Float4_e2m1fn_x2")) {
+    const at::Tensor bytes = at::randint(256, {600, 500}, at::kByte).slice(1, 0, 500, 2);
+    const at::Tensor meanings = torch::tensor(
+        {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0});
+    const at::Tensor values =
+        meanings.index({at::stack({bytes.remainder(16), bytes.div(16, "floor")}).to(at::kLong)});
+    CHECK(differences(summarize(detail::reinterpret(bytes, *float4)), values) == kNone);
+  }
 }
 
 }  // namespace

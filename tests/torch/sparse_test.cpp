@@ -86,5 +86,15 @@ TEST_CASE("The repr of a sparse tensor lists its members") {
         "       size=(2, 2), nnz=2, layout=torch.sparse_coo)");
 }
 
+TEST_CASE("A slice of a sparse tensor reads only its own entries") {
+  // A column that is out of range spoils its own row and no other.
+  const at::Tensor csr = at::_sparse_csr_tensor_unsafe(
+      torch::tensor({0, 1, 3, 4}), torch::tensor({2, 0, 1, 99}),
+      torch::tensor({1.0, 2.0, 3.0, 4.0}), {3, 3}, at::TensorOptions().layout(at::kSparseCsr));
+  const Summary summary = summarize(csr, with_depth(1));
+  CHECK_THAT(to_string(summary.slices.at(1)), EndsWith("[2.000, 3.000, 0.]"));
+  CHECK(summary.slices.at(2).reason == "a sparse index is out of range");
+}
+
 }  // namespace
 }  // namespace lovely::test

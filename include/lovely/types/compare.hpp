@@ -54,6 +54,9 @@ struct Comparison {
   Summary expected;
   /// How to print it.
   Options options;
+  /// ‖actual - expected‖ / ‖expected‖ over the pairs in which both are finite; 0 if none differs.
+  /// Empty if no values were compared.
+  std::optional<double> relative_l2 = std::nullopt;
 
   /// True when close.
   explicit operator bool() const { return problem.empty() && mismatches == 0; }

@@ -45,7 +45,8 @@ struct NanFinding {
   std::optional<std::vector<int64_t>> index;
   /// The call that made an Inf which is among the inputs.
   std::optional<TracedCall> inf_source;
-  /// The calls before it, oldest first. A large finite output on a device has no statistics.
+  /// The calls before it, oldest first. A finite output has no statistics where those would cost
+  /// much: on a device, or in a sparse update.
   std::vector<TracedCall> before;
   /// How to print it.
   Options options;

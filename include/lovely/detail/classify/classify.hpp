@@ -58,21 +58,19 @@ inline void set_nested_shape(Facts& facts, const at::Tensor& t) {
   if (jagged) facts.shape = known_sizes(t);
   // A jagged tensor keeps its lengths in a tensor, which on the meta device holds nothing.
   if (jagged && t.is_meta()) return;
-  const Tensors components = nested_components(t);
+  const NestedComponents components(t);
   if (!jagged) facts.shape = {static_cast<int64_t>(components.size())};
   int64_t numel = 0;
-  for (const at::Tensor& component : components) {
+  components.for_each([&](const at::Tensor& component) {
     const c10::IntArrayRef sizes = component.sizes();
     if (facts.shape.size() == 1) facts.shape.insert(facts.shape.end(), sizes.begin(), sizes.end());
     for (size_t dim = 0; dim < sizes.size(); ++dim) {
       if (facts.shape.at(dim + 1) != sizes[dim]) facts.shape[dim + 1] = kVariableSize;
     }
     numel += component.numel();
-  }
+  });
   facts.set_count(numel);
-  for (const at::Tensor& component : components) {
-    if (!t.is_meta()) require_storage(component);
-  }
+  if (!t.is_meta()) components.for_each(require_storage);
 }
 
 inline void set_sparse_counts(Facts& facts, const at::Tensor& t) {

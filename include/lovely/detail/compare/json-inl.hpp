@@ -33,6 +33,7 @@ inline Json comparison_json(const Comparison& result) {
       {"worst_relative", worst(result.worst_relative)},
       {"actual", json(result.actual)},
       {"expected", json(result.expected)},
+      {"relative_l2", result.relative_l2 ? json(Value{Number(*result.relative_l2)}) : Json()},
   });
 }
 

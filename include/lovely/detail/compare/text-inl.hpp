@@ -52,6 +52,11 @@ inline void add_details(Report& report, const Comparison& result) {
   };
   add_worst("absolute", result.worst_absolute);
   add_worst("relative", result.worst_relative);
+  if (result.worst_absolute && result.relative_l2) {
+    report.add(
+        "  relative L2 error " + decimal_text(*result.relative_l2, 3, true) +
+        (result.nan_mismatches + result.inf_mismatches > 0 ? ", over the finite pairs" : ""));
+  }
   if (result.nan_mismatches > 0) report.add("  NaN in " + counted(result.nan_mismatches, "pair"));
   if (result.inf_mismatches > 0) report.add("  Inf in " + counted(result.inf_mismatches, "pair"));
   report.add("  actual    " + report.line(result.actual));

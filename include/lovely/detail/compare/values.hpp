@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/compare/pairing.hpp"
 #include "lovely/detail/compare/tally.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
@@ -18,38 +19,6 @@
 #include "lovely/types/compare.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline void tally_dense(PairTally& tally, const DenseSource& actual, const DenseSource& expected) {
-  std::vector<Value> held;
-  actual.for_each_chunk_with(expected, 1 << 16, [&](const Source& ours, const Source& theirs) {
-    held.clear();
-    ours.for_each_value([&](const Value& value) { held.push_back(value); });
-    size_t next = 0;
-    theirs.for_each_value([&](const Value& value) { tally.add(held[next++], value); });
-  });
-}
-
-/// Holds the nonzero values of `held`, and streams the other's. `add` takes them in that order.
-template <class Add>
-void pair_up(const Source& held, const Source& streamed, Add add) {
-  std::vector<std::pair<int64_t, Value>> nonzero;
-  Value zero;
-  int64_t index = 0;
-  held.for_each_value([&](const Value& value) {
-    if (is_zero(value.real.as<double>()) && is_zero(value.imag.value_or(0))) {
-      zero = value;
-    } else {
-      nonzero.emplace_back(index, value);
-    }
-    ++index;
-  });
-  auto next = nonzero.begin();
-  index = 0;
-  streamed.for_each_value([&](const Value& value) {
-    add(next != nonzero.end() && next->first == index ? (next++)->second : zero, value);
-    ++index;
-  });
-}
 
 /// What keeps two tensors from being close, whatever their values.
 struct Obstacle {
@@ -70,25 +39,32 @@ struct Obstacle {
   std::string reason = {};
 };
 
-inline void tally_values(Comparison& result, const Subject& actual, const Subject& expected,
+/// Returns false if the shapes of the components or of the packed values differ.
+inline bool tally_values(Comparison& result, const Subject& actual, const Subject& expected,
                          bool equal_nan) {
-  PairTally tally(result, equal_nan);
-  const auto* dense_actual = dynamic_cast<const DenseSource*>(actual.source.get());
-  const auto* dense_expected = dynamic_cast<const DenseSource*>(expected.source.get());
-  if (dense_actual != nullptr && dense_expected != nullptr) {
-    tally_dense(tally, *dense_actual, *dense_expected);
-  } else if (dense_actual == nullptr) {
-    pair_up(*actual.source, *expected.source,
-            [&](const Value& a, const Value& e) { tally.add(a, e); });
-  } else {
-    pair_up(*expected.source, *actual.source,
-            [&](const Value& e, const Value& a) { tally.add(a, e); });
-  }
+  const Facts& facts = actual.facts;
+  const int per_element = facts.dtype->values_per_element();
+  if ((facts.kind == Kind::Nested) != (expected.facts.kind == Kind::Nested) ||
+      per_element != expected.facts.dtype->values_per_element())
+    return false;
+  // An infinite rtol would make the limit of a zero NaN.
+  Pairing pairing({std::min(result.rtol, range_of(Scalar::F64).largest), result.atol, equal_nan});
+  if (!pairing.add(*actual.source, *expected.source)) return false;
+
+  const PairTally& tally = pairing.tally();
+  result.compared = *facts.numel * per_element;
+  result.nan_mismatches = tally.nan_mismatches;
+  result.inf_mismatches = tally.inf_mismatches;
+  result.mismatches = tally.finite_mismatches + tally.nan_mismatches + tally.inf_mismatches;
+  result.worst_absolute = pairing.worst()[0];
+  result.worst_relative = pairing.worst()[1];
+  result.relative_l2 = tally.error.over(tally.expected);
   // The index stays flat where the shape does not count the values.
-  if (actual.facts.kind == Kind::Nested || result.compared != actual.facts.numel) return;
   for (auto* worst : {&result.worst_absolute, &result.worst_relative}) {
-    if (*worst) (*worst)->index = unravel((*worst)->index[0], actual.facts.shape);
+    if (*worst && facts.kind != Kind::Nested && per_element == 1)
+      (*worst)->index = unravel((*worst)->index[0], facts.shape);
   }
+  return true;
 }
 
 /// Fills in the numbers of `result`.
@@ -113,11 +89,8 @@ inline Obstacle compare_subjects(Comparison& result, const Subject& actual, cons
   if (ours.state == State::Empty) return obstacle;
   Facts failure;
   const bool was_read = attempt(failure, [&] {
-    if (actual.source->value_shapes() != expected.source->value_shapes()) {
+    if (!tally_values(result, actual, expected, tolerance.equal_nan))
       obstacle = {Cause::PartShapes};
-    } else {
-      tally_values(result, actual, expected, tolerance.equal_nan);
-    }
   });
   return was_read ? obstacle : Obstacle{Cause::ReadingFailed, failure.state, failure.reason};
 }

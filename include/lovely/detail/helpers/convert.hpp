@@ -25,8 +25,9 @@ bool fits(Number number) {
     if (!is_finite(x)) return is_nan(x) || Limits::has_infinity;
     return magnitude(x) <= static_cast<double>(Limits::max());
   } else if (number.kind() == Number::Kind::Float) {
-    return is_finite(x) && __builtin_trunc(x) >= static_cast<double>(Limits::min()) &&
-           x < power_of_two(Limits::digits);
+    // A fraction is cut off. For 64 bits, the minimum less 1 rounds back to the minimum.
+    const auto min = static_cast<double>(Limits::min());
+    return is_finite(x) && (x >= min || x > min - 1) && x < power_of_two(Limits::digits);
   } else {
     return number.as<Wide>() >= Limits::min() && number.as<Wide>() <= Limits::max();
   }

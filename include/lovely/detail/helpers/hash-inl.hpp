@@ -47,9 +47,9 @@ inline uint64_t hash_with_dtype_and_shape(Subject& subject) {
   stream.add(facts.shape.size());
   if (facts.kind == Kind::Nested) {
     add_sizes(facts.shape[0]);
-    for (const at::Tensor& component : nested_components(subject.tensor)) {
+    NestedComponents(subject.tensor).for_each([&](const at::Tensor& component) {
       add_sizes(component.sizes());
-    }
+    });
   } else {
     add_sizes(facts.shape);
   }

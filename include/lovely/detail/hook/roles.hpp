@@ -34,6 +34,8 @@ struct OperatorRole {
   bool is_reduction = false;
   /// Each of its results comes from the same item of each list.
   bool is_foreach = false;
+  /// With a sparse second argument, it touches only those rows of its first.
+  bool can_update_sparsely = false;
   /// It talks to other processes, and may return before its result is written.
   bool is_collective = false;
   /// The index of a result that is only partly written.
@@ -128,6 +130,7 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
   role.keeps_sign = role.only_moves || is_listed(kSignKeepers);
   role.is_reduction =
       is_one_of({"sum", "nansum", "mean", "prod", "norm", "linalg_vector_norm", "var", "std"});
+  role.can_update_sparsely = is_one_of({"add_", "sub_"});
   role.is_foreach = name.substr(0, 9) == "_foreach_";
   role.is_collective = full.substr(0, full.find("::")).find("c10d") != std::string_view::npos;
   if (name == "_ctc_loss") role.scratch_result = 1;

@@ -21,7 +21,6 @@ struct Pixel {
   uint8_t alpha = 255;
   /// Its shade where there is no colour.
   uint8_t level = 0;
-  Mark mark = Mark::None;
 };
 
 struct Canvas {
@@ -39,6 +38,21 @@ LOVELY_BEGIN_DETAIL
 
 inline constexpr Pixel kGutter{{32, 32, 32}, 255, 0};
 inline constexpr Pixel kFrame{{128, 128, 128}, 255, 40};
+
+inline Pixel marked_pixel(Mark mark) {
+  const Color color = mark == Mark::Nan      ? Color{255, 0, 255}
+                      : mark == Mark::PosInf ? Color{255, 255, 0}
+                                             : Color{0, 255, 255};
+  return {color, 255, 255};
+}
+
+/// A mark takes no memory of its own: no other pixel has one of their colours at the highest level.
+inline Mark mark_of(const Pixel& pixel) {
+  for (const Mark mark : {Mark::NegInf, Mark::PosInf, Mark::Nan}) {
+    if (pixel.level == 255 && pixel.color == marked_pixel(mark).color) return mark;
+  }
+  return Mark::None;
+}
 
 inline Canvas filled(size_t height, size_t width, Pixel pixel) {
   return {height, width, std::vector<Pixel>(height * width, pixel)};
@@ -83,18 +97,19 @@ inline Canvas tiled(const std::vector<Canvas>& tiles, size_t gutter) {
 inline Pixel blend(const Canvas& canvas, size_t top, size_t left, size_t height, size_t width) {
   std::array<uint64_t, 4> sums{};
   uint64_t count = 0;
-  Pixel worst;
+  Mark worst = Mark::None;
   for (size_t y = top; y < std::min(top + height, canvas.height); ++y) {
     for (size_t x = left; x < std::min(left + width, canvas.width); ++x, count += 255) {
       const Pixel& pixel = canvas.at(y, x);
-      if (pixel.mark > worst.mark) worst = pixel;
+      worst = std::max(worst, mark_of(pixel));
       for (size_t c = 0; c < 3; ++c)
         sums[c] += uint64_t{pixel.color[c]} * pixel.alpha +
                    uint64_t{kGutter.color[c]} * (255U - pixel.alpha);
       sums[3] += uint64_t{pixel.level} * pixel.alpha;
     }
   }
-  if (worst.mark != Mark::None || count == 0) return worst;
+  if (worst != Mark::None) return marked_pixel(worst);
+  if (count == 0) return {};
   const auto mean = [&](size_t c) { return static_cast<uint8_t>((sums[c] + count / 2) / count); };
   return {{mean(0), mean(1), mean(2)}, 255, mean(3)};
 }

@@ -22,16 +22,9 @@ inline Mark mark_of(double x) {
   return is_nan(x) ? Mark::Nan : has_sign(x) ? Mark::NegInf : Mark::PosInf;
 }
 
-inline Pixel marked_pixel(Mark mark) {
-  const Color color = mark == Mark::Nan      ? Color{255, 0, 255}
-                      : mark == Mark::PosInf ? Color{255, 255, 0}
-                                             : Color{0, 255, 255};
-  return {color, 255, 255, mark};
-}
-
 /// Maps 0 to 1 onto 0 to 255, and clamps what lies outside.
 inline uint8_t byte_of(double share) {
-  return static_cast<uint8_t>(std::lround(std::clamp(share, 0.0, 1.0) * 255));
+  return static_cast<uint8_t>(static_cast<int>(std::clamp(share, 0.0, 1.0) * 510 + 1) / 2);
 }
 
 /// Where x lies from `low` to `high`, even if their difference is not finite.

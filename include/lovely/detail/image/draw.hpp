@@ -48,10 +48,10 @@ inline Image draw_channels(const Subject& subject, const ChansOptions& options) 
   TORCH_CHECK_VALUE(is_finite(low) && is_finite(high) && low < high,
                     "lovely::chans: the range must be finite and rising, but got ", low, " to ",
                     high);
-  image.canvas = pictures.draw([&](const std::vector<double>& values) {
+  image.canvas = pictures.draw([&](const Source& picture) {
     Canvas canvas = filled(static_cast<size_t>(height), static_cast<size_t>(width), {});
-    for (size_t i = 0; i < values.size(); ++i)
-      canvas.pixels[i] = diverging_pixel(values[i], low, high);
+    auto next = canvas.pixels.begin();
+    for_each_double(picture, [&](double x) { *next++ = diverging_pixel(x, low, high); });
     return canvas;
   });
   return image;
@@ -70,8 +70,7 @@ inline std::pair<double, double> color_range(const Pictures& pictures, size_t ch
   std::pair range{infinity(), -infinity()};
   pictures.for_each([&](const Source& picture) {
     int64_t index = 0;
-    picture.for_each_value([&](const Value& value) {
-      const auto x = value.real.as<double>();
+    for_each_double(picture, [&](double x) {
       if (index++ / channel_stride % 4 == 3 || !is_finite(x)) return;
       range = {x < range.first ? x : range.first, x > range.second ? x : range.second};
     });
@@ -141,6 +140,14 @@ inline void check_rgb_shape(const Facts& facts, const RgbOptions& options) {
       dtype.name);
 }
 
+inline Pixel finished(Pixel pixel, size_t colors) {
+  if (pixel.level != 0) return marked_pixel(static_cast<Mark>(pixel.level));
+  if (colors == 1) pixel.color[1] = pixel.color[2] = pixel.color[0];
+  pixel.level =
+      byte_of((0.299 * pixel.color[0] + 0.587 * pixel.color[1] + 0.114 * pixel.color[2]) / 255);
+  return pixel;
+}
+
 inline Image draw_rgb(const Subject& subject, const RgbOptions& options) {
   Pictures pictures("rgb", subject, 3, options.channels_last ? "[..., H, W, C]" : "[..., C, H, W]");
   check_rgb_shape(pictures.facts(), options);
@@ -156,27 +163,28 @@ inline Image draw_rgb(const Subject& subject, const RgbOptions& options) {
   const double opaque =
       c10::isIntegralType(subject.tensor.scalar_type(), /*includeBool=*/false) ? 255 : 1;
   ClampTally clamping;
-  image.canvas = pictures.draw([&](const std::vector<double>& values) {
+  image.canvas = pictures.draw([&](const Source& picture) {
     Canvas canvas = filled(static_cast<size_t>(height), static_cast<size_t>(width), {});
-    for (size_t i = 0; i < canvas.pixels.size(); ++i) {
-      const auto value = [&](size_t c) {
-        return values[options.channels_last ? i * channels + c : c * canvas.pixels.size() + i];
-      };
-      Pixel& pixel = canvas.pixels[i];
-      for (size_t c = 0; c < channels; ++c) pixel.mark = std::max(pixel.mark, mark_of(value(c)));
-      if (pixel.mark != Mark::None) {
-        pixel = marked_pixel(pixel.mark);
-        continue;
+    size_t place = 0;
+    size_t channel = 0;
+    // Until all of a pixel's channels have come, its level holds its worst mark.
+    for_each_double(picture, [&](double x) {
+      Pixel& pixel = canvas.pixels[place];
+      if (!is_finite(x)) {
+        pixel.level = std::max(pixel.level, static_cast<uint8_t>(mark_of(x)));
+      } else if (channel == 3) {
+        pixel.alpha = byte_of(x / opaque);
+      } else {
+        const double shade = denormalize(x, channel);
+        clamping.add(x, shade);
+        pixel.color[channel] = byte_of(shade);
       }
-      for (size_t c = 0; c < 3; ++c) {
-        const double shade = denormalize(value(c % colors), c % colors);
-        if (c < colors) clamping.add(value(c), shade);
-        pixel.color[c] = byte_of(shade);
-      }
-      if (channels == 4) pixel.alpha = byte_of(value(3) / opaque);
-      pixel.level =
-          byte_of((0.299 * pixel.color[0] + 0.587 * pixel.color[1] + 0.114 * pixel.color[2]) / 255);
-    }
+      size_t& inner = options.channels_last ? channel : place;
+      if (++inner < (options.channels_last ? channels : canvas.pixels.size())) return;
+      inner = 0;
+      ++(options.channels_last ? place : channel);
+    });
+    for (Pixel& pixel : canvas.pixels) pixel = finished(pixel, colors);
     return canvas;
   });
   const std::string clamped = clamping.note(options, colors);

@@ -13,17 +13,28 @@
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/image/canvas.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/reduce/cpu/doubles.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
 
+/// Calls `visit(x)` on each value of a real source, in row-major order.
+template <class Visit>
+void for_each_double(const Source& source, Visit visit) {
+  source.for_each_run([&](Encoding encoding, const char* elements, size_t count) {
+    for_each_as_doubles(encoding.scalar, elements, count, [&](const double* values, size_t length) {
+      for (size_t i = 0; i < length; ++i) visit(values[i]);
+    });
+  });
+}
+
 /// Use it inside `inspect`, on a subject that is open with kValues.
 class Pictures {
  public:
-  /// Turns one picture's values, in row-major order, into pixels.
-  using Paint = std::function<Canvas(const std::vector<double>&)>;
+  /// Turns one picture into pixels.
+  using Paint = std::function<Canvas(const Source&)>;
 
   /// Each picture is the last `rank` dimensions, as `expected` says.
   Pictures(const char* function, const Subject& subject, size_t rank, const char* expected)
@@ -76,11 +87,7 @@ class Pictures {
   }
 
   Canvas draw(const Paint& paint) const {
-    return walk(subject_, 0, [&](const Source& source) {
-      std::vector<double> values;
-      source.for_each_value([&](const Value& value) { values.push_back(value.real.as<double>()); });
-      return zoomed(paint(values), zoom_);
-    });
+    return walk(subject_, 0, [&](const Source& source) { return zoomed(paint(source), zoom_); });
   }
 
  private:

@@ -76,8 +76,9 @@ class ImageWriter {
   }
 
   static char grey(const Pixel& pixel) {
-    return pixel.mark == Mark::None ? " .:-=+*#%@"[pixel.level * 10 / 256]
-                                    : " iIN"[static_cast<size_t>(pixel.mark)];
+    const Mark mark = mark_of(pixel);
+    return mark == Mark::None ? " .:-=+*#%@"[pixel.level * 10 / 256]
+                              : " iIN"[static_cast<size_t>(mark)];
   }
 
   /// A character is about twice as high as wide, so it shows two pixels.
@@ -98,7 +99,7 @@ class ImageWriter {
     std::string text;
     const auto explain = [&](const Pixel& special, const char* meaning) {
       const auto is_special = [&](const Pixel& pixel) {
-        return pixel.color == special.color && pixel.mark == special.mark;
+        return pixel.color == special.color && mark_of(pixel) == mark_of(special);
       };
       const auto& pixels = image_.canvas.pixels;
       if (std::any_of(pixels.begin(), pixels.end(), is_special))

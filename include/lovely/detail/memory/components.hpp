@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -65,44 +66,71 @@ inline std::vector<int64_t> read_integers(const at::Tensor& t) {
   require_storage(t);
   require_no_capture(t.device());
   std::vector<int64_t> integers;
-  for (const Number number : read_numbers(t)) integers.push_back(number.as<int64_t>());
+  integers.reserve(static_cast<size_t>(t.numel()));
+  read_runs(t.cpu(), [&](Encoding encoding, const char* elements, size_t count) {
+    decode_run(encoding, elements, count,
+               [&](const Value& x) { integers.push_back(x.real.as<int64_t>()); });
+  });
   return integers;
 }
 
-inline Tensors jagged_components(const Jagged& jagged) {
-  require_own_data(jagged.values);
-  require_storage(jagged.values);
-  const std::vector<int64_t> offsets = read_integers(jagged.offsets);
-  const std::vector<int64_t> lengths =
-      jagged.lengths.defined() ? read_integers(jagged.lengths) : std::vector<int64_t>();
-  Tensors components;
-  for (size_t i = 0; i + 1 < offsets.size(); ++i) {
-    const int64_t length = lengths.empty() ? offsets[i + 1] - offsets[i] : lengths.at(i);
-    if (offsets[i] < 0 || length < 0 ||
-        length > jagged.values.size(jagged.ragged_dim) - offsets[i]) {
-      cannot_read("a jagged offset is out of range");
+/// A nested tensor's components. Their views are made on demand, since there can be very many.
+/// Those of a strided one are not yet checked against its storage.
+class NestedComponents {
+ public:
+  explicit NestedComponents(const at::Tensor& t) : whole_(t) {
+    if (is_python_subclass(t)) {
+      read_jagged(Jagged(t));
+    } else if (const Tensors tables = nested_tables(t); tables[0].dim() == 2) {
+      rank_ = static_cast<size_t>(tables[0].size(1));
+      sizes_ = read_integers(tables[0]);
+      strides_ = read_integers(tables[1]);
+      offsets_ = read_integers(tables[2]);
     }
-    components.push_back(jagged.values.narrow(jagged.ragged_dim, offsets[i], length));
   }
-  return components;
-}
 
-/// Views of a nested tensor's components. A strided one's are not yet checked against its storage.
-inline Tensors nested_components(const at::Tensor& t) {
-  if (is_python_subclass(t)) return jagged_components(Jagged(t));
-  const Tensors tables = nested_tables(t);
-  if (tables[0].dim() != 2) return {};
-  const std::vector<int64_t> sizes = read_integers(tables[0]);
-  const std::vector<int64_t> strides = read_integers(tables[1]);
-  const auto rank = static_cast<size_t>(tables[0].size(1));
-  Tensors components;
-  for (const int64_t offset : read_integers(tables[2])) {
-    const size_t row = components.size() * rank;
-    components.push_back(view_of_storage(t, t.scalar_type(), {sizes.data() + row, rank},
-                                         {strides.data() + row, rank}, offset));
-    copy_negative_and_conjugate_bits(t, components.back());
+  size_t size() const { return offsets_.size(); }
+
+  at::Tensor operator[](size_t index) const {
+    const int64_t offset = offsets_.at(index);
+    if (ragged_dim_) return whole_.narrow(*ragged_dim_, offset, sizes_[index]);
+    at::Tensor component =
+        view_of_storage(whole_, whole_.scalar_type(), {sizes_.data() + index * rank_, rank_},
+                        {strides_.data() + index * rank_, rank_}, offset);
+    copy_negative_and_conjugate_bits(whole_, component);
+    return component;
   }
-  return components;
-}
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (size_t i = 0; i < size(); ++i) visit((*this)[i]);
+  }
+
+ private:
+  void read_jagged(const Jagged& jagged) {
+    require_own_data(jagged.values);
+    require_storage(jagged.values);
+    whole_ = jagged.values;
+    ragged_dim_ = jagged.ragged_dim;
+    const std::vector<int64_t> offsets = read_integers(jagged.offsets);
+    const std::vector<int64_t> lengths =
+        jagged.lengths.defined() ? read_integers(jagged.lengths) : std::vector<int64_t>();
+    for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+      const int64_t length = lengths.empty() ? offsets[i + 1] - offsets[i] : lengths.at(i);
+      if (offsets[i] < 0 || length < 0 || length > whole_.size(*ragged_dim_) - offsets[i])
+        cannot_read("a jagged offset is out of range");
+      offsets_.push_back(offsets[i]);
+      sizes_.push_back(length);
+    }
+  }
+
+  /// For a jagged tensor, its values; the offsets and sizes are then along the ragged dimension.
+  at::Tensor whole_;
+  std::optional<int64_t> ragged_dim_;
+  size_t rank_ = 0;
+  std::vector<int64_t> offsets_;
+  std::vector<int64_t> sizes_;
+  std::vector<int64_t> strides_;
+};
 
 LOVELY_END_DETAIL

@@ -54,7 +54,12 @@ inline void read_runs(const at::Tensor& t, const RunVisitor& visit) {
   if (!signs && memory.has_runs_of(memory.count())) {
     return visit(encoding, memory.address(0), static_cast<size_t>(memory.count()));
   }
-  const int64_t step = std::min(memory.count(), (1 << 16) / t.element_size());
+  int64_t step = std::min(memory.count(), (1 << 16) / t.element_size());
+  if (const int64_t row = memory.dim(0).size; memory.is_transposed()) {
+    // Many whole rows at a time use each line of the cache that they load.
+    const int64_t rows = std::min<int64_t>(64, (int64_t{2} << 20) / t.element_size() / row);
+    step = std::min(memory.count(), std::max(step, rows * row));
+  }
   std::vector<char> buffer(static_cast<size_t>(step) * t.itemsize());
   for (int64_t index = 0; index < memory.count(); index += step) {
     const int64_t count = std::min(step, memory.count() - index);

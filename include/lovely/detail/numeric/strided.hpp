@@ -29,10 +29,37 @@ LOVELY_LEAF int64_t copy_every_second(const char* from, int64_t count, char* to)
   return done;
 }
 
+/// As copy_runs, where the rows are adjacent in memory and the elements of a row are not. Each tile
+/// passes through the cache, so that both sides use whole lines of it.
+template <size_t kSize>
+LOVELY_KERNEL void copy_transposed(const char* from, int64_t rows, int64_t count, int64_t step,
+                                   char* to) {
+  constexpr auto kSide = static_cast<int64_t>(kSize < 8 ? 64 : 32);
+  constexpr auto kStep = static_cast<int64_t>(kSize);
+  char tile[kSide][kSide * kStep];
+  for (int64_t left = 0; left < count; left += kSide) {
+    const int64_t width = count - left < kSide ? count - left : kSide;
+    for (int64_t top = 0; top < rows; top += kSide) {
+      const int64_t height = rows - top < kSide ? rows - top : kSide;
+      for (int64_t x = 0; x < width; ++x)
+        __builtin_memcpy(tile[x], from + (left + x) * step + top * kStep,
+                         static_cast<size_t>(height) * kSize);
+      for (int64_t y = 0; y < height; ++y) {
+        char* row = to + ((top + y) * count + left) * kStep;
+#pragma GCC unroll 4
+        for (int64_t x = 0; x < width; ++x)
+          __builtin_memcpy(row + x * kStep, tile[x] + y * kStep, kSize);
+      }
+    }
+  }
+}
+
 /// Copies `rows` runs of `count` elements. Steps are in bytes.
 template <size_t kSize>
 LOVELY_KERNEL void copy_runs(const char* from, int64_t rows, int64_t row_step, int64_t count,
                              int64_t step, char* to) {
+  if (row_step == static_cast<int64_t>(kSize) && step >= 64 && rows >= 8)
+    return copy_transposed<kSize>(from, rows, count, step, to);
   const auto row_bytes = static_cast<size_t>(count) * kSize;
   if (step == static_cast<int64_t>(kSize) && row_bytes >= 64) {
     for (int64_t row = 0; row < rows; ++row, to += row_bytes) {
@@ -90,6 +117,11 @@ class Strided {
   bool has_runs_of(int64_t count) const {
     return dims_[0].step == static_cast<int64_t>(element_size_) &&
            dims_[0].size >= std::min(count, count_);
+  }
+
+  /// Whether neighbours in memory are a whole row apart in the sequence.
+  bool is_transposed() const {
+    return rank_ > 1 && dims_[1].step == static_cast<int64_t>(element_size_);
   }
 
   /// How many elements lie between `index` and the end of its run.

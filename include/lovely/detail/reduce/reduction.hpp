@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
@@ -101,8 +102,9 @@ class Reduction {
 
   /// A source can need both reducers: the implicit zeros of a sparse tensor are on the host.
   void start(Readback& readback) {
+    if (const std::optional<ByteCode> code = source_.byte_code()) counted_bytes_ = parts_of(*code);
     bool is_first = true;
-    source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
+    for_each_part([&](const at::Tensor& part, int64_t repeats) {
       if (part.is_cpu()) {
         host_for(part).scan(part, repeats);
       } else if (is_first && part.numel() <= kSmallTensor) {
@@ -126,9 +128,11 @@ class Reduction {
     }
   }
 
-  /// The parts as the later rounds see them.
+  /// The parts, with what the first round has put in their place.
   template <class Visit>
   void for_each_part(Visit visit) const {
+    for (const RepeatedPart& part : counted_bytes_) visit(part.values, part.repeats);
+    if (!counted_bytes_.empty()) return;
     bool is_copied = static_cast<bool>(small_copy_);
     source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
       visit(std::exchange(is_copied, false) ? small_copy_.get() : part, repeats);
@@ -187,6 +191,7 @@ class Reduction {
   /// A small first part is reduced on the host. Its repeats are 0 once it has been scanned.
   Readback::Ticket small_copy_;
   int64_t small_repeats_ = 0;
+  std::vector<RepeatedPart> counted_bytes_;
   std::optional<CpuReducer> host_;
   std::unique_ptr<Reducer> device_;
   Stats stats_;

@@ -113,7 +113,7 @@ class ReprWriter {
   }
 
   std::string nested_contents() const {
-    const Tensors components = nested_components(tensor_);
+    const NestedComponents components(tensor_);
     const auto count = static_cast<int64_t>(components.size());
     const int64_t edge = options_.edgeitems;
     const bool cut = facts_.numel > options_.threshold && count - edge > edge;

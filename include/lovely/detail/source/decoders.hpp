@@ -9,6 +9,7 @@
 #include <ATen/ops/where.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -79,6 +80,38 @@ inline bool is_per_tensor(c10::QScheme scheme) {
   return scheme == c10::kPerTensorAffine || scheme == c10::kPerTensorSymmetric;
 }
 
+inline at::Tensor every_byte() { return at::arange(256, c10::kInt).to(c10::kByte); }
+
+/// The ByteCode of quantized inputs, if all their elements have the same scale.
+inline std::optional<ByteCode> quantized_code(const at::Tensor& t, const Tensors& inputs) {
+  Tensors parameters{inputs[1], inputs[2]};
+  drop_repeats(parameters);
+  if (parameters[0].numel() > 1 || t.element_size() > 1) return std::nullopt;
+  const auto values_of = [&](const at::Tensor& integers) {
+    return dequantized({integers, parameters[0].view({1}), parameters[1].view({1})});
+  };
+  const int packed = dtype_of(t).packed;
+  if (packed == 1)
+    return ByteCode{inputs[0],
+                    values_of(reinterpret(every_byte(), inputs[0].scalar_type())).view({256, 1})};
+
+  const at::Tensor& places = inputs[0];
+  if (!places.is_non_overlapping_and_dense() || places.storage_offset() % packed != 0)
+    return std::nullopt;
+  const int bits = 8 / packed;
+  const at::Tensor shifts = at::arange(0, 8, bits, c10::kByte);
+  const int64_t first = places.storage_offset() / packed;
+  const int64_t whole = places.numel() / packed;
+  ByteCode code{view_of_storage(t, c10::kByte, {whole}, {1}, first),
+                values_of(every_byte().unsqueeze(1).bitwise_right_shift(shifts).bitwise_and(
+                    (1 << bits) - 1))};
+  if (const int64_t rest = places.numel() % packed; rest > 0) {
+    const auto last = load<uint8_t>(first_element(code.bytes) + whole);
+    code.rest = code.values[last].narrow(0, 0, rest);
+  }
+  return code;
+}
+
 inline DenseSource quantized_source(const at::Tensor& t) {
   const at::Tensor integers = reinterpret(t, c10::toUnderlying(t.scalar_type()));
   Tensors parameters;
@@ -98,17 +131,21 @@ inline DenseSource quantized_source(const at::Tensor& t) {
     require_storage(parameter);
     return parameter.to(t.device()).contiguous().as_strided(t.sizes(), strides);
   });
+  const auto code = [t](const Tensors& inputs) { return quantized_code(t, inputs); };
   if (dtype_of(t).packed == 1)
-    return DenseSource({integers, parameters[0], parameters[1]}, dequantized);
+    return DenseSource({integers, parameters[0], parameters[1]}, dequantized, 1, code);
 
   // Packed values have no addresses to view, so a meta tensor is cut into chunks in their place.
   const auto extent = static_cast<int64_t>(extent_of(t).second) + 1;
   const at::Tensor places =
       at::empty_strided({extent}, {1}, at::device(c10::kMeta).dtype(c10::kByte))
           .as_strided(t.sizes(), t.strides(), t.storage_offset());
-  return DenseSource({places, parameters[0], parameters[1]}, [t](const Tensors& chunk) {
-    return dequantized({unpacked_integers(t, chunk[0]), chunk[1], chunk[2]});
-  });
+  return DenseSource(
+      {places, parameters[0], parameters[1]},
+      [t](const Tensors& chunk) {
+        return dequantized({unpacked_integers(t, chunk[0]), chunk[1], chunk[2]});
+      },
+      1, code);
 }
 
 /// The values of a strided tensor that is neither quantized nor opaque.
@@ -116,8 +153,10 @@ inline DenseSource strided_source(const at::Tensor& t) {
   require_storage(t);
   const Family family = dtype_of(t).family;
   if (family == Family::Float4) {
-    return DenseSource({reinterpret(t, c10::kByte)}, t.is_neg() ? negated_float4 : decoded_float4,
-                       2);
+    const auto decode = t.is_neg() ? negated_float4 : decoded_float4;
+    return DenseSource({reinterpret(t, c10::kByte)}, decode, 2, [decode](const Tensors& inputs) {
+      return ByteCode{inputs[0], decode({every_byte()})};
+    });
   }
   if (t.is_neg() && family == Family::Real) {
     return DenseSource({reinterpret(t, t.scalar_type())}, negated);

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/source/source.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -21,8 +23,15 @@ class DenseSource final : public Source {
   /// Maps matching chunks of the inputs to their values, `unpacked` for each element.
   using Decode = std::function<at::Tensor(const Tensors&)>;
 
-  explicit DenseSource(Tensors inputs, Decode decode = nullptr, int64_t unpacked = 1)
-      : inputs_(std::move(inputs)), decode_(std::move(decode)), unpacked_(unpacked) {}
+  /// Maps the inputs to their ByteCode, if they have one.
+  using Code = std::function<std::optional<ByteCode>(const Tensors&)>;
+
+  explicit DenseSource(Tensors inputs, Decode decode = nullptr, int64_t unpacked = 1,
+                       Code code = nullptr)
+      : inputs_(std::move(inputs)),
+        decode_(std::move(decode)),
+        unpacked_(unpacked),
+        code_(std::move(code)) {}
 
   void for_each_part(const PartVisitor& visit) const override {
     if (inputs_[0].numel() == 0) return;
@@ -46,9 +55,40 @@ class DenseSource final : public Source {
     return shapes;
   }
 
+  std::optional<ByteCode> byte_code() const override {
+    constexpr int64_t kWorthCounting = 1 << 17;
+    return code_ && device().is_cpu() && elements().numel() >= kWorthCounting ? code_(inputs_)
+                                                                              : std::nullopt;
+  }
+
   std::unique_ptr<Source> slice(int64_t index, Facts& /*facts*/) const override {
-    const auto select = [&](const at::Tensor& t) { return t.select(0, index); };
-    return std::make_unique<DenseSource>(each_changed(inputs_, select), decode_, unpacked_);
+    return std::make_unique<DenseSource>(
+        viewed([&](const at::Tensor& t) { return t.select(0, index); }));
+  }
+
+  /// It has the shape and the strides of the stored elements.
+  const at::Tensor& elements() const { return inputs_[0]; }
+  c10::Device device() const { return inputs_.back().device(); }
+  int64_t value_count() const { return elements().numel() * unpacked_; }
+
+  /// All the values as one tensor, which for a decoded source is a copy.
+  at::Tensor values() const { return decode_ ? decode_(inputs_) : inputs_[0]; }
+
+  /// The source of the elements that `view` keeps of a tensor of this shape.
+  template <class View>
+  DenseSource viewed(View view) const {
+    return with_inputs(each_changed(inputs_, view));
+  }
+
+  /// By its row-major index.
+  Value value_at(int64_t index) const {
+    const std::vector<int64_t> position = unravel(index / unpacked_, elements().sizes().vec());
+    std::vector<Value> values;
+    viewed([&](at::Tensor t) {
+      for (const int64_t coordinate : position) t = t.select(0, coordinate);
+      return t;
+    }).for_each_value([&](const Value& value) { values.push_back(value); });
+    return values.at(static_cast<size_t>(index % unpacked_));
   }
 
   /// Visits matching chunks of this source and of one with the same shape, in row-major order.
@@ -58,8 +98,7 @@ class DenseSource final : public Source {
     both.insert(both.end(), other.inputs_.begin(), other.inputs_.end());
     for_each_chunk(both, limit, [&](const Tensors& chunk) {
       const auto middle = chunk.begin() + static_cast<ptrdiff_t>(inputs_.size());
-      visit(DenseSource({chunk.begin(), middle}, decode_, unpacked_),
-            DenseSource({middle, chunk.end()}, other.decode_, other.unpacked_));
+      visit(with_inputs({chunk.begin(), middle}), other.with_inputs({middle, chunk.end()}));
     });
   }
 
@@ -73,21 +112,26 @@ class DenseSource final : public Source {
       }
       return t;
     };
-    return DenseSource(each_changed(inputs_, cut), decode_, unpacked_);
+    return viewed(cut);
   }
 
  private:
+  DenseSource with_inputs(Tensors inputs) const {
+    return DenseSource(std::move(inputs), decode_, unpacked_, code_);
+  }
+
   template <class Visit>
   void for_each_decoded(const Tensors& inputs, const Visit& visit) const {
     if (decode_ == nullptr) return visit(inputs[0]);
     // The host wants chunks that fit its cache, and a device few launches.
-    const int64_t limit = inputs.back().is_cpu() ? 1 << 16 : (1 << 20) / unpacked_;
+    const int64_t limit = device().is_cpu() ? 1 << 16 : (1 << 20) / unpacked_;
     for_each_chunk(inputs, limit, [&](const Tensors& chunk) { visit(decode_(chunk)); });
   }
 
   Tensors inputs_;
   Decode decode_;
   int64_t unpacked_;
+  Code code_;
 };
 
 LOVELY_END_DETAIL

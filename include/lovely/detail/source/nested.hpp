@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/classify/facts.hpp"
@@ -18,58 +19,73 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// Joins components that follow each other in memory, as they usually all do.
+class ComponentRun {
+ public:
+  explicit ComponentRun(at::Tensor first) : first_(std::move(first)), count_(first_.numel()) {}
+
+  bool can_take(const at::Tensor& next) const {
+    return is_flat(first_) && is_flat(next) && next.is_alias_of(first_) &&
+           next.storage_offset() == first_.storage_offset() + count_;
+  }
+  void take(const at::Tensor& next) { count_ += next.numel(); }
+
+  DenseSource source() const {
+    if (count_ == first_.numel()) return strided_source(first_);
+    return strided_source(
+        view_of_storage(first_, first_.scalar_type(), {count_}, {1}, first_.storage_offset()));
+  }
+
+ private:
+  static bool is_flat(const at::Tensor& t) {
+    return has_real_storage(t) && t.is_contiguous() && !t.is_neg() && !t.is_conj();
+  }
+
+  at::Tensor first_;
+  int64_t count_;
+};
+
 class NestedSource final : public Source {
  public:
-  explicit NestedSource(const at::Tensor& t) : components_(nested_components(t)) {}
+  explicit NestedSource(const at::Tensor& t) : components_(t) {}
 
-  /// Components that follow each other in memory, as they usually all do, are one part.
   void for_each_part(const PartVisitor& visit) const override {
     for (size_t next = 0; next < components_.size();) {
-      const at::Tensor& first = components_[next++];
-      if (!is_flat(first)) {
-        strided_source(first).for_each_part(visit);
-        continue;
+      ComponentRun run(components_[next++]);
+      for (; next < components_.size(); ++next) {
+        const at::Tensor component = components_[next];
+        if (!run.can_take(component)) break;
+        run.take(component);
       }
-      int64_t count = first.numel();
-      for (; next < components_.size(); count += components_[next++].numel()) {
-        const at::Tensor& component = components_[next];
-        if (!is_flat(component) || !component.is_alias_of(first) ||
-            component.storage_offset() != first.storage_offset() + count) {
-          break;
-        }
-      }
-      strided_source(
-          view_of_storage(first, first.scalar_type(), {count}, {1}, first.storage_offset()))
-          .for_each_part(visit);
+      run.source().for_each_part(visit);
     }
   }
 
   void for_each_run(const RunVisitor& visit) const override {
-    for (const at::Tensor& component : components_) strided_source(component).for_each_run(visit);
+    components_.for_each(
+        [&](const at::Tensor& component) { strided_source(component).for_each_run(visit); });
   }
 
   std::vector<std::vector<int64_t>> value_shapes() const override {
     std::vector<std::vector<int64_t>> shapes;
-    shapes.reserve(components_.size());
-    for (const at::Tensor& component : components_)
+    components_.for_each([&](const at::Tensor& component) {
       shapes.push_back(strided_source(component).value_shapes()[0]);
+    });
     return shapes;
   }
 
   std::unique_ptr<Source> slice(int64_t index, Facts& facts) const override {
-    const at::Tensor& component = components_.at(static_cast<size_t>(index));
+    const at::Tensor component = components_[static_cast<size_t>(index)];
     facts.kind = Kind::Dense;
     facts.layout = c10::kStrided;
     facts.set_shape(component.sizes().vec());
     return std::make_unique<DenseSource>(strided_source(component));
   }
 
- private:
-  static bool is_flat(const at::Tensor& t) {
-    return has_real_storage(t) && t.is_contiguous() && !t.is_neg();
-  }
+  const NestedComponents& components() const { return components_; }
 
-  Tensors components_;
+ private:
+  NestedComponents components_;
 };
 
 LOVELY_END_DETAIL

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lovely/detail/classify/facts.hpp"
@@ -20,6 +21,15 @@ LOVELY_BEGIN_DETAIL
 /// `repeats` logical values. Only a complex one can carry a negative or conjugate bit.
 using PartVisitor = std::function<void(const at::Tensor& part, int64_t repeats)>;
 
+/// Values that follow from stored bytes alone, so that counting the bytes is enough.
+struct ByteCode {
+  at::Tensor bytes;
+  /// Row b has the values that the byte b stands for.
+  at::Tensor values;
+  /// Any values after the last whole byte.
+  at::Tensor rest = {};
+};
+
 /// Valid only inside the `inspect` call that opened it. Any member may throw.
 class Source {
  public:
@@ -30,6 +40,9 @@ class Source {
 
   /// Whether `for_each_part` visits a single part, which is a view of the tensor.
   virtual bool is_one_part() const { return false; }
+
+  /// Another way to the same values, for a source that is large enough to repay it.
+  virtual std::optional<ByteCode> byte_code() const { return std::nullopt; }
 
   /// Every logical value on the host, in row-major order and the dtype's `value_encoding`.
   virtual void for_each_run(const RunVisitor& visit) const = 0;

@@ -36,10 +36,17 @@ inline at::Tensor expanded_zero(c10::ScalarType type, c10::IntArrayRef sizes) {
 
 class SparseSource final : public Source {
  public:
-  explicit SparseSource(const at::Tensor& t) : tensor_(t), shape_(t.sizes().vec()) {
-    const bool may_repeat = t.layout() == c10::kSparse && !t.is_coalesced();
-    values_ = may_repeat ? entries().values : sparse_members(t).back().second;
+  explicit SparseSource(const at::Tensor& t) : shape_(t.sizes().vec()) {
+    if (t.layout() != c10::kSparse) {
+      values_ = compressed_.emplace(t).values();
+    } else {
+      coo_ = t;
+      values_ = t.is_coalesced() ? coo_values(t) : entries().values;
+    }
   }
+
+  SparseSource(std::vector<int64_t> shape, const Compressed& compressed)
+      : shape_(std::move(shape)), compressed_(compressed), values_(compressed.values()) {}
 
   SparseSource(std::vector<int64_t> shape, SparseEntries entries)
       : shape_(std::move(shape)), values_(entries.values), entries_(std::move(entries)) {}
@@ -53,7 +60,7 @@ class SparseSource final : public Source {
   }
 
   void for_each_run(const RunVisitor& visit) const override {
-    const SparseEntries sorted = rows_of(entries(), entries().keys.argsort());
+    const SparseEntries sorted = sorted_entries();
     const auto per_element = static_cast<size_t>(dtype_of(values_).values_per_element());
     const size_t row = static_cast<size_t>(count_of(sorted.values.sizes().slice(1))) * per_element;
     const at::Tensor keys = sorted.keys.cpu();
@@ -84,7 +91,13 @@ class SparseSource final : public Source {
   }
 
   std::unique_ptr<Source> slice(int64_t index, Facts& facts) const override {
-    const SparseEntries& all = entries();
+    facts.nbytes.reset();
+    if (compressed_ && compressed_->batch_rank() > 0) {
+      const Compressed batch = compressed_->batch(index);
+      facts.nnz = batch.entry_count();
+      return std::make_unique<SparseSource>(facts.shape, batch);
+    }
+    const SparseEntries all = entries_around(index);
     SparseEntries part;
     if (const size_t sparse_rank = shape_.size() + 1 - all.values.sizes().size(); sparse_rank > 0) {
       const int64_t span = count_of(c10::IntArrayRef(shape_).slice(1, sparse_rank - 1));
@@ -94,14 +107,25 @@ class SparseSource final : public Source {
       part = {all.keys, all.values.select(1, index)};
     }
     facts.nnz = part.keys.numel();
-    facts.nbytes.reset();
     return std::make_unique<SparseSource>(facts.shape, std::move(part));
   }
 
+  /// In row-major order.
+  SparseEntries sorted_entries() const {
+    if (values_.numel() < count_of(shape_)) require_a_zero();
+    return rows_of(entries(), entries().keys.argsort());
+  }
+
  private:
+  /// Those of one slice, and as few others as the layout allows.
+  SparseEntries entries_around(int64_t index) const {
+    if (compressed_) return compressed_->entries_around_row(index);
+    return !entries_ && coo_.sparse_dim() > 0 ? coo_entries_of_slice(coo_, index) : entries();
+  }
+
   /// The entries are made on first use, because statistics need only the values.
   const SparseEntries& entries() const {
-    if (!entries_) entries_ = sparse_entries(tensor_);
+    if (!entries_) entries_ = compressed_ ? compressed_->entries() : coo_entries(coo_);
     return *entries_;
   }
 
@@ -123,14 +147,13 @@ class SparseSource final : public Source {
   }
 
   static SparseEntries rows_of(const SparseEntries& entries, const at::Tensor& rows) {
-    const at::Tensor& values = entries.values;
-    const at::Tensor plain = reinterpret(values, plain_dtype_of_size(values.element_size()));
-    return {entries.keys.index_select(0, rows),
-            reinterpret(plain.index_select(0, rows), values.scalar_type())};
+    return {entries.keys.index_select(0, rows), rows_at(entries.values, rows)};
   }
 
-  at::Tensor tensor_;
   std::vector<int64_t> shape_;
+  /// One of these two, or else the entries, are there from the start.
+  at::Tensor coo_;
+  std::optional<Compressed> compressed_;
   at::Tensor values_;
   mutable std::optional<SparseEntries> entries_;
 };

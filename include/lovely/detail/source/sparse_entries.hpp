@@ -56,13 +56,28 @@ inline SparseEntries coalesced(const SparseEntries& entries, int64_t key_count) 
   return {sum.indices().select(0, 0), sum.values().to(type)};
 }
 
-inline SparseEntries coo_entries(const at::Tensor& t) {
-  const at::Tensor indices = coo_indices(t);
-  SparseEntries entries{indices.new_zeros({sparse_nnz(t)}), coo_values(t)};
+/// The stored entries from `first` up to `end`.
+inline SparseEntries stored_coo_entries(const at::Tensor& t, int64_t first, int64_t end) {
+  const at::Tensor indices = coo_indices(t).narrow(1, first, end - first);
+  SparseEntries entries{indices.new_zeros({end - first}),
+                        coo_values(t).narrow(0, first, end - first)};
   for (int64_t dim = 0; dim < t.sparse_dim(); ++dim) {
     require_below(indices.select(0, dim), t.size(dim));
     entries.keys.mul_(t.size(dim)).add_(indices.select(0, dim));
   }
+  return entries;
+}
+
+/// The entries of one slice of a coalesced tensor, which lie together.
+inline SparseEntries coo_entries_of_slice(const at::Tensor& t, int64_t index) {
+  const at::Tensor firsts = coo_indices(t).select(0, 0).contiguous();
+  const std::vector<int64_t> bounds =
+      read_integers(at::searchsorted(firsts, at::arange(index, index + 2, firsts.options())));
+  return stored_coo_entries(t, bounds[0], bounds[1]);
+}
+
+inline SparseEntries coo_entries(const at::Tensor& t) {
+  SparseEntries entries = stored_coo_entries(t, 0, sparse_nnz(t));
   if (t.is_coalesced() || sparse_nnz(t) < 2) return entries;
   if (const Dtype& dtype = dtype_of(t); dtype.values_per_element() > 1) {
     cannot_read(c10::str("uncoalesced ", dtype.name, " values cannot be added up"));
@@ -70,40 +85,99 @@ inline SparseEntries coo_entries(const at::Tensor& t) {
   return coalesced(entries, count_of(t.sizes().slice(0, static_cast<size_t>(t.sparse_dim()))));
 }
 
-inline SparseEntries compressed_entries(const at::Tensor& t) {
-  const auto members = sparse_members(t);
-  const at::Tensor& values = members[2].second;
-  const int64_t batch_rank = members[0].second.dim() - 1;
-  const int64_t batches = count_of(t.sizes().slice(0, static_cast<size_t>(batch_rank)));
-  const int64_t height = t.size(batch_rank);
-  const int64_t width = t.size(batch_rank + 1);
-  const bool blocked = t.layout() == c10::kSparseBsr || t.layout() == c10::kSparseBsc;
-  const int64_t block_height = blocked ? values.size(batch_rank + 1) : 1;
-  const int64_t block_width = blocked ? values.size(batch_rank + 2) : 1;
-
-  const int64_t nnz = sparse_nnz(t);
-  at::Tensor column = members[1].second.to(c10::kLong).reshape({batches, nnz});
-  const auto upto = [&](int64_t end) { return at::arange(end, column.options()); };
-  const at::Tensor starts = members[0].second.to(c10::kLong).reshape({batches, -1}).contiguous();
-  at::Tensor row =
-      at::searchsorted(starts, upto(nnz).repeat({batches, 1}), false, /*right=*/true).sub(1);
-  if (t.layout() == c10::kSparseCsc || t.layout() == c10::kSparseBsc) std::swap(row, column);
-  require_below(row, height / block_height);
-  require_below(column, width / block_width);
-
-  const at::Tensor corners = row.mul(block_height * width)
-                                 .add(column, block_width)
-                                 .add(upto(batches).unsqueeze(1), height * width);
-  const at::Tensor inside = upto(block_height).mul(width).unsqueeze(1).add(upto(block_width));
-  const at::Tensor keys = corners.view({-1, 1}).add(inside.view({1, -1})).flatten();
-  std::vector<int64_t> sizes = t.sizes().slice(static_cast<size_t>(batch_rank) + 1).vec();
-  sizes[0] = keys.numel();
+/// The rows of `values` at `places`, for any dtype.
+inline at::Tensor rows_at(const at::Tensor& values, const at::Tensor& places) {
   const at::Tensor plain = reinterpret(values, plain_dtype_of_size(values.element_size()));
-  return {keys, reinterpret(plain.reshape(sizes), values.scalar_type())};
+  return reinterpret(plain.index_select(0, places), values.scalar_type());
 }
 
-inline SparseEntries sparse_entries(const at::Tensor& t) {
-  return t.layout() == c10::kSparse ? coo_entries(t) : compressed_entries(t);
-}
+/// A tensor of one of the four compressed layouts, or a batch of one.
+class Compressed {
+ public:
+  explicit Compressed(const at::Tensor& t) : layout_(t.layout()), sizes_(t.sizes().vec()) {
+    const auto members = sparse_members(t);
+    starts_ = members[0].second;
+    others_ = members[1].second;
+    values_ = members[2].second;
+  }
+
+  const at::Tensor& values() const { return values_; }
+  int64_t batch_rank() const { return starts_.dim() - 1; }
+
+  /// A block counts as all its entries.
+  int64_t entry_count() const { return others_.numel() * block_size(1) * block_size(2); }
+
+  Compressed batch(int64_t index) const {
+    Compressed one = *this;
+    one.sizes_.erase(one.sizes_.begin());
+    for (at::Tensor* member : {&one.starts_, &one.others_, &one.values_})
+      *member = member->select(0, index);
+    return one;
+  }
+
+  SparseEntries entries() const { return entries_at(upto(others_.size(-1)), others_, values_); }
+
+  /// The entries of the blocks that reach into one row. There must be no batch dimension.
+  SparseEntries entries_around_row(int64_t row) const {
+    const int64_t block_row = row / block_size(1);
+    at::Tensor places;
+    if (is_by_column()) {
+      places = others_.eq(block_row).nonzero().flatten();
+    } else {
+      const std::vector<int64_t> bounds = read_integers(starts_.narrow(0, block_row, 2));
+      if (bounds[0] < 0 || bounds[0] > bounds[1] || bounds[1] > others_.size(0))
+        cannot_read("a sparse index is out of range");
+      places = upto(bounds[1] - bounds[0]).add(bounds[0]);
+    }
+    return entries_at(places, others_.index_select(0, places), rows_at(values_, places));
+  }
+
+ private:
+  bool is_by_column() const { return layout_ == c10::kSparseCsc || layout_ == c10::kSparseBsc; }
+  /// 1 for the height, and 2 for the width.
+  int64_t block_size(int64_t which) const {
+    return layout_ == c10::kSparseBsr || layout_ == c10::kSparseBsc
+               ? values_.size(batch_rank() + which)
+               : 1;
+  }
+  at::Tensor upto(int64_t end) const {
+    return at::arange(end, others_.options().dtype(c10::kLong));
+  }
+
+  /// `others` and `values` are what each batch stores at `places`.
+  SparseEntries entries_at(const at::Tensor& places, const at::Tensor& others,
+                           const at::Tensor& values) const {
+    const auto rank = static_cast<size_t>(batch_rank());
+    const int64_t batches = count_of(c10::IntArrayRef(sizes_).slice(0, rank));
+    const int64_t height = sizes_[rank];
+    const int64_t width = sizes_[rank + 1];
+
+    at::Tensor column = others.to(c10::kLong).reshape({batches, places.numel()});
+    const at::Tensor starts = starts_.reshape({batches, -1}).contiguous();
+    at::Tensor row = at::searchsorted(starts, places.to(starts.scalar_type()).repeat({batches, 1}),
+                                      false, /*right=*/true)
+                         .sub(1);
+    if (is_by_column()) std::swap(row, column);
+    require_below(row, height / block_size(1));
+    require_below(column, width / block_size(2));
+
+    const at::Tensor corners = row.mul(block_size(1) * width)
+                                   .add(column, block_size(2))
+                                   .add(upto(batches).unsqueeze(1), height * width);
+    const at::Tensor inside = upto(block_size(1)).mul(width).unsqueeze(1).add(upto(block_size(2)));
+    const at::Tensor keys = corners.view({corners.numel(), 1}).add(inside.view({1, -1})).flatten();
+    std::vector<int64_t> sizes(sizes_.begin() + batch_rank() + 1, sizes_.end());
+    sizes[0] = keys.numel();
+    const at::Tensor plain = reinterpret(values, plain_dtype_of_size(values.element_size()));
+    return {keys, reinterpret(plain.reshape(sizes), values.scalar_type())};
+  }
+
+  c10::Layout layout_;
+  std::vector<int64_t> sizes_;
+  /// Where each row starts, or each column; and the other coordinate of each entry.
+  at::Tensor starts_;
+  at::Tensor others_;
+  at::Tensor values_;
+};
 
 LOVELY_END_DETAIL

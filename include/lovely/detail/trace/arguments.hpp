@@ -37,6 +37,7 @@ class CallOperands {
       if (parameter.name == "non_blocking" && value.isBool()) is_non_blocking_ = value.toBool();
     }
     integer_inputs = take_integers(inputs);
+    if (role_.can_update_sparsely) note_sparse_update();
     add_tangents(inputs);
     // Other inputs are read only if an output is bad; these will be gone by then.
     for (const Operand& output : outputs) memories_.insert(memory_of(output.tensor));
@@ -103,6 +104,21 @@ class CallOperands {
       (can_hold_nan(operand.tensor) ? floats : integers).push_back(std::move(operand));
     operands = std::move(floats);
     return integers;
+  }
+
+  /// An optimizer adds a few rows to a table of embeddings, which is far too large to read each
+  /// time.
+  void note_sparse_update() {
+    if (inputs.size() != 2 || outputs.size() != 1 || !inputs[1].tensor.is_sparse()) return;
+    inputs[0].rows = outputs[0].rows = inspect_all(
+        {inputs[0].tensor, inputs[1].tensor}, kFactsOnly, [](const std::vector<Subject>& both) {
+          const at::Tensor& update = both[1].tensor;
+          const Facts& whole = both[0].facts;
+          const bool is_few = both[1].facts.state == State::Readable && update.sparse_dim() > 0 &&
+                              whole.kind == Kind::Dense && whole.shape == both[1].facts.shape &&
+                              both[1].facts.nnz < whole.shape[0] / 2;
+          return is_few ? coo_indices(update).select(0, 0) : at::Tensor();
+        });
   }
 
   /// A copy from a device that does not block has not written the host's memory yet.

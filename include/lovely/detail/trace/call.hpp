@@ -215,7 +215,7 @@ class CallJudge {
     };
     if (operands_.outputs[0].is_written && knows_anything()) {
       for (const Operand& output : operands_.outputs) {
-        if (output.is_written && output.summary->state == State::Readable)
+        if (output.is_written && !output.rows.defined() && output.summary->state == State::Readable)
           overwritten.push_back(place_of(output.tensor));
       }
     }

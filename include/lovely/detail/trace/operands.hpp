@@ -32,9 +32,10 @@ inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool 
 }
 
 /// A summary without statistics, if a sum shows that every value is finite. That is tried where the
-/// statistics would cost far more: on a device, and for entries that would have to be coalesced.
-inline std::optional<Summary> summary_if_finite(const at::Tensor& t) {
-  if (t.is_cpu() && !t.is_sparse()) return std::nullopt;
+/// statistics would cost far more: on a device, for entries that would have to be coalesced, and
+/// where only some `rows` matter.
+inline std::optional<Summary> summary_if_finite(const at::Tensor& t, const at::Tensor& rows) {
+  if (t.is_cpu() && !t.is_sparse() && !rows.defined()) return std::nullopt;
   return inspect(t, kFactsOnly, [&](Subject& subject) -> std::optional<Summary> {
     const Facts& facts = subject.facts;
     const bool is_summed = facts.kind == Kind::Sparse
@@ -47,6 +48,7 @@ inline std::optional<Summary> summary_if_finite(const at::Tensor& t) {
       at::Tensor values = facts.kind == Kind::Sparse ? coo_values(subject.tensor) : subject.tensor;
       if (has_real_storage(values))
         values = reinterpret(values, values.scalar_type());  // Signs do not matter.
+      if (rows.defined()) values = values.index_select(0, rows);
       const at::Tensor sum = values.sum(c10::promoteTypes(values.scalar_type(), c10::kFloat));
       strided_source(sum.cpu()).for_each_value([&](const Value& value) {
         is_clean = is_finite(value.real.as<double>()) && is_finite(value.imag.value_or(0));
@@ -98,10 +100,12 @@ struct Operand {
   std::optional<Summary> summary = std::nullopt;
   /// For an input that the operator overwrites, where it held an Inf.
   at::Tensor inf_places = {};
+  /// For a sparse update, the only rows that it reads and writes.
+  at::Tensor rows = {};
 
   /// Reads it the first time.
   const Summary& read(const TraceState& state) {
-    if (!summary) summary = summary_if_finite(tensor);
+    if (!summary) summary = summary_if_finite(tensor, rows);
     if (!summary) summary = quick_summary(state, tensor);
     return *summary;
   }

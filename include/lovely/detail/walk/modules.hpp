@@ -68,24 +68,38 @@ class ConstantFinder {
   std::unordered_set<const void*> visited_;
 };
 
+template <class Item>
+using ItemKey = decltype(std::declval<const Item&>().key());
+
+/// Parameters, and then buffers.
+template <class Module>
+void add_registered(const Module& module, const std::string& path, Contents& contents) {
+  const auto add = [&](const auto& items, NamedTensor::Role role) {
+    for (const auto& item : items) {
+      if constexpr (kHas<ItemKey, std::decay_t<decltype(item)>>) {
+        contents.tensors.push_back({child_path(path, item.key()), item.value(), role});
+      } else {
+        contents.tensors.push_back({child_path(path, item.name), item.value, role});
+      }
+    }
+  };
+  add(module.named_parameters(), NamedTensor::Role::Parameter);
+  add(module.named_buffers(), NamedTensor::Role::Buffer);
+}
+
 /// Parameters, buffers, other attributes, and then constants.
 template <class Module>
 void add_script_module(const char* function, const Module& module, const std::string& path,
                        Contents& contents) {
-  using Role = NamedTensor::Role;
+  const size_t first = contents.tensors.size();
+  add_registered(module, path, contents);
   std::unordered_set<std::string> registered;
-  const auto add_registered = [&](const auto& items, Role role) {
-    for (const auto& item : items) {
-      registered.insert(item.name);
-      contents.tensors.push_back({child_path(path, item.name), item.value, role});
-    }
-  };
-  add_registered(module.named_parameters(), Role::Parameter);
-  add_registered(module.named_buffers(), Role::Buffer);
+  for (size_t i = first; i < contents.tensors.size(); ++i)
+    registered.insert(contents.tensors[i].name);
 
   Contents extras;
   for (const auto& item : module.named_attributes()) {
-    if (registered.count(item.name) > 0 || item.value.isModule()) continue;
+    if (registered.count(child_path(path, item.name)) > 0 || item.value.isModule()) continue;
     add_boxed(function, item.value, child_path(path, item.name), extras);
   }
   for (const auto& item : module.named_modules()) {
@@ -96,7 +110,7 @@ void add_script_module(const char* function, const Module& module, const std::st
     }
   }
   for (const NamedTensor& extra : extras.tensors)
-    contents.tensors.push_back({extra.name, extra.tensor, Role::ScriptExtra});
+    contents.tensors.push_back({extra.name, extra.tensor, NamedTensor::Role::ScriptExtra});
   contents.unseen.insert(contents.unseen.end(), extras.unseen.begin(), extras.unseen.end());
   contents.has_script_module = true;
 }
@@ -108,12 +122,7 @@ void add_module([[maybe_unused]] const char* function, const Module& module,
   if constexpr (kHas<ScriptMembers, Module>) {
     add_script_module(function, module, path, contents);
   } else if constexpr (kHas<ModuleMembers, Module>) {
-    const auto add = [&](const auto& items, NamedTensor::Role role) {
-      for (const auto& item : items)
-        contents.tensors.push_back({child_path(path, item.key()), item.value(), role});
-    };
-    add(module.named_parameters(), NamedTensor::Role::Parameter);
-    add(module.named_buffers(), NamedTensor::Role::Buffer);
+    add_registered(module, path, contents);
   } else if constexpr (kHas<ErasedModule, Module>) {
     if (!module.is_empty()) add_module(function, *module.ptr(), path, contents);
   } else if constexpr (std::is_constructible_v<bool, const Module&>) {

@@ -51,6 +51,14 @@ LOVELY_LEAF LOVELY_TARGET Vec<float> floats_from_halves(const char* from) {
   return _mm256_cvtph_ps(load<__m128i>(from));
 }
 
+LOVELY_LEAF LOVELY_TARGET Vec<double> load_as_doubles(const float* from) {
+  return _mm256_cvtps_pd(load<__m128>(from));
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> roots_of_pairs(Vec<double> a, Vec<double> b) {
+  return _mm256_sqrt_pd(_mm256_hadd_pd(a, b));
+}
+
 LOVELY_LEAF LOVELY_TARGET Vec<int32_t> dot_pairs(Vec<int16_t> a, Vec<int16_t> b) {
   return Vec<int32_t>(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }

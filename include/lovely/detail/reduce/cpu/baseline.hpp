@@ -42,6 +42,15 @@ LOVELY_LEAF Vec<float> floats_from_halves(const char* from) {
   return Vec<float>(bits | (half & 0x8000U) << 16);
 }
 
+LOVELY_LEAF Vec<double> load_as_doubles(const float* from) {
+  return __builtin_convertvector(load<HalfVec<float>>(from), Vec<double>);
+}
+
+/// The square roots of the sums of adjacent lanes, in any order.
+LOVELY_LEAF Vec<double> roots_of_pairs(Vec<double> a, Vec<double> b) {
+  return Vec<double>{__builtin_sqrt(a[0] + a[1]), __builtin_sqrt(b[0] + b[1])};
+}
+
 /// The sums of adjacent products.
 LOVELY_LEAF Vec<int32_t> dot_pairs(Vec<int16_t> a, Vec<int16_t> b) {
   const auto products =

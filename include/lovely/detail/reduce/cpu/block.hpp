@@ -1,7 +1,6 @@
 // What the vector kernels take and give. A "lane" is the type in which they compare values.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -50,12 +49,30 @@ struct Ruler {
   float offset = 0;
 };
 
-using LineEdges = std::array<Number, kEdges>;
-
-/// Edges that a lane holds exactly; see Note [Binning].
+/// The line's edges, as a lane holds them exactly; see Note [Binning].
 struct Binning {
-  LineEdges edges;
+  Edges edges;
   std::optional<Ruler> ruler;
+};
+
+/// Two values are close if their distance is at most atol + rtol × |expected|.
+struct Closeness {
+  double rtol;
+  double atol;
+  bool equal_nan;
+};
+
+/// What a kernel finds in a block of pairs. All but the counts are of the finite pairs only.
+struct PairBlock {
+  int64_t finite_mismatches = 0;
+  int64_t nan_mismatches = 0;
+  int64_t inf_mismatches = 0;
+  /// Among the finite mismatches; if there are none, among all pairs.
+  double worst_absolute = 0;
+  double worst_relative = 0;
+  double largest_expected = 0;
+  double error_squares = 0;
+  double expected_squares = 0;
 };
 
 /// Converts a block of stored elements to lanes.
@@ -71,9 +88,11 @@ struct Kernels {
   /// Adds to counts[i] the number of values at or above edge i.
   void (*count_edges)(Block, const Binning&, int64_t* counts) = nullptr;
   /// A ruler that is proven for values in [min, max], if there is one. May be null.
-  std::optional<Ruler> (*make_ruler)(const LineEdges&, Number min, Number max) = nullptr;
+  std::optional<Ruler> (*make_ruler)(const Edges&, Number min, Number max) = nullptr;
   /// Null where the elements are lanes already.
   Widen widen = nullptr;
+  /// Converts complex64 elements to the lanes of float64.
+  Widen widen_complex64 = nullptr;
   /// The type of the lanes.
   Scalar lane = Scalar::F32;
 };

@@ -63,11 +63,10 @@ void widen_magnitudes(Block block, char* lanes) {
   }
 }
 
-/// Converts complex elements to their magnitudes, in double.
+/// Converts complex elements to their magnitudes, in double. Complex64 has a vector kernel instead.
 inline Widen magnitudes_for(Scalar part) {
   return part == Scalar::F16    ? widen_magnitudes<Scalar::F16>
          : part == Scalar::BF16 ? widen_magnitudes<Scalar::BF16>
-         : part == Scalar::F32  ? widen_magnitudes<Scalar::F32>
                                 : widen_magnitudes<Scalar::F64>;
 }
 

@@ -30,4 +30,12 @@ inline Kernels kernels_for([[maybe_unused]] Isa isa, Scalar scalar) {
   return baseline::kernels_for(scalar);
 }
 
+template <class Lane, bool kSkipNonFinite>
+auto pair_kernel([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  if (isa == Isa::Avx2) return avx2::judge_pairs<Lane, kSkipNonFinite>;
+#endif
+  return baseline::judge_pairs<Lane, kSkipNonFinite>;
+}
+
 LOVELY_END_DETAIL

@@ -6,16 +6,20 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
+#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/cpu/byte_counts.hpp"
 #include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
+#include "lovely/detail/source/source.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -35,6 +39,26 @@ inline void run_on_torch_threads(size_t count, const std::function<void(size_t)>
         for (int64_t i = 0; i < length; ++i) task(static_cast<size_t>(data[0] - first + i));
       },
       /*grain_size=*/1);
+}
+
+struct RepeatedPart {
+  at::Tensor values;
+  int64_t repeats;
+};
+
+/// Counts the bytes, in one read. The values of each byte are then a part that repeats that often.
+inline std::vector<RepeatedPart> parts_of(const ByteCode& code) {
+  Tensors stored{code.bytes};
+  const int64_t repeats = drop_repeats(stored);
+  const ByteCounts counts =
+      count_bytes(strided_memory(stored[0], Strided::Order::Memory), run_on_torch_threads);
+  std::vector<RepeatedPart> parts;
+  for (size_t byte = 0; byte < counts.size(); ++byte) {
+    if (counts[byte] > 0)
+      parts.push_back({code.values[static_cast<int64_t>(byte)], counts[byte] * repeats});
+  }
+  if (code.rest.defined()) parts.push_back({code.rest, 1});
+  return parts;
 }
 
 class CpuReducer {

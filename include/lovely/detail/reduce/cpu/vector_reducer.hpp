@@ -28,7 +28,9 @@ class VectorReducer final : public HostReducer {
       : parallel_(parallel),
         kernels_(kernels_for(isa, encoding.complex ? Scalar::F64 : encoding.scalar)),
         kind_(number_kind(encoding.scalar)) {
-    if (encoding.complex) kernels_.widen = magnitudes_for(encoding.scalar);
+    if (encoding.complex)
+      kernels_.widen = encoding.scalar == Scalar::F32 ? kernels_.widen_complex64
+                                                      : magnitudes_for(encoding.scalar);
   }
 
   void scan(const Strided& memory, int64_t repeats) override {
@@ -93,8 +95,7 @@ class VectorReducer final : public HostReducer {
   }
 
   Binning binning_for(const Edges& edges, int64_t count) const {
-    Binning binning;
-    std::copy(edges.begin(), edges.end(), binning.edges.begin());
+    Binning binning{edges, std::nullopt};
     if (kind_ == Number::Kind::Float && kernels_.lane_size == sizeof(float)) {
       for (Number& edge : binning.edges) edge = Number(edge_as<float>(edge));
     }

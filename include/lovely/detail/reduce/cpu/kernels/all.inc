@@ -8,6 +8,7 @@
 #include "lovely/detail/reduce/cpu/kernels/count.inc"
 #include "lovely/detail/reduce/cpu/kernels/bytes.inc"
 #include "lovely/detail/reduce/cpu/kernels/widen.inc"
+#include "lovely/detail/reduce/cpu/kernels/pairs.inc"
 // clang-format on
 
 template <class Lane>
@@ -18,6 +19,7 @@ Kernels lane_kernels(Widen to_lanes = nullptr) {
                  : sizeof(Lane) == 4            ? Scalar::I32
                  : std::is_signed_v<Lane>       ? Scalar::I64
                                                 : Scalar::U64;
+  kernels.widen_complex64 = widen_complex64;
   add_own_kernels<Lane>(kernels);
   return kernels;
 }

@@ -45,7 +45,7 @@ LOVELY_KERNEL LOVELY_TARGET int position_of(Lane value, const Ruler& ruler) {
 }
 
 template <class Lane>
-std::optional<Ruler> make_ruler(const LineEdges& edges, Number min, Number max) {
+std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
   Ruler ruler;
   auto low = min.as<double>();
   double range = max.as<double>() - low;

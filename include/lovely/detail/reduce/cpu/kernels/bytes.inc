@@ -102,5 +102,6 @@ Kernels byte_kernels() {
           },
           nullptr,
           nullptr,
+          nullptr,
           kScalar};
 }

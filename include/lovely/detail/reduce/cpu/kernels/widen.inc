@@ -34,3 +34,19 @@ LOVELY_KERNEL LOVELY_TARGET void widen(Block block, char* lanes) {
   const auto wide = widen_vector<kScalar>(tail);
   __builtin_memcpy(lanes, &wide, sizeof wide);
 }
+
+/// The magnitudes of complex64 elements, in any order. Their squares are exact in double.
+LOVELY_KERNEL LOVELY_TARGET void widen_complex64(Block block, char* lanes) {
+  const auto* from = reinterpret_cast<const float*>(block.data);
+  size_t left = block.count;
+  for (; left >= kLanes<double>;
+       left -= kLanes<double>, from += 2 * kLanes<double>, lanes += sizeof(Vec<double>)) {
+    prefetch(block, kLanes<double>);
+    const Vec<double> low = load_as_doubles(from);
+    const Vec<double> high = load_as_doubles(from + kLanes<double>);
+    const Vec<double> roots = roots_of_pairs(low * low, high * high);
+    __builtin_memcpy(lanes, &roots, sizeof roots);
+  }
+  for (; left > 0; --left, from += 2, lanes += sizeof(double))
+    store(lanes, complex_magnitude(load<float>(from), load<float>(from + 1)));
+}
