@@ -8,7 +8,10 @@ project(lovely VERSION ${lovely_version}
 
 option(LOVELY_BUILD_TESTS "Build the tests and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LOVELY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOVELY_INSTALL_LOAD_DEPS "In lovely's own build, install what lovely::load needs" ON)
 option(LOVELY_PACKAGE_ONLY "Prepare only the package, which needs no dependency" OFF)
+
+include(cmake/lovelyTargets.cmake)
 
 # Only lovely's own build may install anything. A consumer brings its LibTorch and fmt.
 if(PROJECT_IS_TOP_LEVEL)
@@ -22,7 +25,6 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
   include(cmake/Provision.cmake)
 endif()
-include(cmake/lovelyTargets.cmake)
 lovely_find_dependencies(REQUIRED)
 lovely_add_targets("${PROJECT_SOURCE_DIR}/include")
 

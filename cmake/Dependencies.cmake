@@ -29,3 +29,9 @@ lovely_setting(LOVELY_FMT_URL "https://github.com/fmtlib/fmt/archive/refs/tags/1
 lovely_setting(LOVELY_CONDA_CATCH2 "catch2=3.16.0")
 lovely_setting(LOVELY_CATCH2_URL
   "https://github.com/catchorg/Catch2/archive/refs/tags/v3.16.0.tar.gz")
+
+lovely_setting(LOVELY_CONDA_NLOHMANN_JSON "nlohmann_json=3.12.0")
+lovely_setting(LOVELY_JSON_URL "https://github.com/nlohmann/json/releases/download/v3.12.0/json.tar.xz")
+
+lovely_setting(LOVELY_CONDA_LIBZIP "libzip=1.12.1")
+lovely_setting(LOVELY_LIBZIP_URL "https://github.com/nih-at/libzip/archive/refs/tags/v1.11.4.tar.gz")

@@ -7,6 +7,8 @@ add_library(lovely_warnings INTERFACE)
 target_compile_options(lovely_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow
   $<$<BOOL:${LOVELY_WARNINGS_AS_ERRORS}>:-Werror>)
 target_link_libraries(lovely_compiled PRIVATE lovely_warnings)
+target_link_libraries(lovely_load PRIVATE lovely_warnings)
+lovely_find_load_dependencies(lovely_load_lacks)
 
 # Gives the targets one shared precompiled torch/torch.h, which takes g++ a minute to make. They
 # must add no flag that changes a predefined macro, such as -O.

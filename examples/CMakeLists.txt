@@ -15,7 +15,17 @@ add_example(autograd_basics "grad=. x=3.000 .*grad=. x=2.000 .*grad=. x=1.000 .*
 add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.*made by:\n  aten::log")
 add_example(pictures "NaN!.*tallest bar.*N NaN")
 
-# This one reads a file that a Python with PyTorch must write first.
+if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
+  lovely_precompile_torch(train padded_batch autograd_basics find_the_nan)
+endif()
+
+add_custom_target(demo COMMAND train USES_TERMINAL)
+
+# The rest read files, which a Python with PyTorch must write first.
+if(lovely_load_lacks)
+  return()
+endif()
+add_example(tensorfile "usage: tensorfile .*--json" --help)
 lovely_setting(LOVELY_TEST_PYTHON "")
 if(LOVELY_TEST_PYTHON)
   add_test(NAME "example: save_from_python" COMMAND "${LOVELY_TEST_PYTHON}"
@@ -28,9 +38,9 @@ else()
   add_example(compare_with_python "")
   lovely_skip_test("example: compare_with_python" LOVELY_TEST_PYTHON)
 endif()
-
-if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
-  lovely_precompile_torch(train padded_batch autograd_basics find_the_nan compare_with_python)
+foreach(name tensorfile compare_with_python)
+  target_link_libraries(${name} PRIVATE lovely::load)
+endforeach()
+if(LOVELY_BUILD_TESTS)
+  lovely_precompile_torch(compare_with_python)
 endif()
-
-add_custom_target(demo COMMAND train USES_TERMINAL)

@@ -12,8 +12,7 @@ def main(path: str) -> None:
     x = torch.randn(8, 16)
     with torch.no_grad():
         activations = {"hidden": first(x), "activated": model[:2](x), "output": model(x)}
-    # C++ can load a plain dict, but not the OrderedDict that state_dict() returns.
-    torch.save({"weights": dict(model.state_dict()), "input": x, "activations": activations}, path)
+    torch.save({"weights": model.state_dict(), "input": x, "activations": activations}, path)
 
 
 if __name__ == "__main__":

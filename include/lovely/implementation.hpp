@@ -13,6 +13,7 @@
 #include "lovely/image.hpp"
 #include "lovely/lovely.hpp"
 #include "lovely/plot.hpp"
+#include "lovely/save.hpp"
 #include "lovely/shards.hpp"
 #include "lovely/table.hpp"
 #include "lovely/trace.hpp"

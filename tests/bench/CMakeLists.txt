@@ -26,6 +26,14 @@ if(LOVELY_TEST_PYTHON)
   list(APPEND programs peer_timer)
 endif()
 
+if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
+  add_executable(load_bench EXCLUDE_FROM_ALL load_bench.cpp)
+  target_link_libraries(load_bench PRIVATE lovely::load test_settings)
+  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/load_bench.py"
+    "${CMAKE_CURRENT_BINARY_DIR}/load_bench")
+  list(APPEND programs load_bench)
+endif()
+
 find_program(LOVELY_BENCH_PYTHON python3)
 if(LOVELY_BENCH_PYTHON)
   set(features "$<TARGET_PROPERTY:unoptimized_lovely,COMPILE_FEATURES>")

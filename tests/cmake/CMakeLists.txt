@@ -1,6 +1,7 @@
 find_package(Git QUIET)
 list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
-foreach(case installed archive fetch readme nothing_behind_a_consumer python conda download)
+foreach(case installed archive fetch readme nothing_behind_a_consumer
+    load_without_its_dependencies python conda download)
   # If fmt was built from source, there is no package of it for a consumer to find.
   if(NOT fmt_DIR AND case MATCHES "^(installed|archive|fetch|readme)$")
     lovely_skip_test("cmake: ${case}" "an installed fmt")
@@ -11,8 +12,9 @@ foreach(case installed archive fetch readme nothing_behind_a_consumer python con
       "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
       "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}"
       "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+      "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
       "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" "-DLIBRARY=$<TARGET_FILE:lovely_compiled>"
       -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
   endif()
 endforeach()
-set_tests_properties("cmake: readme" PROPERTIES COST 30)  # Slow tests start first.
+set_tests_properties("cmake: readme" "cmake: installed" PROPERTIES COST 30)  # Slow tests start first.

@@ -59,7 +59,15 @@ function(write_stand_ins)
     add_library(Catch2::Catch2WithMain ALIAS Catch2)
   ]])
   file(WRITE "${WORK}/catch2/extras/Catch.cmake" "function(catch_discover_tests)\nendfunction()")
-  foreach(name libtorch fmt catch2)
+  file(WRITE "${WORK}/json/CMakeLists.txt" [[
+    add_library(nlohmann_json INTERFACE)
+    add_library(nlohmann_json::nlohmann_json ALIAS nlohmann_json)
+  ]])
+  file(WRITE "${WORK}/libzip/CMakeLists.txt" [[
+    add_library(zip INTERFACE)
+    add_library(libzip::zip ALIAS zip)
+  ]])
+  foreach(name libtorch fmt catch2 json libzip)
     expect(0 "" "${CMAKE_COMMAND}" -E chdir "${WORK}"
       "${CMAKE_COMMAND}" -E tar cf ${name}.zip --format=zip ${name})
     string(TOUPPER ${name} upper)
@@ -74,12 +82,17 @@ endfunction()
 
 # Configures as on a machine with no packages, and no Python or conda unless given.
 set(bare "${CMAKE_COMMAND}" -B "${WORK}/build" -DLOVELY_PYTHON=OFF -DLOVELY_CONDA=OFF
-  "-DCMAKE_FIND_ROOT_PATH=${WORK}" -DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY)
+  "-DCMAKE_FIND_ROOT_PATH=${WORK}" -DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY
+  -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY)
 
 if(CASE STREQUAL "installed")
   expect(0 "" "${CMAKE_COMMAND}" --install "${BUILD}" --prefix "${WORK}/prefix")
   file(RENAME "${WORK}/prefix" "${WORK}/moved")
   build_and_run_consumer()
+  if(CAN_LOAD)
+    expect(0 "" "${CMAKE_COMMAND}" --build "${WORK}/build" --target loader)
+    expect(0 "weight +.2, 3. float32" "${WORK}/build/loader" "${WORK}/saved.safetensors")
+  endif()
 elseif(CASE STREQUAL "archive")
   expect(0 "" ${bare} -S "${SOURCE}" -DLOVELY_PACKAGE_ONLY=ON -DLOVELY_LIBTORCH_URL=none)
   expect(0 "" "${CMAKE_CPACK_COMMAND}" --config "${WORK}/build/CPackConfig.cmake" -B "${WORK}")
@@ -120,6 +133,14 @@ elseif(CASE STREQUAL "nothing_behind_a_consumer")
   if(EXISTS "${WORK}/deps")
     message(FATAL_ERROR "a consumer's build installed something")
   endif()
+elseif(CASE STREQUAL "load_without_its_dependencies")
+  write_stand_ins()
+  file(WRITE "${WORK}/app/CMakeLists.txt" "cmake_minimum_required(VERSION 3.25)\nproject(app CXX)
+    add_subdirectory(../fmt fmt)\nadd_subdirectory(\"${SOURCE}\" lovely)")
+  expect(0 "" ${bare} -S "${WORK}/app" "-DTorch_DIR=${WORK}/libtorch/share/cmake/Torch")
+  expect(0 "" "${CMAKE_COMMAND}" --build "${WORK}/build")
+  expect("[1-9]" "lovely::load needs nlohmann_json and libzip" "${CMAKE_COMMAND}" --build "${WORK}/build"
+    --target lovely_load)
 elseif(CASE STREQUAL "python")
   write_stand_ins()
   write_program(python "echo '${WORK}/libtorch/share/cmake'")
@@ -136,13 +157,13 @@ elseif(CASE STREQUAL "conda")
     mkdir -p \"$4/lib/cmake/fmt\" && cp -r '${WORK}/libtorch/share' \"$4\" && cd \"$4/lib/cmake/fmt\"
     echo 'add_library(fmt::fmt INTERFACE IMPORTED)' > fmt-config.cmake
     echo 'set(PACKAGE_VERSION 12)\nset(PACKAGE_VERSION_COMPATIBLE 1)' > fmt-config-version.cmake")
-  expect(0 "--channel conda-forge libtorch=2.*using LibTorch +from [^\n]*/deps/conda-" ${bare}
+  expect(0 "--channel conda-forge libtorch=2.*using LibTorch +from [^\n]*/deps/conda-.*nlohmann_json=.* libzip=" ${bare}
     -S "${SOURCE}" "-DLOVELY_CONDA=${WORK}/conda" -DLOVELY_BUILD_TESTS=OFF)
 elseif(CASE STREQUAL "download")
   write_stand_ins()
   expect(1 "could not download libtorch" ${bare} -S "${SOURCE}"
     "-DLOVELY_LIBTORCH_URL=file://${WORK}/missing.zip")
-  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2" ${bare} -S "${SOURCE}"
+  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2.*downloading json" ${bare} -S "${SOURCE}"
     -ULOVELY_LIBTORCH_URL)
   file(REMOVE "${WORK}/libtorch.zip" "${WORK}/fmt.zip" "${WORK}/catch2.zip")
   expect(0 "using LibTorch +from [^\n]*/deps/libtorch-" ${bare} -S "${SOURCE}" --fresh)

@@ -41,7 +41,7 @@ TEST_CASE("Numbers turn scientific outside the thresholds") {
   CHECK(number(detail::from_bits(detail::kSignBit)) == "0.");
   CHECK(number(1000) == "1000.000");
   CHECK(number(-1000.5) == "-1.000e+03");
-  CHECK(number(1e-4) == "0.000");
+  CHECK(number(1e-4) == "1.000e-04");
   CHECK(number(9.99e-5) == "9.990e-05");
   CHECK(number(-detail::not_a_number()) == "nan");
   CHECK(number(-detail::infinity()) == "-inf");
@@ -93,7 +93,7 @@ TEST_CASE("Fields depend on the count of finite values") {
   const double nan = detail::not_a_number();
   CHECK(to_string(summary_of({nan, nan})) == "tensor[2] NaN!");
   CHECK(to_string(summary_of({nan, 42})) == "tensor[2] x=42.000 NaN!");
-  CHECK(to_string(summary_of({nan, 0, 0})) == "tensor[3] all_zeros NaN!");
+  CHECK(to_string(summary_of({nan, 0, 0})) == "tensor[3] μ=0. σ=0. NaN!");
   CHECK(to_string(summary_of({1, 3})) == "tensor[2] μ=2.000 σ=1.414");
   CHECK(to_string(summary_of({1, 3, 2})) == "tensor[3] x∈[1.000, 3.000] μ=2.000 σ=1.000");
 }
@@ -112,18 +112,18 @@ TEST_CASE("The device comes before the values") {
 }
 
 TEST_CASE("Themes colour the state, the flags and the gradient") {
-  Summary summary = summary_of({0, 0, detail::infinity()});
+  Summary summary = summary_of({0, 0, 0});
   summary.grad_state = Summary::Grad::Present;
-  summary.grad = std::make_shared<Summary>(summary_of({1, 3}));
-  const std::string bare = "tensor[3] all_zeros +Inf! grad={ μ=2.000 σ=1.414 }";
+  summary.grad = std::make_shared<Summary>(summary_of({1, 3, detail::infinity()}));
+  const std::string bare = "tensor[3] all_zeros grad={ μ=2.000 σ=1.414 +Inf! }";
   CHECK(to_string(summary) == bare);
   summary.options.color = true;
   CHECK(to_string(summary) ==
-        "tensor[3] \x1b[38;2;127;127;127mall_zeros\x1b[0m \x1b[31m+Inf!\x1b[0m "
-        "grad=\x1b[34m{ μ=2.000 σ=1.414\x1b[0m\x1b[34m }\x1b[0m");
+        "tensor[3] \x1b[38;2;127;127;127mall_zeros\x1b[0m "
+        "grad=\x1b[34m{ μ=2.000 σ=1.414 \x1b[31m+Inf!\x1b[0m\x1b[0m\x1b[34m }\x1b[0m");
   CHECK(AnsiFormatter{Theme::blank()}(summary) == bare);
   CHECK(AnsiFormatter{{"<m>", "<a>", "", "</>"}}(summary) ==
-        "tensor[3] <m>all_zeros</> <a>+Inf!</> grad={ μ=2.000 σ=1.414 }");
+        "tensor[3] <m>all_zeros</> grad={ μ=2.000 σ=1.414 <a>+Inf!</> }");
 }
 
 TEST_CASE("ASCII keeps the facts, and no control character gets through") {

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import deque
 
-BATCH = {"float32": 16, "bfloat16": 16, "float64": 8, "int64": 8}
+BATCH = {"float32": 32, "bfloat16": 32, "float64": 8, "int64": 8}
 
 
 def kernels(dtype, architecture):

@@ -9,6 +9,7 @@ set(values_uses base numeric)
 set(numeric_uses base values)
 set(format_uses base values numeric)
 set(checks_uses base)
+set(files_uses base)
 set(libtorch_uses base numeric)
 set(memory_uses base values numeric libtorch)
 set(classify_uses base values numeric libtorch memory)
@@ -17,10 +18,11 @@ set(reduce_uses base values numeric libtorch memory classify source)
 set(inspect_uses base values numeric checks libtorch memory classify source reduce)
 set(walk_uses base values checks libtorch inspect)
 set(hook_uses base libtorch)
-set(layers base values numeric format checks libtorch memory classify source reduce inspect walk hook)
+set(layers base values numeric format files checks libtorch memory classify source reduce inspect walk hook)
 
 # A feature may include any layer, and the public headers of another feature.
-set(features compare debugger describe graph helpers image plot repr shards summarize table trace)
+set(features compare debugger describe graph helpers image load plot repr save shards summarize
+  table trace)
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)
@@ -33,7 +35,7 @@ set(umbrella_headers implementation lovely)
 
 # These reach no header of LibTorch, however indirectly.
 set(without_libtorch "^(number|options|stats|summary|description)\\.hpp$" "^(format|types)/"
-  "^detail/(numeric|format)/" "/(text|json)-inl\\.hpp$" "^detail/reduce/cpu/host\\.hpp$")
+  "^detail/(numeric|format|files)/" "/(text|json)-inl\\.hpp$" "^detail/reduce/cpu/host\\.hpp$")
 
 function(room_of header result)
   cmake_path(GET header STEM room)
@@ -99,7 +101,7 @@ foreach(header IN LISTS headers)
       "(::impl::|at::detail::|at::functorch|unsafeGet|unsafe_storage|(\\.|->|at::)_[a-z]+)")
     fail("${header} uses the private ${CMAKE_MATCH_1}, which belongs in libtorch/internals.hpp")
   endif()
-  if(NOT header MATCHES "-inl\\.hpp$" AND code MATCHES "LOVELY_API [^;{#]*\\)[a-z ]* {")
+  if(NOT header MATCHES "-inl\\.hpp$" AND code MATCHES "LOVELY_(LOAD_)?API [^;{#]*\\)[a-z ]* {")
     fail("${header} holds the body of a LOVELY_API function, which belongs in an -inl header")
   endif()
 endforeach()

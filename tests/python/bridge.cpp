@@ -1,5 +1,7 @@
 // C entry points for ctypes. `tensor._cdata` is the very TensorImpl that an extension receives.
+#include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
+#include <lovely/save.hpp>
 #include <lovely/shards.hpp>
 #include <string>
 
@@ -19,6 +21,8 @@ const char* keep(std::string text) {
   last = std::move(text);
   return last.c_str();
 }
+
+lovely::TensorFile loaded;
 
 }  // namespace
 
@@ -47,6 +51,27 @@ const char* bridge_hash(c10::TensorImpl* impl) {
 /// The caller owns the copy.
 c10::TensorImpl* bridge_copy(c10::TensorImpl* impl) {
   return lovely::cast_to_device(tensor_at(impl), at::kCPU).unsafeReleaseTensorImpl();
+}
+
+/// The JSON of the file, or else the error.
+const char* bridge_load(const char* path) {
+  try {
+    loaded = lovely::load(path);
+    return keep(to_json(loaded));
+  } catch (const c10::Error& error) {
+    return keep(error.msg());
+  }
+}
+
+/// The caller owns the handle.
+c10::TensorImpl* bridge_loaded(int index) {
+  return at::Tensor(loaded.begin()[index].second).unsafeReleaseTensorImpl();
+}
+
+void bridge_save(const char* path, int count, const char** names, c10::TensorImpl** impls) {
+  lovely::TensorFile tensors;
+  for (int i = 0; i < count; ++i) tensors.insert(tensors.end(), {names[i], tensor_at(impls[i])});
+  lovely::save(tensors, path);
 }
 
 /// A negative `sci_mode` is unset.

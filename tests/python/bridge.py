@@ -22,6 +22,12 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def wrapped(impl):
+    capsule = ctypes.pythonapi.PyCapsule_New
+    capsule.restype = ctypes.py_object
+    return torch._C._wrap_tensor_impl(capsule(ctypes.c_void_p(impl), None, None))
+
+
 def line(tensor, depth=0, color=False, precision=3):
     return call("line", tensor, depth, int(color), precision)
 
@@ -32,7 +38,32 @@ def summary(tensor):
 
 def copy(tensor):
     library.bridge_copy.restype = ctypes.c_void_p
-    return torch._C._wrap_tensor_impl(library.bridge_copy(ctypes.c_void_p(tensor._cdata)))
+    return wrapped(library.bridge_copy(ctypes.c_void_p(tensor._cdata)))
+
+
+class RefusalError(Exception):
+    pass
+
+
+def load(path):
+    """The tensors, the metadata, and the reasons for what was skipped."""
+    library.bridge_load.restype = ctypes.c_char_p
+    library.bridge_loaded.restype = ctypes.c_void_p
+    text = library.bridge_load(os.fsencode(path)).decode()
+    if not text.startswith("{"):
+        raise RefusalError(text)
+    file = strict_json(text)
+    tensors = {
+        entry["name"]: wrapped(library.bridge_loaded(index))
+        for index, entry in enumerate(file["tensors"])
+    }
+    return tensors, file["metadata"], {item["name"]: item["reason"] for item in file["skipped"]}
+
+
+def save(tensors, path):
+    names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
+    impls = (ctypes.c_void_p * len(tensors))(*(t._cdata for t in tensors.values()))
+    library.bridge_save(os.fsencode(path), len(tensors), names, impls)
 
 
 def describe(tensor):

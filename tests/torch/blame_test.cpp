@@ -185,8 +185,7 @@ TEST_CASE("A sparse update is judged by the rows that it writes") {
   weight[7][2] = kInf;
   const auto update = [&](int64_t row) {
     weight.add_(at::sparse_coo_tensor(torch::tensor({row, row}).view({1, 2}),
-                                      at::full({2, 4}, -2e38), {100, 4}),
-                2);
+                                      at::full({2, 4}, -kInf), {100, 4}));
   };
   CHECK(!blame(
       [&] {

@@ -167,7 +167,7 @@ TEST_CASE("A number that is not zero never prints as zero") {
     const std::string text =
         line(at::full({}, x, at::kDouble),
              {static_cast<int>(pick(random, 8)), -static_cast<int>(pick(random, 20))});
-    CHECK(std::stod(text.substr(7)) > 0);
+    CHECK(std::stod(text.substr(text.rfind(' '))) > 0);
   }
 }
 

@@ -22,7 +22,7 @@ Verdict by_definition(const at::Tensor& actual, const at::Tensor& expected,
                       const Tolerance& tolerance) {
   const std::vector<Exact> a = exact_values(actual);
   const std::vector<Exact> e = exact_values(expected);
-  const auto size = [](Exact x) { return x < 0 ? -x : x; };
+  const auto size = [](Exact x) { return x <= 0 ? 0 - x : x; };
   const auto is_nan = [](Exact x) { return std::isnan(static_cast<long double>(x)); };
   const auto is_finite = [&](size_t i) { return size(a[i]) <= DBL_MAX && size(e[i]) <= DBL_MAX; };
   const auto differs = [&](size_t i) {

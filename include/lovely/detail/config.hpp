@@ -54,6 +54,13 @@
 #define LOVELY_DEFINITIONS 0
 #endif
 
+// load.hpp has a compile-once library of its own, lovely::load, because it has dependencies.
+#if defined(LOVELY_LOAD_COMPILED)
+#define LOVELY_LOAD_API
+#else
+#define LOVELY_LOAD_API inline __attribute__((abi_tag(LOVELY_QUOTE(LOVELY_FLAVOR))))
+#endif
+
 // Keeps a function's statics single across shared libraries built with hidden visibility.
 #define LOVELY_SHARED inline __attribute__((visibility("default")))
 

@@ -24,6 +24,10 @@ struct Tolerance {
   bool equal_nan = false;
   /// Whether different dtypes are a failure in themselves.
   bool check_dtype = true;
+  /// Keys that only `expected` has, or only `actual`, are listed as not compared instead of
+  /// failing.
+  bool ignore_missing = false;
+  bool ignore_extra = false;
 };
 
 /// The result for two tensors.
@@ -57,6 +61,8 @@ struct Comparison {
   /// ‖actual - expected‖ / ‖expected‖ over the pairs in which both are finite; 0 if none differs.
   /// Empty if no values were compared.
   std::optional<double> relative_l2 = std::nullopt;
+  /// A likely cause that the values suggest, or "".
+  std::string hint = {};
 
   /// True when close.
   explicit operator bool() const { return problem.empty() && mismatches == 0; }
@@ -77,6 +83,8 @@ struct ContainerComparison {
   std::vector<Skipped> not_compared = {};
   /// Says that no tensor was compared, though there was something to compare. Else "".
   std::string problem = {};
+  /// A likely cause that the keys suggest, or "".
+  std::string hint = {};
 
   /// True when there is no problem, the keys are the same, and every entry is close.
   explicit operator bool() const {

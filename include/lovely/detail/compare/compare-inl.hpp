@@ -12,6 +12,8 @@
 #include "lovely/detail/compare/values.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/number.hpp"
+#include "lovely/detail/format/prefixes.hpp"
+#include "lovely/detail/format/report.hpp"
 #include "lovely/detail/inspect/settings.hpp"
 #include "lovely/summary.hpp"
 
@@ -43,11 +45,15 @@ inline std::string problem_text(const Obstacle& obstacle, const Summary& actual,
 
 /// Adds what a reader needs to the numbers.
 inline void explain(Comparison& result, const Obstacle& obstacle, const at::Tensor& actual,
-                    const at::Tensor& expected, const Options& options) {
+                    const at::Tensor& expected, const Tolerance& tolerance,
+                    const Options& options) {
   result.options = options;
   result.actual = summarize(actual, options);
   result.expected = summarize(expected, options);
   result.problem = problem_text(obstacle, result.actual, result.expected);
+  if ((result.mismatches > 0 || obstacle.cause == Obstacle::Cause::Shapes) &&
+      is_transpose(actual, expected, tolerance))
+    result.hint = "actual is the transpose of expected";
 }
 
 /// Notes a tensor that `other` lacks. A state dict is not at fault for lacking a script's extras.
@@ -58,6 +64,20 @@ inline void add_unmatched(ContainerComparison& result, std::vector<std::string>&
   } else {
     names.push_back(lone.name);
   }
+}
+
+inline void ignore_keys(ContainerComparison& result, std::vector<std::string>& names,
+                        const char* reason) {
+  for (std::string& name : std::exchange(names, {}))
+    result.not_compared.push_back({std::move(name), reason});
+}
+
+inline std::string prefix_hint(const ContainerComparison& result) {
+  const std::optional<PrefixPair> found = differing_prefixes(result.extra, result.missing);
+  if (!found) return "";
+  return fmt::format("{} would match but for a prefix: \"{}\" in actual, and \"{}\" in expected",
+                     counted(static_cast<int64_t>(found->matches), "key"), found->ours,
+                     found->theirs);
 }
 
 /// A leaf that both sides have is listed once.
@@ -86,7 +106,7 @@ LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expect
   const Options shown = detail::report_options("compare", options);
   Comparison result;
   const detail::Obstacle obstacle = detail::compare_values(result, actual, expected, tolerance);
-  detail::explain(result, obstacle, actual, expected, shown);
+  detail::explain(result, obstacle, actual, expected, tolerance, shown);
   return result;
 }
 
@@ -117,11 +137,14 @@ LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
     ++result.compared;
     if (obstacle.cause != Obstacle::Cause::None || entry.mismatches > 0) {
       entry.name = wanted.name;
-      explain(entry, obstacle, given, wanted.tensor, result.options);
+      explain(entry, obstacle, given, wanted.tensor, tolerance, result.options);
       result.differing.push_back(std::move(entry));
     }
   }
   for (const auto& entry : unmatched) add_unmatched(result, result.extra, *entry.second, expected);
+  result.hint = prefix_hint(result);
+  if (tolerance.ignore_missing) ignore_keys(result, result.missing, "missing, and ignored");
+  if (tolerance.ignore_extra) ignore_keys(result, result.extra, "extra, and ignored");
   if (result.compared == 0 && !(actual.is_empty() && expected.is_empty()))
     result.problem = "no tensor was compared";
   return result;

@@ -57,7 +57,7 @@ class DeviceJudge {
                 at::linalg_vector_norm(size)};
     // Close pairs compete for the worst error only if all are close.
     error.masked_fill_(is_close.logical_and(row[0].lt(error.numel())), 0);
-    for (const at::Tensor& errors : {error, error.div(size).nan_to_num_(0, infinity())}) {
+    for (const at::Tensor& errors : {error, error.div(size).masked_fill_(error.eq(0), 0)}) {
       const auto [worst, index] = errors.max(0);
       row.insert(row.end(), {worst, index.to(real)});
     }

@@ -34,6 +34,7 @@ inline Json comparison_json(const Comparison& result) {
       {"actual", json(result.actual)},
       {"expected", json(result.expected)},
       {"relative_l2", result.relative_l2 ? json(Value{Number(*result.relative_l2)}) : Json()},
+      {"hint", string_or_null(result.hint)},
   });
 }
 
@@ -46,6 +47,7 @@ inline Json comparison_json(const ContainerComparison& result) {
       {"compared", result.compared},
       {"differing", Json::array(result.differing,
                                 [](const Comparison& entry) { return comparison_json(entry); })},
+      {"hint", string_or_null(result.hint)},
       {"not_compared", json(result.not_compared)},
       {"problem", string_or_null(result.problem)},
   });

@@ -59,6 +59,7 @@ inline void add_details(Report& report, const Comparison& result) {
   }
   if (result.nan_mismatches > 0) report.add("  NaN in " + counted(result.nan_mismatches, "pair"));
   if (result.inf_mismatches > 0) report.add("  Inf in " + counted(result.inf_mismatches, "pair"));
+  if (!result.hint.empty()) report.add("  hint: " + report.name(result.hint));
   report.add("  actual    " + report.line(result.actual));
   report.add("  expected  " + report.line(result.expected));
 }
@@ -76,6 +77,8 @@ inline std::string comparison_text(const ContainerComparison& result) {
   for (size_t i = 0; i < std::min(result.differing.size(), kMostKeys); ++i) {
     report.add(report.path(result.differing[i].name) + ": " + verdict(report, result.differing[i]));
     if (i == 0) add_details(report, result.differing[i]);
+    if (i > 0 && !result.differing[i].hint.empty())
+      report.add("  hint: " + report.name(result.differing[i].hint));
   }
   if (result.differing.size() > kMostKeys)
     report.add(fmt::format("... and {} more", result.differing.size() - kMostKeys));
@@ -87,6 +90,7 @@ inline std::string comparison_text(const ContainerComparison& result) {
   add_list("extra", result.extra, path);
   add_list("not compared", result.not_compared,
            [&](const Skipped& item) { return report.skipped(item); });
+  if (!result.hint.empty()) report.add("hint: " + report.name(result.hint));
   const std::string tensors = result.problem.empty()
                                   ? fmt::format("{} of {} differ", result.differing.size(),
                                                 counted(result.compared, "tensor"))

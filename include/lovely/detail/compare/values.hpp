@@ -102,4 +102,34 @@ inline Obstacle compare_values(Comparison& result, const at::Tensor& actual,
   });
 }
 
+/// Whether a matrix is close to the transpose of the other.
+inline bool is_transpose(const at::Tensor& actual, const at::Tensor& expected,
+                         Tolerance tolerance) {
+  tolerance.check_dtype = false;
+  return inspect_all({actual, expected}, kFactsOnly, [&](const std::vector<Subject>& both) {
+    const auto is_matrix = [](const Facts& facts) {
+      return facts.state == State::Readable && facts.kind == Kind::Dense && facts.shape.size() == 2;
+    };
+    if (!is_matrix(both[0].facts) || !is_matrix(both[1].facts) ||
+        both[0].facts.shape[0] != both[1].facts.shape[1])
+      return false;
+    const auto is_close = [&](const at::Tensor& ours, const at::Tensor& theirs) {
+      Comparison result;
+      return compare_subjects(result, open_part(ours, kValues), open_part(theirs, kValues),
+                              tolerance)
+                     .cause == Obstacle::Cause::None &&
+             result.mismatches == 0;
+    };
+    // One row rules most matrices out, and a transposed read of them all is slow.
+    Facts failure;
+    bool is_found = false;
+    attempt(failure, [&] {
+      const at::Tensor ours = strided_tensor(both[0]);
+      const at::Tensor turned = strided_tensor(both[1]).t();
+      is_found = is_close(ours[0], turned[0]) && is_close(ours, turned);
+    });
+    return is_found;
+  });
+}
+
 LOVELY_END_DETAIL

@@ -26,7 +26,8 @@ inline at::Tensor direction_of(const at::Tensor& x) {
 
 /// `x` is detached and not empty.
 inline at::Tensor largest_finite_magnitude(const at::Tensor& x) {
-  if (!x.is_complex()) return x.abs().nan_to_num_(0, 0).max();
+  // The lazy device lacks nan_to_num, which is the quicker way.
+  if (!x.is_complex() && x.is_cpu()) return x.abs().nan_to_num(0, 0).max();
   return x.abs()
       .masked_fill(x.isfinite().logical_not(), 0)
       .max()

@@ -15,6 +15,38 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// So many values are converted at a time, in the first-level cache.
+inline constexpr size_t kPiece = 2048;
+
+/// Checking the ends of the range is far quicker than checking each value.
+inline bool append_if_range_fits(const ValueSink& sink, Scalar scalar, const char* elements,
+                                 size_t count) {
+  const auto range_fits = [&](Scalar lane, const void* lanes) {
+    const BlockSums found =
+        kernels_for(best_isa(), lane)
+            .scan_any(
+                {static_cast<const char*>(lanes), count,
+                 reinterpret_cast<uintptr_t>(elements) + kPiece * size_of(scalar), size_of(scalar)},
+                {});
+    const int64_t nan = static_cast<int64_t>(count) - found.finite - found.pos_inf - found.neg_inf;
+    return (found.finite == 0 || (sink.fits(found.min) && sink.fits(found.max))) &&
+           (nan == 0 || sink.fits(Number(not_a_number()))) &&
+           (found.pos_inf + found.neg_inf == 0 || sink.fits(Number(infinity())));
+  };
+  if (scalar == Scalar::I64) {
+    if (!range_fits(scalar, elements)) return false;
+    sink.append_int64s(reinterpret_cast<const int64_t*>(elements), count);
+    return true;
+  }
+  std::array<double, kPiece> doubles;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  const bool is_lanes = scalar == Scalar::F32 || scalar == Scalar::I32;
+  if (is_lanes && !range_fits(scalar, elements)) return false;
+  to_doubles(scalar, elements, count, doubles.data());
+  if (!is_lanes && !range_fits(Scalar::F64, doubles.data())) return false;
+  sink.append_doubles(doubles.data(), count);
+  return true;
+}
+
 inline void fill_sink(const Subject& subject, const ValueSink& sink) {
   const Facts& facts = subject.facts;
   require_values("to_vector", facts);
@@ -27,8 +59,6 @@ inline void fill_sink(const Subject& subject, const ValueSink& sink) {
     return subject.source->for_each_run(
         [&](Encoding, const char* elements, size_t count) { sink.append_same(elements, count); });
   }
-  constexpr size_t kPiece = 1024;
-  std::array<double, kPiece> doubles;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   int64_t index = 0;
   const auto append_one = [&](const Value& value) {
     TORCH_CHECK_VALUE(sink.append(value),
@@ -39,21 +69,14 @@ inline void fill_sink(const Subject& subject, const ValueSink& sink) {
   subject.source->for_each_run([&](Encoding encoding, const char* elements, size_t count) {
     if (encoding.complex || encoding.scalar == Scalar::U64 || !sink.append_doubles)
       return decode_run(encoding, elements, count, append_one);
-    const size_t size = size_of(encoding);
     for (size_t done = 0; done < count; done += kPiece) {
-      const char* piece = elements + done * size;
+      const char* piece = elements + done * size_of(encoding);
       const size_t length = std::min(kPiece, count - done);
-      size_t fitted = 0;
-      if (size == 8) {
-        fitted = (encoding.scalar == Scalar::I64 ? sink.append_int64s : sink.append_doubles)(
-            piece, length);
+      if (append_if_range_fits(sink, encoding.scalar, piece, length)) {
+        index += static_cast<int64_t>(length);
       } else {
-        to_doubles(encoding.scalar, piece, length, doubles.data());
-        fitted = sink.append_doubles(reinterpret_cast<const char*>(doubles.data()), length);
+        decode_run(encoding, piece, length, append_one);
       }
-      index += static_cast<int64_t>(fitted);
-      if (fitted < length)
-        append_one(decode_value(encoding, piece + fitted * size));  // This throws.
     }
   });
 }

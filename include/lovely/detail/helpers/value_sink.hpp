@@ -20,9 +20,11 @@ struct ValueSink {
   std::function<void(size_t count)> reserve;
   /// Returns false if the value does not fit.
   std::function<bool(const Value&)> append;
-  /// These take runs of real values, and return how many of them fitted. They may be null.
-  std::function<size_t(const char* values, size_t count)> append_doubles;
-  std::function<size_t(const char* values, size_t count)> append_int64s;
+  /// Whether a real value fits. With it come two ways to append runs of values that all do; the
+  /// three are null unless the target is an arithmetic type.
+  bool (*fits)(Number) = nullptr;
+  std::function<void(const double* values, size_t count)> append_doubles;
+  std::function<void(const int64_t* values, size_t count)> append_int64s;
   /// Elements that are stored as `same_dtype` come here instead, in runs.
   std::function<void(const char* elements, size_t count)> append_same;
   c10::ScalarType same_dtype = c10::ScalarType::Undefined;
@@ -35,19 +37,6 @@ LOVELY_API void read_values(const at::Tensor& t, const ValueSink& sink);
 
 LOVELY_BEGIN_DETAIL
 
-template <class From, class T>
-size_t append_converted(std::vector<T>& values, const char* from, size_t count) {
-  // Checking first leaves a loop without branches for the converting.
-  size_t fitting = 0;
-  while (fitting < count && fits<T>(Number(load<From>(from + fitting * sizeof(From))))) ++fitting;
-  const size_t start = values.size();
-  values.resize(start + fitting);
-  auto next = values.begin() + static_cast<ptrdiff_t>(start);
-  for (size_t i = 0; i < fitting; ++i)
-    *next++ = static_cast<T>(load<From>(from + i * sizeof(From)));
-  return fitting;
-}
-
 template <class T>
 std::vector<T> values_as(const at::Tensor& t) {
   std::vector<T> values;
@@ -59,12 +48,12 @@ std::vector<T> values_as(const at::Tensor& t) {
     return result.has_value();
   };
   if constexpr (std::is_arithmetic_v<T>) {
-    sink.append_doubles = [&](const char* from, size_t count) {
-      return append_converted<double>(values, from, count);
+    const auto append_run = [&](const auto* first, size_t count) {
+      values.insert(values.end(), first, first + count);
     };
-    sink.append_int64s = [&](const char* from, size_t count) {
-      return append_converted<int64_t>(values, from, count);
-    };
+    sink.fits = fits<T>;
+    sink.append_doubles = append_run;
+    sink.append_int64s = append_run;
   }
   if constexpr (std::is_same_v<T, float> || std::is_same_v<T, double> ||
                 std::is_same_v<T, int64_t> || std::is_same_v<T, int32_t> ||

@@ -169,22 +169,26 @@ inline std::vector<at::Tensor> nested_tables(const at::Tensor& t) {
           LOVELY_CALL(at::Tensor, t, _nested_tensor_storage_offsets())};
 }
 
+inline void set_negative_bit(const at::Tensor& t) { LOVELY_CALL(void, t, _set_neg(true)); }
+inline void set_conjugate_bit(const at::Tensor& t) { LOVELY_CALL(void, t, _set_conj(true)); }
+
 inline void copy_negative_and_conjugate_bits(const at::Tensor& from, const at::Tensor& to) {
-  if (from.is_neg()) LOVELY_CALL(void, to, _set_neg(true));
-  if (from.is_conj()) LOVELY_CALL(void, to, _set_conj(true));
+  if (from.is_neg()) set_negative_bit(to);
+  if (from.is_conj()) set_conjugate_bit(to);
 }
 
 // Operators and symbols that are found by name at run time.
 
-/// Arguments that are left out get their defaults.
+/// Arguments that are left out get their defaults, and those that this version lacks are dropped.
 inline c10::IValue call_operator(const std::string& name, torch::jit::Stack arguments) {
   const auto op = c10::Dispatcher::singleton().findSchema({name, ""});
   if (!op) cannot_read("this LibTorch lacks " + name);
   const std::vector<c10::Argument>& parameters = op->schema().arguments();
   while (arguments.size() < parameters.size())
     arguments.push_back(parameters[arguments.size()].default_value().value_or(c10::IValue()));
+  arguments.resize(parameters.size());
   op->callBoxed(arguments);
-  return arguments.at(0);
+  return arguments.empty() ? c10::IValue() : arguments[0];
 }
 
 /// `name` is "values", "offsets", "lengths", "ragged_idx" or "jagged_dummy".
@@ -199,6 +203,25 @@ inline at::Tensor make_jagged(const at::Tensor& values, const at::Tensor& offset
   return call_operator("aten::_nested_view_from_jagged",
                        {values, offsets, jagged_field(sample, "jagged_dummy"),
                         lengths.defined() ? c10::IValue(lengths) : c10::IValue(), ragged_index})
+      .toTensor();
+}
+
+/// These throw unless the indices are sound. LibTorch's constructors do not look at them.
+inline void validate_coo(const at::Tensor& indices, const at::Tensor& values,
+                         c10::IntArrayRef sizes, bool is_coalesced) {
+  call_operator("aten::_validate_sparse_coo_tensor_args", {indices, values, sizes, is_coalesced});
+}
+inline void validate_compressed(const at::Tensor& starts, const at::Tensor& others,
+                                const at::Tensor& values, c10::IntArrayRef sizes,
+                                c10::Layout layout) {
+  call_operator("aten::_validate_sparse_compressed_tensor_args",
+                {starts, others, values, sizes, layout});
+}
+
+/// The tables are those of `nested_tables`.
+inline at::Tensor make_nested(const at::Tensor& buffer, const at::Tensor& sizes,
+                              const at::Tensor& strides, const at::Tensor& offsets) {
+  return call_operator("aten::_nested_view_from_buffer", {buffer, sizes, strides, offsets})
       .toTensor();
 }
 

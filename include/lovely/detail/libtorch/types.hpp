@@ -5,7 +5,9 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
@@ -40,6 +42,16 @@ inline const Dtype& dtype_of(c10::ScalarType type) {
 }
 
 inline const Dtype& dtype_of(const at::Tensor& t) { return dtype_of(t.scalar_type()); }
+
+/// By PyTorch's name; empty if this LibTorch lacks it.
+inline std::optional<c10::ScalarType> scalar_type_named(
+    std::string_view name, std::string_view Dtype::*spelling = &Dtype::name) {
+  for (int i = 0; i < static_cast<int>(c10::ScalarType::Undefined); ++i) {
+    const auto type = static_cast<c10::ScalarType>(i);
+    if (dtype_of(type).*spelling == name) return type;
+  }
+  return std::nullopt;
+}
 
 /// PyTorch's name for a layout, also for one that is newer than this library.
 inline std::string layout_name(c10::Layout layout) {

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 
 #include <algorithm>
 #include <cstring>
@@ -79,20 +79,23 @@ class Readback {
   }
 
   static void deliver_as_bytes(const Deliveries& deliveries) {
+    std::vector<at::Tensor> copies;
     std::vector<at::Tensor> pieces;
     for (const auto& delivery : deliveries) {
       const at::Tensor& t = delivery->tensor;
       // As integers, because a device may lack a copy kernel for the dtype.
-      const at::Tensor flat =
-          reinterpret(t, plain_dtype_of_size(t.element_size())).squeeze().contiguous();
-      pieces.push_back(view_of_storage(flat, c10::kByte, {static_cast<int64_t>(t.nbytes())}, {1},
-                                       flat.storage_offset() * flat.element_size()));
+      at::Tensor plain = reinterpret(t, plain_dtype_of_size(t.element_size())).squeeze();
+      if (!plain.is_non_overlapping_and_dense()) plain = plain.clone();
+      pieces.push_back(view_of_storage(plain, c10::kByte, {static_cast<int64_t>(t.nbytes())}, {1},
+                                       plain.storage_offset() * plain.element_size()));
+      copies.push_back(at::empty_strided(plain.sizes(), plain.strides(), plain.scalar_type()));
     }
     const at::Tensor bytes = joined_on_host(pieces);
     const char* next = first_element(bytes);
+    auto next_copy = copies.begin();
     for (const auto& delivery : deliveries) {
       const at::Tensor& t = delivery->tensor;
-      const at::Tensor plain = at::empty(t.sizes(), plain_dtype_of_size(t.element_size()));
+      const at::Tensor plain = next_copy++->view(t.sizes());
       std::memcpy(plain.data_ptr(), std::exchange(next, next + t.nbytes()), t.nbytes());
       at::Tensor copy = reinterpret(plain, t.scalar_type());
       copy_negative_and_conjugate_bits(t, copy);

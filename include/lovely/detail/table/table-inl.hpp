@@ -50,6 +50,8 @@ LOVELY_API Table detail::table_of(const Contents& contents, const TableOptions& 
   Totals totals;
   std::vector<Table::Row> rows;
   std::vector<at::Tensor> tensors;
+  std::vector<at::Tensor> on_devices;
+  const auto is_on_a_device = [](const at::Tensor& t) { return t.defined() && !t.is_cpu(); };
   for (const NamedTensor& named : contents.tensors) {
     std::string tied_to = totals.add(named);
     table.has_gradients |= inspect(named.tensor, kAutograd, [](const Subject& subject) {
@@ -58,12 +60,15 @@ LOVELY_API Table detail::table_of(const Contents& contents, const TableOptions& 
     if (named.name.find(table_options.contains) == std::string::npos) continue;
     rows.push_back({named.name, {}, std::move(tied_to)});
     tensors.push_back(named.tensor);
+    if (is_on_a_device(named.tensor)) on_devices.push_back(named.tensor);
   }
   std::vector<Summary> summaries =
-      inspect_all(tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
+      inspect_all(on_devices, kAutograd | (options.verbose_grad ? kGradient : 0),
                   [&](std::vector<Subject>& subjects) { return summaries_of(subjects, per_row); });
+  auto next = summaries.begin();
   for (size_t i = 0; i < rows.size(); ++i) {
-    rows[i].summary = std::move(summaries[i]);
+    rows[i].summary =
+        is_on_a_device(tensors[i]) ? std::move(*next++) : summarize(tensors[i], per_row);
     if (!table_options.filter || table_options.filter(rows[i].name, rows[i].summary))
       table.rows.push_back(std::move(rows[i]));
   }

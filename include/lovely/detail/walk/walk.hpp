@@ -26,6 +26,11 @@ using HeldOptimizerMembers = OptimizerMembers<Pointee<T>>;
 template <class T>
 using HeldParameterState = std::enable_if_t<kIsParameterState<Pointee<T>>>;
 
+/// A TensorFile knows what else was in its file.
+template <class T>
+using FileMembers = std::enable_if_t<std::is_same_v<decltype(T::skipped), std::vector<Skipped>>,
+                                     decltype(T::metadata)>;
+
 class Walker {
  public:
   /// `function` is the public one that errors name.
@@ -98,6 +103,12 @@ class Walker {
   template <class Map>
   void add_map(const Map& map, const std::string& path) {
     using Key = typename Map::key_type;
+    if constexpr (kHas<FileMembers, Map>) {
+      for (const Skipped& item : map.skipped)
+        contents_.unseen.push_back(
+            {item.name.empty() ? path : child_path(path, item.name), item.reason});
+      contents_.has_plain_leaves |= !map.metadata.empty();
+    }
     size_t position = 0;
     for (const auto& [key, item] : map) {
       if constexpr (!kKeyHasText<Key> && KeyNumbers::kCanNumber<Map>) {

@@ -19,7 +19,6 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/counts.hpp"
-#include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/moments.hpp"
 #include "lovely/detail/reduce/aten/chunk.hpp"
 #include "lovely/detail/reduce/tally.hpp"
@@ -51,10 +50,10 @@ class FloatChunk final : public Chunk {
       take_range(at(0), at(1));
       if (progress != Progress::All) take_estimate(at(2), at(3));
     } else if (step_ == Step::Mask) {
-      stats.nan = row[2].as<int64_t>();
       stats.pos_inf = row[3].as<int64_t>();
       stats.neg_inf = row[4].as<int64_t>();
-      stats.finite = count_ - stats.nan - stats.pos_inf - stats.neg_inf;
+      stats.finite = count_ - row[2].as<int64_t>();
+      stats.nan = row[2].as<int64_t>() - inf_count(stats);
       take_range(at(0), at(1));
     } else {
       take_offset_moments(at(0), at(1), row.size() > 2 ? at(2) : 0);
@@ -76,32 +75,37 @@ class FloatChunk final : public Chunk {
     return at::stack({min, max, moments[0], moments[1], at::linalg_vector_norm(x, 0)});
   }
 
-  at::Tensor finite_range(const at::Tensor& x) const {
-    const double largest = range_of(is_double_ ? Scalar::F64 : Scalar::F32).largest;
+  static at::Tensor not_finite(const at::Tensor& x) { return x.sub(x).ne(0); }
+
+  static at::Tensor finite_range(const at::Tensor& x) {
     const auto count = [&](const at::Tensor& mask) { return mask.sum(x.scalar_type()); };
-    // One statement each, so that each temporary is freed before the next.
-    Tensors row;
-    row.push_back(x.nan_to_num(largest, largest, largest).min());
-    row.push_back(x.nan_to_num(-largest, -largest, -largest).max());
-    row.push_back(count(x.ne(x)));
-    row.push_back(count(x.eq(infinity())));
-    row.push_back(count(x.eq(-infinity())));
+    Tensors row(5);
+    {
+      // A count casts its mask, so no other temporary is alive then.
+      const at::Tensor skipped = not_finite(x);
+      row[2] = count(skipped);
+      const at::Tensor filled = x.masked_fill(skipped, infinity());
+      row[0] = filled.min();
+      row[1] = filled.masked_fill_(skipped, -infinity()).max();
+    }
+    row[3] = count(x.eq(infinity()));
+    row[4] = count(x.eq(-infinity()));
     return at::stack(row);
   }
 
   at::Tensor offset_moments(const at::Tensor& x) const {
-    const bool is_masked = stats.finite < count_;
-    at::Tensor offsets = shift_ == 0
-                             ? x.sub(origin_)
-                             : x.mul(power_of_two(shift_)).sub_(std::ldexp(origin_, shift_));
+    const at::Tensor skipped = stats.finite < count_ ? not_finite(x) : at::Tensor();
+    const at::Tensor offsets = shift_ == 0
+                                   ? x.sub(origin_)
+                                   : x.mul(power_of_two(shift_)).sub_(std::ldexp(origin_, shift_));
     if (is_origin_near_mean_) return at::stack(variance_and_mean(offsets));
 
-    if (is_masked && has_inf(stats))
-      offsets.nan_to_num_(not_a_number(), not_a_number(), not_a_number());
-    const at::Tensor center = (is_masked ? offsets.nansum() : offsets.sum()).div(stats.finite);
+    const auto cleared = [&] {
+      return skipped.defined() ? offsets.masked_fill_(skipped, 0) : offsets;
+    };
+    const at::Tensor center = cleared().sum().div(stats.finite);
     offsets.sub_(center);
-    if (is_masked) offsets.nan_to_num_(0);
-    const Tensors moments = variance_and_mean(offsets);
+    const Tensors moments = variance_and_mean(cleared());
     return at::stack({moments[0], moments[1], center});
   }
 

@@ -9,13 +9,23 @@
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/reduce/cpu/isa.hpp"
+#include "lovely/detail/reduce/cpu/vector.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 template <class T>
 LOVELY_KERNEL void cast_to_doubles(const char* from, size_t count, double* to) {
+  size_t i = 0;
+  if constexpr (sizeof(T) == 4) {
+    using Four = typename VectorOf<T, 16>::type;
+    using Doubles = typename VectorOf<double, 32>::type;
+    for (; i + 4 <= count; i += 4) {
+      const Doubles four = __builtin_convertvector(load<Four>(from + 4 * i), Doubles);
+      __builtin_memcpy(to + i, &four, sizeof four);
+    }
+  }
 #pragma GCC unroll 4
-  for (size_t i = 0; i < count; ++i) to[i] = static_cast<double>(load<T>(from + i * sizeof(T)));
+  for (; i < count; ++i) to[i] = static_cast<double>(load<T>(from + i * sizeof(T)));
 }
 
 /// Exact for all but the 64-bit integers.

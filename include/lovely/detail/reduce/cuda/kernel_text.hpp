@@ -20,7 +20,8 @@ LOVELY_HOST_AND_DEVICE_CODE(
          kE4M3FN, kE4M3FNUZ, kE5M2, kE5M2FNUZ, kE8M0, kF16, kBF16, kF32, kF64 };
 
   constexpr unsigned kThreads = 256;
-  constexpr int kBlocksPerProcessor = 4;
+  // Two leave each thread the registers for its batch, whose loads keep the memory busy.
+constexpr int kBlocksPerProcessor = 2;
 constexpr int kPacketBytes = 16;
 
 // The items to read, which are elements or aligned packets of them. Dimensions come innermost
@@ -72,10 +73,10 @@ inline std::string program_for(int scalar) {
   return "#define LOVELY_UNROLL _Pragma(\"unroll\")\n#define LOVELY_ROLLED _Pragma(\"unroll "
          "1\")\n#define SCALAR " +
          std::to_string(scalar) + '\n' + kTypesText + '\n' + kKernelText + R"(
-extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks<SCALAR>) lovely_scan(const Array array, Partial* partials) {
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) lovely_scan(const Array array, Partial* partials) {
   scan<SCALAR>(array, partials);
 }
-extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks<SCALAR>) lovely_count(const Array array, Partial* partials,
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) lovely_count(const Array array, Partial* partials,
                                                                     const GivenEdges given) {
   count<SCALAR>(array, partials, given);
 })";

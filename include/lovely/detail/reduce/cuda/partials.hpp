@@ -61,7 +61,7 @@ inline cuda_kernel::Array kernel_array(const Strided& memory) {
 
 /// No more blocks than the device runs at once, since a thin second wave would leave it idle.
 inline unsigned blocks_for(int64_t count, int processors) {
-  constexpr int64_t kPerBlock = int64_t{cuda_kernel::kThreads} * 32;
+  constexpr int64_t kPerBlock = int64_t{cuda_kernel::kThreads} * 64;
   return static_cast<unsigned>(std::min<int64_t>(
       (count + kPerBlock - 1) / kPerBlock, int64_t{processors} * cuda_kernel::kBlocksPerProcessor));
 }

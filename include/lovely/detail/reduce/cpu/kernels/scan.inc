@@ -48,7 +48,7 @@ struct Scanner {
   OffsetSums<Lane> sums;
 
   template <bool kShifted = true>
-  LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x) {
+  LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x, OffsetSums<Lane>& into) {
     zeros -= x == 0;
     if constexpr (kSkipNonFinite) {
       const auto inf = splat(static_cast<Lane>(__builtin_inf()));
@@ -56,10 +56,10 @@ struct Scanner {
       finite -= is_finite;
       pos_inf -= x == inf;
       neg_inf -= x == -inf;
-      sums.template add<kShifted>(is_finite ? x : origin, origin, scale);
+      into.template add<kShifted>(is_finite ? x : origin, origin, scale);
       x = Vec<Lane>(Mask<Lane>(x) | ~is_finite);  // A NaN, which min and max pass over.
     } else {
-      sums.template add<kShifted>(x, origin, scale);
+      into.template add<kShifted>(x, origin, scale);
     }
     min = x < min ? x : min;
     max = x > max ? x : max;
@@ -74,7 +74,7 @@ struct Scanner {
       x[lane] = load<Lane>(data + lane * sizeof(Lane));
       present[lane] = -1;
     }
-    padded.add(x);
+    padded.add(x, padded.sums);
     sums = padded.sums;  // The padding is the origin, so it adds nothing.
     pos_inf = padded.pos_inf;
     neg_inf = padded.neg_inf;
@@ -102,15 +102,20 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan(Block block, Shift shift) {
   size_t left = block.count / kLanes<Lane>;
   // The usual case gets a leaner loop, which asks for one cache line at each step.
   if (sizeof(Lane) == 4 && block.ahead_step <= sizeof(Lane) && shift.origin.as<Lane>() == 0) {
+    // Each sum waits for the one before it, so every second vector has sums of its own.
+    OffsetSums<Lane> others{};
     for (; left >= 2; left -= 2, data += 2 * sizeof(Vec<Lane>)) {
       prefetch(block, 2 * kLanes<Lane>);
-      scanner.template add<false>(load_vector<Vec<Lane>>(data));
-      scanner.template add<false>(load_vector<Vec<Lane>>(data + sizeof(Vec<Lane>)));
+      scanner.template add<false>(load_vector<Vec<Lane>>(data), scanner.sums);
+      const auto second = load_vector<Vec<Lane>>(data + sizeof(Vec<Lane>));
+      scanner.template add<false>(second, others);
     }
+    scanner.sums.low_sum += others.low_sum + others.high_sum;
+    scanner.sums.low_squares += others.low_squares + others.high_squares;
   }
   for (; left > 0; --left, data += sizeof(Vec<Lane>)) {
     prefetch(block, kLanes<Lane>);
-    scanner.add(load_vector<Vec<Lane>>(data));
+    scanner.add(load_vector<Vec<Lane>>(data), scanner.sums);
   }
   if (block.count % kLanes<Lane> != 0) scanner.add_tail(data, block.count % kLanes<Lane>);
 

@@ -35,7 +35,12 @@ __device__ bool find_edges(Lane* edges, const Partial* partials, const GivenEdge
     max = across_block(max, Most());
     if (!(min < max)) return false;
   }
-  if (threadIdx.x < 9) edges[threadIdx.x + 1] = given.present ? from_bits<Lane>(given.bits[threadIdx.x]) : edge(min, max, int(threadIdx.x) + 1);
+  if (given.present) {
+    // An index that is not a constant would move the whole argument to local memory.
+    if (threadIdx.x == 0) LOVELY_UNROLL for (int i = 0; i < 9; ++i) edges[i + 1] = from_bits<Lane>(given.bits[i]);
+  } else if (threadIdx.x < 9) {
+    edges[threadIdx.x + 1] = edge(min, max, int(threadIdx.x) + 1);
+  }
   if (threadIdx.x == 9) edges[0] = edges[10] = 0;
   __syncthreads();
   return true;
@@ -46,11 +51,17 @@ __device__ bool find_edges(Lane* edges, const Partial* partials, const GivenEdge
 struct NearestEdge {
   __device__ explicit NearestEdge(const float* edges) : scale(0.8F / (edges[9] - edges[1])), offset(0.1F - edges[1] * scale) {}
 
-  // Adding 2^23 leaves the nearest integer in the lowest bits.
-  __device__ unsigned operator()(float x) const { return __float_as_uint(fmaf(__saturatef(fmaf(x, scale, offset)), 10, 0x1p23F)) - 0x4b000000; }
+  // Adding 2^23 rounds to an integer, which is then in the lowest bits.
+  __device__ float operator()(float x) const { return fmaf(__saturatef(fmaf(x, scale, offset)), 10, 0x1p23F); }
 
   float scale, offset;
 };
+
+// The item whose index is `place` less 2^23, where items are kBytes apart.
+template <unsigned kBytes, class T>
+__device__ T* item_at(T* first, float place) {
+  return reinterpret_cast<T*>(const_cast<char*>(reinterpret_cast<const char*>(first)) + (__float_as_uint(place) * kBytes - 0x4b000000U * kBytes));
+}
 
 // Each thread has a column of slots. Slot k + 1 counts the values from edge k up to the next; slots
 // 0 and 1 share those below the first, and 10 and 11 those from the last up.
@@ -58,14 +69,14 @@ template <int kScalar>
 __device__ bool count_by_nearest_edge(const Array& array, const float* edges, unsigned* above) {
   const NearestEdge nearest(edges);
   bool is_proven = nearest.scale > 0 && nearest.scale <= Limits<float>::kHighest;
-  for (unsigned i = 1; i <= 9; ++i) is_proven = is_proven && nearest(edges[i]) == i;
+  for (unsigned i = 1; i <= 9; ++i) is_proven = is_proven && nearest(edges[i]) == 0x1p23F + float(i);
   if (!is_proven) return false;
 
   __shared__ unsigned slots[12][kThreads];
   for (int slot = 0; slot < 12; ++slot) slots[slot][threadIdx.x] = 0;
   const auto add = [&](float x) {
-    const unsigned k = nearest(x);
-    atomicAdd(&slots[0][threadIdx.x] + k * kThreads + (x >= edges[k] ? kThreads : 0), 1);
+    const float k = nearest(x);
+    atomicAdd(item_at<4 * kThreads>(&slots[0][threadIdx.x], k + (x >= *item_at<4>(edges, k) ? 1.0F : 0.0F)), 1);
   };
   for_each_element<kScalar>(array, [&](const float* batch) { LOVELY_UNROLL for (int i = 0; i < kBatch<float>; ++i) add(batch[i]); }, add);
   unsigned total = slots[11][threadIdx.x];

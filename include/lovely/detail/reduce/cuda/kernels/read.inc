@@ -54,10 +54,6 @@ constexpr int kSize = kScalar == kU64 || kScalar == kI64 || kScalar == kF64 ? 8
     : kScalar == kU32 || kScalar == kI32 || kScalar == kF32 ? 4
     : kScalar == kU16 || kScalar == kI16 || kScalar == kF16 || kScalar == kBF16 ? 2 : 1;
 
-// Wide lanes need the registers of two blocks, or they would spill.
-template <int kScalar>
-constexpr int kResidentBlocks = sizeof(typename LaneOf<kScalar>::Type) == 8 ? kBlocksPerProcessor / 2 : kBlocksPerProcessor;
-
 // `bits` has an element of up to four bytes, and zeros above it.
 template <int kScalar>
 __device__ typename LaneOf<kScalar>::Type decoded(unsigned bits) {
@@ -102,7 +98,7 @@ __device__ void unpack(const Packet packet, typename LaneOf<kScalar>::Type* lane
 
 __device__ inline const char* address_of(const Array& array, i64 index) {
   const char* address = array.data;
-  for (int dim = 0; dim + 1 < array.rank; ++dim) {
+  LOVELY_ROLLED for (int dim = 0; dim + 1 < array.rank; ++dim) {
     const i64 outer = i64(__umul64hi(2 * u64(index), array.multipliers[dim]) >> array.shifts[dim]);
     address += (index - outer * array.sizes[dim]) * array.steps[dim];
     index = outer;
@@ -110,7 +106,7 @@ __device__ inline const char* address_of(const Array& array, i64 index) {
   return address + index * array.steps[array.rank - 1];
 }
 
-template <class Lane> constexpr int kBatch = sizeof(Lane) == 8 ? 8 : 16;
+template <class Lane> constexpr int kBatch = sizeof(Lane) == 8 ? 8 : 32;
 
 // Gives this thread's elements to use_batch, kBatch at a time, and the last few to use. Neighbouring
 // threads read neighbouring items, and the loads of a batch are in flight together.

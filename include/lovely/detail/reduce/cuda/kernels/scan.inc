@@ -100,7 +100,10 @@ __device__ void scan(const Array& array, Partial* partials) {
     }
     if (is_added) {
       finite += kBatch<Lane>;
-      LOVELY_UNROLL for (int i = 0; i < kBatch<Lane>; ++i) zeros += batch[i] == 0;
+      // Counting in a float takes one instruction less.
+      float batch_zeros = 0;
+      LOVELY_UNROLL for (int i = 0; i < kBatch<Lane>; ++i) batch_zeros += batch[i] == 0 ? 1.0F : 0.0F;
+      zeros += unsigned(batch_zeros);
     } else {
       LOVELY_UNROLL for (int i = 0; i < kBatch<Lane>; ++i) add(batch[i]);
     }
