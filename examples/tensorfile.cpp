@@ -17,7 +17,7 @@ Prints a table of the tensors in FILE, or compares those of two files by name. A
 safetensors, torch.save, TorchScript or NumPy, or the folder or the index of a sharded model.
 
   --json            print one JSON object
-  --list            print only names, shapes and metadata, and read no data
+  --list            print only names, shapes and metadata
   --under PATH      keep what lies under PATH, in the file that follows
   --rtol X          relative tolerance; by default that of the dtype
   --atol X          absolute tolerance; by default that of the dtype
@@ -25,9 +25,11 @@ safetensors, torch.save, TorchScript or NumPy, or the folder or the index of a s
   --any-dtype       let the dtypes differ
   --ignore-missing  pass over names that only EXPECTED has
   --ignore-extra    pass over names that only ACTUAL has
+  --only-tensors    pass over the metadata, and what could not be read
   --help            print this
 
-It exits with 0, with 1 if the files differ, or with 2 on trouble.
+It exits with 0; with 1 if the tensors differ, or metadata that both files have; or with 2 on
+trouble, which includes a comparison that had to skip a part of a file.
 )";
 
 struct Request {
@@ -36,6 +38,7 @@ struct Request {
   lovely::Tolerance tolerance;
   bool as_json = false;
   bool lists = false;
+  bool only_tensors = false;
   bool wants_help = false;
 };
 
@@ -61,6 +64,8 @@ Request parse(const std::vector<std::string>& words) {
       request.as_json = true;
     } else if (word == "--list") {
       request.lists = true;
+    } else if (word == "--only-tensors") {
+      request.only_tensors = true;
     } else if (word == "--under") {
       under = value();
     } else if (word == "--rtol" || word == "--atol") {
@@ -151,6 +156,20 @@ lovely::ContainerComparison comparison_of(const lovely::TensorFile& actual,
   return result;
 }
 
+/// Has `result` say what else keeps the files from being the same. Returns the exit code.
+int judge_the_rest(const lovely::TensorFile& actual, const lovely::TensorFile& expected,
+                   lovely::ContainerComparison& result) {
+  for (const auto& [name, value] : expected.metadata) {
+    const auto found = actual.metadata.find(name);
+    if (found == actual.metadata.end() || c10::str(found->second) == c10::str(value)) continue;
+    result.problem = c10::str("the metadata \"", name, "\" is ", found->second, ", not ", value);
+    return 1;
+  }
+  if (actual.skipped.empty() && expected.skipped.empty()) return 0;
+  result.problem = "a part could not be read; see --only-tensors";
+  return 2;
+}
+
 int run(const Request& request) {
   if (request.wants_help) return std::cout << kHelp, 0;
   const auto print = [&](const auto& result) {
@@ -159,17 +178,17 @@ int run(const Request& request) {
   std::vector<lovely::TensorFile> files;
   files.reserve(request.files.size());
   for (const auto& [path, under] : request.files) files.push_back(lovely::load(path).under(under));
-  bool are_close = true;
+  int code = 0;
   if (request.lists) {
     print(files[0]);
   } else if (files.size() == 1) {
     print(table_of(files[0]));
   } else {
-    const lovely::ContainerComparison result = comparison_of(files[0], files[1], request.tolerance);
+    lovely::ContainerComparison result = comparison_of(files[0], files[1], request.tolerance);
+    code = !result ? 1 : request.only_tensors ? 0 : judge_the_rest(files[0], files[1], result);
     print(result);
-    are_close = static_cast<bool>(result);
   }
-  return !std::cout ? 2 : are_close ? 0 : 1;
+  return !std::cout ? 2 : code;
 }
 
 }  // namespace

@@ -157,7 +157,7 @@ void growth() {
   }
 }
 
-void run() {
+void run_features() {
   at::set_num_threads(1);
   at::manual_seed(0);
   const at::Tensor x = at::randn({kCount});
@@ -183,4 +183,4 @@ void run() {
 }  // namespace
 }  // namespace lovely::bench
 
-int main() { lovely::bench::run(); }
+int main() { lovely::bench::run_features(); }

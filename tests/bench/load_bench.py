@@ -10,10 +10,10 @@ import torch
 
 TIMER = """
 import re, sys, time, torch, safetensors.torch
-def mib(key): return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-path, before, start = sys.argv[1], mib("VmRSS"), time.perf_counter()
+def mib(): return int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+path, before, start = sys.argv[1], mib(), time.perf_counter()
 loaded = {}
-print(time.perf_counter() - start, mib("VmRSS") - before)
+print(time.perf_counter() - start, mib() - before)
 """
 
 
@@ -32,9 +32,8 @@ def main():
             for label, command in {"lovely::load(path)": [sys.argv[1]], **commands}.items():
                 seconds, mib = map(float, subprocess.check_output([*command, path]).split())
                 own = own or seconds
-                print(
-                    f"| {name} | `{label}` | {seconds * 1e3:.0f} ms | {seconds / own:.1f}× | {mib:.1f} |"
-                )
+                time = f"{seconds * 1e3:.0f} ms | {seconds / own:.1f}×"
+                print(f"| {name} | `{label}` | {time} | {mib:.1f} |")
 
 
 if __name__ == "__main__":

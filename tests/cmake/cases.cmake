@@ -135,6 +135,7 @@ elseif(CASE STREQUAL "nothing_behind_a_consumer")
   endif()
 elseif(CASE STREQUAL "load_without_its_dependencies")
   write_stand_ins()
+  file(WRITE "${WORK}/libtorch/lib/libtorch.so" "")  # Ninja asks for it before it compiles.
   file(WRITE "${WORK}/app/CMakeLists.txt" "cmake_minimum_required(VERSION 3.25)\nproject(app CXX)
     add_subdirectory(../fmt fmt)\nadd_subdirectory(\"${SOURCE}\" lovely)")
   expect(0 "" ${bare} -S "${WORK}/app" "-DTorch_DIR=${WORK}/libtorch/share/cmake/Torch")

@@ -129,5 +129,16 @@ TEST_CASE("The CUDA kernels' offsets pass 2^32") {
   CHECK(differences(run_kernels(Scalar::U8, memory, 1, 16, false), values) == kNone);
 }
 
+TEST_CASE("The CUDA kernels keep their accuracy when the first value is an outlier") {
+  std::vector<float> floats(4096);
+  floats[0] = 1.8882274627685547F;
+  const int64_t count = 4096;
+  const int64_t stride = 1;
+  const detail::Strided memory(floats.data(), 4, &count, &stride, 1,
+                               detail::Strided::Order::Memory);
+  CHECK(differences(run_kernels(Scalar::F32, memory, 1, 16, false), {floats.begin(), floats.end()},
+                    kLoose) == kNone);
+}
+
 }  // namespace
 }  // namespace lovely::test

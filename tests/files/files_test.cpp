@@ -78,7 +78,7 @@ TEST_CASE("What save writes, load gives back in order, for any dtype, view and d
   }
   saved.insert("empty", at::ones({0, 3}));
   saved.insert("conjugate", at::randn({}, at::kComplexFloat).conj());
-  save(saved, folder / "all.safetensors");
+  lovely::save(saved, folder / "all.safetensors");
   const TensorFile file = load(folder / "all.safetensors");
   REQUIRE(file.size() == saved.size());
   auto next = file.begin();
@@ -93,12 +93,12 @@ TEST_CASE("What save writes, load gives back in order, for any dtype, view and d
 TEST_CASE("A loaded tensor outlives its file, and never changes it") {
   const Folder folder;
   for (const char* name : {"one.safetensors", "one.npy"}) {
-    save(at::arange(6).view({2, 3}).t(), folder / name);
+    lovely::save(at::arange(6).view({2, 3}).t(), folder / name);
     const std::string before = bytes_in(folder / name);
     at::Tensor t = load(folder / name).at("");
     CHECK(to_vector<int>(t.add_(1)) == std::vector{1, 4, 2, 5, 3, 6});
     CHECK(bytes_in(folder / name) == before);
-    save(t, folder / name);
+    lovely::save(t, folder / name);
     fs::remove(folder / name);
     CHECK(t.resize_({1000})[5].item<int>() == 6);
   }
@@ -145,8 +145,8 @@ TEST_CASE("load opens what LibTorch itself writes") {
 
 TEST_CASE("Every cut of a file is refused") {
   const Folder folder;
-  save(small_model(), folder / "model.safetensors");
-  save(at::ones({9}), folder / "array.npy");
+  lovely::save(small_model(), folder / "model.safetensors");
+  lovely::save(at::ones({9}), folder / "array.npy");
   torch::save(at::ones({9}), (folder / "archive.pt").string());
   for (const char* name : {"model.safetensors", "array.npy", "archive.pt"}) {
     const std::string whole = bytes_in(folder / name);
@@ -196,7 +196,8 @@ TEST_CASE("A foreign or unsound file is refused with its cause") {
 
 TEST_CASE("A sharded model opens by its index or its folder") {
   const Folder folder;
-  save(Named{{"z", at::ones({1})}, {"a", at::ones({2})}}, folder / "m-00001-of-00002.safetensors");
+  lovely::save(Named{{"z", at::ones({1})}, {"a", at::ones({2})}},
+               folder / "m-00001-of-00002.safetensors");
   CHECK_THAT(error_of([&] { load(folder / ""); }), EndsWith("but no index"));
   const std::string map =
       R"({"weight_map":{"a":"m-00001-of-00002.safetensors","z":"m-00001-of-00002.safetensors","b":"m-00002-of-00002.safetensors"}})";
@@ -205,21 +206,21 @@ TEST_CASE("A sharded model opens by its index or its folder") {
       error_of([&] { load(index); }),
       EndsWith(
           "its shard \"m-00002-of-00002.safetensors\" cannot be read: No such file or directory"));
-  save(Named{{"c", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
+  lovely::save(Named{{"c", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
   CHECK_THAT(error_of([&] { load(index); }), EndsWith("lacks \"b\""));
-  save(Named{{"b", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
+  lovely::save(Named{{"b", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
   CHECK((names_of(load(index)) == "z a b " && names_of(load(folder / "")) == "z a b "));
   CHECK_THAT(folder.refusal(R"({"weight_map":{"a":"../x"}})"), EndsWith("lies outside its folder"));
 }
 
 TEST_CASE("load_into copies by name, and materialises meta tensors") {
   const Folder folder;
-  const auto trained = small_model();
+  auto trained = small_model();
   trained->forward(at::randn({4, 2}));
-  save(trained, folder / "model.safetensors");
+  lovely::save(trained, folder / "model.safetensors");
   const TensorFile file = load(folder / "model.safetensors");
 
-  const auto wide = small_model();
+  auto wide = small_model();
   wide[0]->to(at::kDouble);
   load_into(wide, file);
   CHECK((compare(wide, trained, {0, 0, false, false}) &&
@@ -240,11 +241,11 @@ TEST_CASE("load_into reports all that is wrong at once, and changes nothing") {
   const Folder folder;
   const auto model = small_model();
   const uint64_t before = hash(model->parameters()[1]);
-  save(Named{{"0.bias", at::ones({3})},
-             {"0.weight", at::ones({2, 3})},
-             {"1.num_batches_tracked", at::ones({})},
-             {"more", at::ones({1})}},
-       folder / "wrong");
+  lovely::save(Named{{"0.bias", at::ones({3})},
+                     {"0.weight", at::ones({2, 3})},
+                     {"1.num_batches_tracked", at::ones({})},
+                     {"more", at::ones({1})}},
+               folder / "wrong");
   CHECK(error_of([&] { load_into(model, load(folder / "wrong")); }) ==
         "lovely::load_into: the file must fit the module, which was left as it is:\n"
         "  missing from the file: \"1.weight\", \"1.bias\", \"1.running_mean\", \"1.running_var\"\n"
@@ -253,7 +254,7 @@ TEST_CASE("load_into reports all that is wrong at once, and changes nothing") {
         "\"1.num_batches_tracked\" is float32 in the file, which does not fit int64");
   CHECK(hash(model->parameters()[1]) == before);
 
-  save(std::map<std::string, torch::nn::Sequential>{{"module", model}}, folder / "wrapped");
+  lovely::save(std::map<std::string, torch::nn::Sequential>{{"module", model}}, folder / "wrapped");
   const TensorFile wrapped = load(folder / "wrapped");
   CHECK_THAT(error_of([&] {
                load_into(model, wrapped, {true, true});
@@ -284,7 +285,9 @@ TEST_CASE("compare hints at a transpose, and can ignore keys") {
 TEST_CASE("A save that fails leaves the old file whole") {
   const Folder folder;
   const fs::path path = folder.with("kept.safetensors", "old");
-  const auto error = [&](const auto& value) { return error_of([&] { save(value, path); }); };
+  const auto error = [&](const auto& value) {
+    return error_of([&] { lovely::save(value, path); });
+  };
   CHECK_THAT(error(Named{{"w", at::ones({1}, at::kMeta)}}), EndsWith("but \"w\" is meta"));
   CHECK_THAT(error(at::Tensor()), EndsWith("but the tensor is undefined"));
   CHECK_THAT(error(at::ones({1}, at::kComplexDouble)),
@@ -293,10 +296,11 @@ TEST_CASE("A save that fails leaves the old file whole") {
              ContainsSubstring("unique"));
   CHECK_THAT(
       error(std::tuple{at::ones({1}), &folder}),
-      StartsWith("lovely::save: it must see all of the value, but at \"1\" it cannot look into"));
-  CHECK_THAT(error_of([&] { save(small_model(), folder / "model.npy"); }),
+      StartsWith(
+          "lovely::save: it must see all of the value, but cannot at \"1\": cannot look into"));
+  CHECK_THAT(error_of([&] { lovely::save(small_model(), folder / "model.npy"); }),
              EndsWith("but got 7 tensors"));
-  CHECK_THAT(error_of([&] { save(small_model(), folder / "model.pt"); }),
+  CHECK_THAT(error_of([&] { lovely::save(small_model(), folder / "model.pt"); }),
              ContainsSubstring("must not name another format"));
 
   const at::Tensor there = on_fake_device(at::ones({100000}));
@@ -315,6 +319,37 @@ TEST_CASE("A save that fails leaves the old file whole") {
   CHECK_THAT(full, EndsWith("File too large"));
   CHECK(bytes_in(path) == "old");
   CHECK(std::distance(fs::directory_iterator(folder / ""), {}) == 1);
+}
+
+TEST_CASE("A loaded tensor takes part in autograd") {
+  const Folder folder;
+  lovely::save(at::full({2}, 3.0), folder / "x.npy");
+  const at::Tensor x = load(folder / "x.npy").at("").requires_grad_();
+  x.square().sum().backward();
+  CHECK(to_vector<double>(x.grad()) == std::vector{6.0, 6.0});
+}
+
+TEST_CASE("load_into loses no value") {
+  TensorFile file;
+  file.insert(file.end(), {"a", at::full({2}, 300, at::kLong)});
+  file.insert(file.end(), {"b", at::full({2}, 1, at::kLong)});
+  const at::Tensor narrow = at::zeros({2}, at::kChar);
+  CHECK_THAT(error_of([&] {
+               load_into(Named{{"a", narrow}}, file, {false, true});
+             }),
+             EndsWith("do not fit int8"));
+  const at::Tensor tied = at::zeros({2});
+  CHECK_THAT(error_of([&] {
+               load_into(Named{{"a", tied}, {"b", tied}}, file);
+             }),
+             EndsWith("but differs from it in the file"));
+  load_into(Named{{"a", file.at("b")}, {"b", file.at("a")}}, file);
+  CHECK((file.at("a")[0].item<int>() == 1 && file.at("b")[0].item<int>() == 300));
+  file.skipped.push_back({"c", "bytes"});
+  CHECK_THAT(error_of([&] {
+               load_into(Named{{"a", tied}, {"b", at::zeros({2})}}, file);
+             }),
+             EndsWith("skipped in the file: \"c\" (bytes)"));
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ set(compare_headers catch2)
 set(describe_headers description device_memory)
 set(helpers_headers cast collect dbg hash masked meta_assignment safe_division split to_vector)
 set(image_headers png)
+set(load_headers tensor_file)
 set(umbrella_headers implementation lovely)
 
 # These reach no header of LibTorch, however indirectly.
@@ -97,6 +98,8 @@ foreach(header IN LISTS headers)
   if(NOT room STREQUAL "classify" AND code MATCHES "[.>](grad|grad_fn|next_edges)\\(")
     fail("${header} calls ${CMAKE_MATCH_1}; only classify/ reads autograd")
   endif()
+  # The names of Python's functions in a pickle are a part of the format.
+  string(REGEX REPLACE "\"(torch|copyreg|numpy|_codecs)\\.[a-z_.]+\"" "" code "${code}")
   if(NOT header STREQUAL "detail/libtorch/internals.hpp" AND code MATCHES
       "(::impl::|at::detail::|at::functorch|unsafeGet|unsafe_storage|(\\.|->|at::)_[a-z]+)")
     fail("${header} uses the private ${CMAKE_MATCH_1}, which belongs in libtorch/internals.hpp")

@@ -54,7 +54,8 @@ def load(path):
         raise RefusalError(text)
     file = strict_json(text)
     tensors = {
-        entry["name"]: wrapped(library.bridge_loaded(index))
+        # Unlike `wrapped`, this takes sparse tensors.
+        entry["name"]: torch.Tensor(cdata=library.bridge_loaded(index))
         for index, entry in enumerate(file["tensors"])
     }
     return tensors, file["metadata"], {item["name"]: item["reason"] for item in file["skipped"]}

@@ -41,7 +41,7 @@ def kinds():
         "parameter": nn.Parameter(torch.ones(2)),
         "tagged": tagged,
         "conjugate": z.conj(),
-        "negative": z.conj().imag,
+        "negative": z.clone().conj().imag,
         "coo": torch.sparse_coo_tensor([[0, 0, 2]], [1.0, 2.0, 3.0], (4,)),
         "coalesced": base.to_sparse(1),
         "csr": base.to_sparse_csr(),

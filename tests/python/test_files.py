@@ -21,7 +21,18 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
 
-COMMON = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64".split()
+COMMON = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+]
 NUMPY = [*COMMON, "uint16", "uint32", "uint64", "complex128"]
 FLOAT8 = [f"float8_{name}" for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
 SAFETENSORS = [*NUMPY[:-1], "bfloat16", *FLOAT8, "float4_e2m1fn_x2"]
@@ -100,11 +111,27 @@ def test_a_training_checkpoint(tmp_path, protocol, zipped):
     assert tensors["model.head.weight"].data_ptr() == tensors["model.embed.weight"].data_ptr()
     assert metadata["optimizer.param_groups.0.betas.1"] == 0.999
     assert {name: x for name, x in metadata.items() if not name.startswith("optimizer")} == {
-        "epoch": 3, "steps": -(2**40), "best": "inf", "done": False, "args.lr": 0.1, "args.data": "/a/b",
-        "args.sizes.0": 1, "args.sizes.1": 2, "args.resume": None, "device": "cuda:1", "dtype": "torch.bfloat16",
-        "size.0": 4, "score": 0.5, "point.1": [0, 2], 'keys.(1, "a")': 1, "keys.2.5": 2, "keys.1": 3, "keys.1#2": 4,
-        "labels.0": "é", "counts.a": 1,
-    }  # fmt: skip
+        "epoch": 3,
+        "steps": -(2**40),
+        "best": "inf",
+        "done": False,
+        "args.lr": 0.1,
+        "args.data": "/a/b",
+        "args.sizes.0": 1,
+        "args.sizes.1": 2,
+        "args.resume": None,
+        "device": "cuda:1",
+        "dtype": "torch.bfloat16",
+        "size.0": 4,
+        "score": 0.5,
+        "point.1": [0, 2],
+        'keys.(1, "a")': 1,
+        "keys.2.5": 2,
+        "keys.1": 3,
+        "keys.1#2": 4,
+        "labels.0": "é",
+        "counts.a": 1,
+    }
     assert set(skipped) - {"point"} == {"words", "blob", "seed"}
 
 
@@ -298,3 +325,51 @@ def test_limits(tmp_path):
     (tmp_path / "lying.npz").write_bytes(archive.getvalue())
     with pytest.raises(RefusalError, match="claims more bytes than it can hold"):
         bridge.load(tmp_path / "lying.npz")
+
+
+@protocols
+def test_tensors_in_odd_places_are_found(tmp_path, protocol):
+    weight = nn.Parameter(torch.ones(2))
+    weight.scale = torch.tensor(2.0)
+    plain = torch.ones(2)
+    plain.main_grad = torch.tensor(3.0)
+    state = nn.Linear(1, 1, bias=False).state_dict()
+    state.ema = torch.tensor(4.0)
+    saved = {"weight": weight, "plain": plain, "state": state, "keyed": {torch.tensor(5.0): 1}}
+    tensors, _, _ = through_torch_save(saved, tmp_path, protocol)
+    hidden = ["weight.scale", "plain.main_grad", "state.ema", "keyed.0.key"]
+    assert [tensors[name].item() for name in hidden] == [2, 3, 4, 5]
+    assert len(tensors) == 7
+
+
+def test_a_second_object_in_a_file_is_not_passed_over(tmp_path):
+    def twice(write):
+        with open(tmp_path / "twice", "wb") as file:
+            write(file)
+            write(file)
+        return bridge.load(tmp_path / "twice")[2][""]
+
+    t = torch.ones(3)
+    assert "second object" in twice(lambda file: np.save(file, t.numpy()))
+    legacy = {"_use_new_zipfile_serialization": False}
+    assert "second object" in twice(lambda file: torch.save(t, file, **legacy))
+    with pytest.raises(RefusalError, match="several zip archives"):
+        twice(lambda file: torch.save(t, file))
+
+
+def test_a_small_file_cannot_stand_for_endless_work(tmp_path):
+    with pytest.raises(RefusalError, match="repeats its data"):
+        through_torch_save(torch.ones(1).expand(2**45), tmp_path)
+    with zipfile.ZipFile(tmp_path / "nones", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a/data.pkl", pickle.dumps([None] * 2**22, 2))
+    with pytest.raises(RefusalError, match="would inflate"):
+        bridge.load(tmp_path / "nones")
+
+
+def test_a_folder_with_two_models_is_refused(tmp_path):
+    torch.save({"bin": torch.ones(1)}, tmp_path / "pytorch_model.bin")
+    safetensors.torch.save_file({"safe": torch.ones(1)}, tmp_path / "model.safetensors")
+    assert list(bridge.load(tmp_path)[0]) == ["safe"]
+    (tmp_path / "model.safetensors").rename(tmp_path / "value_head.safetensors")
+    with pytest.raises(RefusalError, match="several candidates"):
+        bridge.load(tmp_path)

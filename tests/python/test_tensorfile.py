@@ -30,6 +30,13 @@ def test_output_and_exit_codes(tmp_path):
     code, text, _ = run("--json", "a", "--under", "model", "b")
     assert code == 1 and [entry["name"] for entry in json.loads(text)["differing"]] == ["w"]
     assert run("a", "--under", "model", "b", "--atol", "0.1")[0] == 0
+    torch.save({**weights, "epoch": 2}, tmp_path / "second")
+    torch.save({**weights, "epoch": 3}, tmp_path / "third")
+    torch.save({**weights, "seed": b"1"}, tmp_path / "unread")
+    code, text, _ = run("second", "third")
+    assert code == 1 and '"epoch" is 2, not 3' in text
+    assert [run("a", other)[0] for other in ("second", "unread")] == [0, 2]
+    assert run("--only-tensors", "second", "third")[0] == 0
     for words in [
         (),
         ("absent",),

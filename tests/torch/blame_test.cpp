@@ -77,7 +77,7 @@ TEST_CASE("The source of an Inf outlives writes to other parts of its storage") 
       x.narrow(0, 0, 2).div_(0);
       x.narrow(0, 2, 2).mul_(2);
       if (overwrite) x.fill_(kInf);
-      x - x;
+      x.sub(x);
     });
   };
   CHECK(run(false) == "aten::div_");
@@ -176,7 +176,8 @@ TEST_CASE("The tracer says what it could not read, and then claims no origin") {
   tracer.reset();
   root.exp();
   CHECK(tracer.first().value().unknown_origin == "it may have been made before reset()");
-  CHECK_THAT(to_json(tracer.first().value()), EndsWith(R"("unread_outputs":0})"));
+  CHECK_THAT(to_json(tracer.first().value()),
+             EndsWith(R"("unread_outputs":0,"other_inf_sources":[]})"));
 }
 
 TEST_CASE("A sparse update is judged by the rows that it writes") {
@@ -193,6 +194,41 @@ TEST_CASE("A sparse update is judged by the rows that it writes") {
       },
       true));
   CHECK(blame([&] { update(7); }).value().index == std::vector<int64_t>{7, 2});
+}
+
+TEST_CASE("Where several calls made an Inf, each is named") {
+  const at::Tensor row = torch::tensor({{false}, {true}});
+  const at::Tensor x = torch::tensor({{0.0, 1.0}, {1.0, 1.0}});
+  const NanFinding finding = blame([&] { x.log().masked_fill(row, -kInf).softmax(-1); }).value();
+  CHECK_THAT(to_string(finding), ContainsSubstring("made by:\n  aten::log") &&
+                                     ContainsSubstring("Or by:\n  aten::masked_fill"));
+}
+
+TEST_CASE("Adding to some elements is judged by those elements") {
+  const at::Tensor second = torch::tensor({1});
+  const at::Tensor masked = torch::tensor({-kInf, -3e38});
+  const at::Tensor low = torch::tensor({-3e38});
+  CHECK(inf_maker([&] { masked.index_add(0, second, low); }) == "aten::index_add at [1]");
+  const at::Tensor with_nan = torch::tensor({kInf - kInf, 1e30});
+  CHECK(inf_maker([&] { with_nan.to(at::kHalf); }) == "aten::to at [1]");
+
+  const at::Tensor stale = torch::tensor({kInf - kInf, kInf});
+  const NanFinding made = blame([&] { stale.index_put_({second}, masked[0], true); }).value();
+  CHECK((made.call.op == "aten::index_put_" && !made.from_outside));
+
+  const at::Tensor table = at::full({10, 1}, -3e38);
+  table[5] = NAN;
+  const at::Tensor update = at::sparse_coo_tensor(second.view({1, 1}), low.view({1, 1}), {10, 1});
+  CHECK(!blame([&] { table.add_(update); }));
+  const at::Tensor repeated =
+      at::sparse_coo_tensor(torch::tensor({{0, 0}}), at::full({2}, 1e38), {3});
+  CHECK(blame([&] { repeated * 2; }, true).value().is_inf);
+}
+
+TEST_CASE("An input that is overwritten on a device keeps its range") {
+  const at::Tensor x = on_fake_device(at::arange(5000.0) - 2);
+  CHECK(blame([&] { x.sqrt_(); }).value().call.inputs.at(0).summary.stats.value().min ==
+        Number(-2.0));
 }
 
 }  // namespace

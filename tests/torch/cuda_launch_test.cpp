@@ -249,7 +249,7 @@ TEST_CASE("CUDA counts any bins, in deterministic mode too") {
     at::globalContext().setDeterministicAlgorithms(deterministic, false);
     for (const Options& options : {Options(), with_kernel()}) {
       for (const int bins : {10, 37})
-        CHECK(plot(on_fake_device(t), {bins}, options).counts == plot(t, {bins}).counts);
+        CHECK(plot_with(on_fake_device(t), {bins}, options).counts == plot(t, {bins}).counts);
     }
     at::globalContext().setDeterministicAlgorithms(false, false);
   }

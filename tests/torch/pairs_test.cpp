@@ -201,5 +201,13 @@ TEST_CASE("Nested tensors compare by their components") {
   }
 }
 
+TEST_CASE("A tiny difference beside a huge value is not lost") {
+  const at::Tensor ours = torch::tensor({1e-300, 1e300}, at::kDouble);
+  const at::Tensor theirs = torch::tensor({0.0, 1e300}, at::kDouble);
+  CHECK(compare(ours, theirs, {0, 0}).relative_l2 > 0);
+  CHECK(!compare(at::view_as_complex(torch::tensor({5e-324, 1e305}, at::kDouble)),
+                 at::view_as_complex(torch::tensor({0.0, 1e305}, at::kDouble)), {0, 0}));
+}
+
 }  // namespace
 }  // namespace lovely::test

@@ -191,10 +191,12 @@ TEST_CASE("A shared node is shown where it fits") {
 TEST_CASE("Reports take options for one call, and ignore plain") {
   const at::Tensor x = at::arange(100.0).requires_grad_();
   const auto reports = [&](auto... options) {
-    return std::vector{to_string(table(std::vector{x}, {}, options...)),
-                       to_string(graph(x * 2, {}, options...)), to_string(plot(x, {}, options...)),
-                       to_string(compare(x + 1, x, {}, options...)),
-                       to_string(compare(std::vector{x + 1}, std::vector{x}, {}, options...))};
+    return std::vector{
+        to_string(table(std::vector{x}, {}, options...)),
+        to_string(sizeof...(options) == 0 ? graph(x * 2) : graph_with(x * 2, {}, {options...})),
+        to_string(sizeof...(options) == 0 ? plot(x) : plot_with(x, {}, {options...})),
+        to_string(compare(x + 1, x, {}, options...)),
+        to_string(compare(std::vector{x + 1}, std::vector{x}, {}, options...))};
   };
   const std::vector<std::string> usual = reports();
   const OptionsGuard guard(options_with(&Options::plain, true));
@@ -204,7 +206,7 @@ TEST_CASE("Reports take options for one call, and ignore plain") {
     CHECK_THAT(
         text, ContainsSubstring("49.5") && !ContainsSubstring("49.500") && !ContainsSubstring("σ"));
   }
-  CHECK(error_of([&] { plot(x, {}, {-1}); }) ==
+  CHECK(error_of([&] { plot_with(x, {}, {-1}); }) ==
         "lovely::plot: precision must be from 0 to 100, but got -1");
   CHECK_THAT(to_json(plot(x, {4})),
              EndsWith(R"("low":0.0,"high":99.0,"counts":[25,25,25,25],"skip_zeros":false})"));

@@ -11,6 +11,31 @@
 #include "support/tensors.hpp"
 
 namespace lovely::test {
+
+struct Cached : torch::nn::Module {
+  at::Tensor weight = register_parameter("weight", at::ones({1}));
+  at::Tensor cache = at::ones({1});
+};
+
+struct Slot {
+  int id;
+  bool operator==(const Slot& other) const { return id == other.id; }
+};
+
+}  // namespace lovely::test
+
+template <>
+struct lovely::Members<lovely::test::Cached> {
+  static constexpr auto list = std::tuple{std::pair{"weight", &test::Cached::weight},
+                                          std::pair{"cache", &test::Cached::cache}};
+};
+
+template <>
+struct std::hash<lovely::test::Slot> {
+  size_t operator()(const lovely::test::Slot& slot) const { return static_cast<size_t>(slot.id); }
+};
+
+namespace lovely::test {
 namespace {
 
 struct Unlisted {
@@ -285,6 +310,40 @@ TEST_CASE("Changing any one tensor of a random nest makes compare fail") {
       tensors[i].detach().copy_(twins[i].detach());
     }
   }
+}
+
+TEST_CASE("A module's own members are seen, or it is not called close") {
+  const auto ours = std::make_shared<Cached>();
+  const auto theirs = std::make_shared<Cached>();
+  theirs->cache.zero_();
+  for (const ContainerComparison& result : {compare(ours, theirs), compare(*ours, *theirs),
+                                            compare(std::tie(*ours), std::tie(*theirs))})
+    CHECK((result.compared == 2 && result.differing.size() == 1));
+
+  struct Forgetful : torch::nn::Module {
+    at::Tensor weight = at::rand({1});
+  };
+  CHECK(compare(Forgetful(), Forgetful()).problem == "no tensor was compared");
+  using Gaps = std::vector<std::optional<at::Tensor>>;
+  CHECK(!compare(Gaps(2), Gaps(5)));
+
+  struct Averaging : torch::optim::SGD {
+    using SGD::SGD;
+  };
+  const Averaging optimizer(ours->parameters(), 0.1);
+  CHECK_THAT(compare(optimizer, optimizer).not_compared.at(0).reason, EndsWith("Averaging"));
+}
+
+TEST_CASE("Keys that differ never match") {
+  const at::Tensor a = at::ones({1});
+  const at::Tensor b = at::zeros({1});
+  using Slots = torch::OrderedDict<Slot, at::Tensor>;
+  CHECK(!compare(Slots{{{1}, a}, {{2}, b}}, Slots{{{2}, a}, {{1}, b}}));
+  CHECK(compare(Slots{{{1}, a}, {{2}, b}}, Slots{{{2}, b}, {{1}, a}}));
+  CHECK(!compare(std::map<Cell, at::Tensor>{{{5}, a}}, std::map<int, at::Tensor>{{0, a}}));
+  CHECK(compare(std::tuple{a}, std::tuple{a, Unlisted{a}}).missing ==
+        std::vector<std::string>{"1"});
+  CHECK(compare(std::tuple{a, Unlisted{a}}, std::tuple{a}).extra == std::vector<std::string>{"1"});
 }
 
 }  // namespace

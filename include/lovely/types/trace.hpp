@@ -54,6 +54,8 @@ struct NanFinding {
   std::string unknown_origin = {};
   /// The outputs that the tracer could not read until then.
   int64_t unread_outputs = 0;
+  /// Up to three more calls that may have made an Inf among the inputs.
+  std::vector<TracedCall> other_inf_sources = {};
 };
 
 /// Settings of a NanTracer.

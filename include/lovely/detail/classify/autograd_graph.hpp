@@ -1,13 +1,14 @@
 // Steps through the autograd graph. Apart from autograd.hpp, because its one include is slow.
 #pragma once
 
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
-
 #include <string>
 #include <vector>
 
 #include "lovely/detail/classify/autograd.hpp"
 #include "lovely/detail/config.hpp"
+
+// It brings the older vmap's header, which must follow those of libtorch/internals.hpp.
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 LOVELY_BEGIN_DETAIL
 

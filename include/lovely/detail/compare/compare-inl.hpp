@@ -80,6 +80,24 @@ inline std::string prefix_hint(const ContainerComparison& result) {
                      found->theirs);
 }
 
+/// Adds the opaque leaves of `side` at whose place `other` has nothing that could hold a tensor.
+inline void add_lone_leaves(std::vector<std::string>& names, const Contents& side,
+                            const Contents& other) {
+  if (side.opaque.empty()) return;
+  std::set<std::string> hiding;
+  for (const Skipped& leaf : other.unseen) hiding.insert(leaf.name);
+  std::set<std::string> taken = hiding;
+  for (const NamedTensor& named : other.tensors) taken.insert(named.name);
+  for (const std::string& name : side.opaque) {
+    const auto below = taken.lower_bound(name + '.');
+    bool is_there = name.empty() || hiding.count("") + taken.count(name) > 0 ||
+                    (below != taken.end() && below->rfind(name + '.', 0) == 0);
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1))
+      is_there |= hiding.count(name.substr(0, dot)) > 0;
+    if (!is_there) names.push_back(name);
+  }
+}
+
 /// A leaf that both sides have is listed once.
 inline void add_unseen_leaves(ContainerComparison& result, const Contents& actual,
                               const Contents& expected) {
@@ -142,6 +160,8 @@ LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
     }
   }
   for (const auto& entry : unmatched) add_unmatched(result, result.extra, *entry.second, expected);
+  add_lone_leaves(result.missing, expected, actual);
+  add_lone_leaves(result.extra, actual, expected);
   result.hint = prefix_hint(result);
   if (tolerance.ignore_missing) ignore_keys(result, result.missing, "missing, and ignored");
   if (tolerance.ignore_extra) ignore_keys(result, result.extra, "extra, and ignored");

@@ -91,7 +91,7 @@ inline PairTally judge_in_order(const DenseSource& actual, const DenseSource& ex
 }
 
 /// The worst errors get their row-major indices. Two tensors that are transposed alike are read in
-/// the order of their memory.
+/// the order of their memory, unless they turn out to differ.
 inline PairTally judge_dense(const DenseSource& actual, const DenseSource& expected,
                              const Closeness& closeness) {
   const at::Tensor& elements = actual.elements();
@@ -103,6 +103,8 @@ inline PairTally judge_dense(const DenseSource& actual, const DenseSource& expec
 
   const auto permuted = [&](const at::Tensor& t) { return t.squeeze().permute(dims); };
   PairTally tally = judge_in_order(actual.viewed(permuted), expected.viewed(permuted), closeness);
+  // Of equal errors, a failure names the first in row-major order.
+  if (tally.finite_mismatches > 0) return judge_in_order(actual, expected, closeness);
   const std::vector<int64_t> sizes = permuted(elements).sizes().vec();
   const auto row_major_strides = c10::contiguous_strides(elements.squeeze().sizes());
   for (PairTally::Worst& worst : tally.worst) {

@@ -3,6 +3,7 @@
 
 #include <c10/util/Exception.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -65,11 +66,13 @@ class Norm {
     tiny_ += other.tiny_;
   }
 
-  /// This norm over another; 0 if this one is.
+  /// This norm over another; 0 only if this one is.
   double over(const Norm& other) const {
     const auto [ours, our_exponent] = root();
     const auto [theirs, their_exponent] = other.root();
-    return ours == 0 ? 0 : std::ldexp(ours / theirs, our_exponent - their_exponent);
+    return ours == 0
+               ? 0
+               : std::max(std::ldexp(ours / theirs, our_exponent - their_exponent), 0x1p-1074);
   }
 
  private:
@@ -176,7 +179,8 @@ inline PairTally tally_of(const Value& actual, const Value& expected, const Clos
   const double b_imag = expected.imag.value_or(0) * unit;
   const double error = distance((a - b).hi, actual.imag.value_or(0) * unit - b_imag);
   const double size = distance(b.hi, b_imag);
-  tally.finite_mismatches = error > closeness.atol * unit + closeness.rtol * size ? 1 : 0;
+  const double limit = closeness.atol * unit + closeness.rtol * size;
+  tally.finite_mismatches = error > limit || (limit == 0 && !is_equal) ? 1 : 0;
   if (!is_equal) tally.worst = {{{error / unit}, {error / size}}};
   tally.error.add(error, scale != 0);
   tally.expected.add(size, scale != 0);

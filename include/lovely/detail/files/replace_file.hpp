@@ -53,7 +53,11 @@ inline void replace_file(const std::filesystem::path& path,
     if (std::fflush(file.get()) != 0) throw_errno();
     return;
   }
-  const fs::path target = exists ? fs::canonical(path) : path;
+  // Renaming asks only for the folder's permission, and would replace a link itself.
+  if (exists && access(path.c_str(), W_OK) != 0) throw_errno();
+  fs::path target = path;
+  for (int links = 0; links < 40 && fs::is_symlink(target, ignored); ++links)
+    target = target.parent_path() / fs::read_symlink(target);
   // The address tells the counters of two shared libraries apart.
   const fs::path draft =
       target.parent_path() /

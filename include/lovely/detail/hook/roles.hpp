@@ -102,8 +102,10 @@ inline constexpr std::string_view kElementwise[] = {
     "_to_copy", "copy",     "divide", "dropout",     "log_softmax", "multiply",
     "rsub",     "subtract", "to",     "true_divide", "type_as"};
 
-// Those that add their first argument to a product.
-inline constexpr std::string_view kWithBias[] = {"addbmm", "addmm", "addmv", "addr", "baddbmm"};
+// Those that add their first argument to a product, or add to some of its elements.
+inline constexpr std::string_view kWithBias[] = {
+    "addbmm",    "addmm",        "addmv", "addr",        "baddbmm",       "index_add",
+    "index_put", "index_reduce", "put",   "scatter_add", "scatter_reduce"};
 
 /// `is_pointwise` is the operator's tag of that name.
 inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise) {

@@ -22,10 +22,6 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline bool ends_with(std::string_view text, std::string_view end) {
-  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
-}
-
 /// The records in the one folder of a PyTorch archive.
 class TorchRecords {
  public:
@@ -47,7 +43,12 @@ class TorchRecords {
     return file_.slice(reader_->getRecordOffset(name), member.size, "a record");
   }
 
-  Bytes copied(const std::string& name) const { return zip_.read(find(name)); }
+  /// A pickle takes a hundred times its size in memory, so it may inflate less than data may.
+  Bytes copied(const std::string& name) const {
+    if (find(name).size > (1U << 20U) + 16 * file_.size)
+      refuse("its record " + quoted_text(name) + " would inflate to over 16 times the file's size");
+    return zip_.read(find(name));
+  }
 
  private:
   class Adapter final : public caffe2::serialize::ReadAdapterInterface {
@@ -55,7 +56,7 @@ class TorchRecords {
     explicit Adapter(Bytes file) : file_(std::move(file)) {}
     size_t size() const override { return file_.size; }
     size_t read(uint64_t position, void* to, size_t count, const char* /*what*/) const override {
-      return position > file_.size ? 0 : file_.text().copy(static_cast<char*>(to), count, position);
+      return file_.read_apart(position, static_cast<char*>(to), count);
     }
 
    private:
@@ -104,10 +105,11 @@ inline void read_zip(const Bytes& file, Collector& collector) {
            quoted_text(zip.members()[0].name));
   for (const Zip::Member& member : zip.members()) {
     const bool is_array = ends_with(member.name, ".npy");
-    collector.add_or_skip(member.name.substr(0, member.name.size() - (is_array ? 4 : 0)), [&] {
+    const std::string name = member.name.substr(0, member.name.size() - (is_array ? 4 : 0));
+    collector.add_or_skip(name, [&] {
       const Bytes bytes = is_array ? zip.read(member) : Bytes();
       if (!bytes.starts_with(kNpyMagic)) throw Unsupported("a member that is not an array");
-      return read_npy(bytes);
+      return read_npy(bytes, name, collector);
     });
   }
 }
@@ -147,6 +149,7 @@ inline void read_legacy_checkpoint(const Bytes& file, Collector& collector) {
     return storages[key];
   };
   add_checkpoint(object, "", find, false, file.size, collector);
+  collector.skip_rest("", file.size - next);
 }
 
 LOVELY_END_DETAIL

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -27,6 +28,8 @@ struct Bytes {
   std::shared_ptr<void> owner;
   char* data = nullptr;
   size_t size = 0;
+  /// That of the file, if these are all its bytes and their MappedFile is still alive.
+  int descriptor = -1;
 
   std::string_view text() const { return {data, size}; }
   bool starts_with(std::string_view start) const { return text().substr(0, start.size()) == start; }
@@ -42,6 +45,15 @@ struct Bytes {
   }
   Bytes from(uint64_t offset) const {
     return slice(offset, offset <= size ? size - offset : 0, "the rest");
+  }
+
+  /// Returns how many bytes there were. Touching the mapping would make the pages around them
+  /// resident too, which adds up for small reads all over a file.
+  size_t read_apart(uint64_t offset, char* to, size_t count) const {
+    if (offset > size) return 0;
+    if (descriptor < 0) return text().copy(to, count, offset);
+    return static_cast<size_t>(
+        std::max<ssize_t>(pread(descriptor, to, count, static_cast<off_t>(offset)), 0));
   }
 
   template <class T>
@@ -63,20 +75,36 @@ inline Bytes copy_of(std::string_view text) {
   return copy;
 }
 
-/// A private mapping: a write copies its page, and never reaches the file.
-inline Bytes map_file(const std::filesystem::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) throw_errno();
-  const auto closing = c10::make_scope_exit([&] { close(descriptor); });
-  struct stat status {};
-  if (fstat(descriptor, &status) != 0) throw_errno();
-  if (!S_ISREG(status.st_mode)) refuse("it is not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) refuse("it is empty");
-  void* data =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
-  if (data == MAP_FAILED) throw_errno();  // NOLINT(performance-no-int-to-ptr)
-  return {{data, [size](void* mapping) { munmap(mapping, size); }}, static_cast<char*>(data), size};
-}
+/// A private mapping: a write copies its page, and never reaches the file. Slices of the bytes
+/// outlive this object, and keep no descriptor open.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path) {
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) throw_errno();
+    auto unless_mapped = c10::make_scope_exit([&] { close(descriptor); });
+    struct stat status {};
+    if (fstat(descriptor, &status) != 0) throw_errno();
+    if (!S_ISREG(status.st_mode)) refuse("it is not a regular file");
+    const auto size = static_cast<size_t>(status.st_size);
+    if (size == 0) refuse("it is empty");
+    void* data =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+    if (data == MAP_FAILED) throw_errno();  // NOLINT(performance-no-int-to-ptr)
+    bytes_ = {{data, [size](void* mapping) { munmap(mapping, size); }},
+              static_cast<char*>(data),
+              size,
+              descriptor};
+    unless_mapped.release();
+  }
+  ~MappedFile() { close(bytes_.descriptor); }
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  const Bytes& bytes() const { return bytes_; }
+
+ private:
+  Bytes bytes_;
+};
 
 LOVELY_END_DETAIL

@@ -40,7 +40,9 @@ class CheckpointWalker {
     try {
       if (add_plain(node, path) || add_tensor(node, path)) return;
     } catch (const Unsupported& unsupported) {
-      return skip(path, unsupported.what());
+      // An array or a tensor is listed even where plain values are not.
+      return skip(path, unsupported.what(),
+                  as_pickled_array(node) || node.maker().substr(0, 6) == "torch.");
     }
     if (std::find(ancestors_.begin(), ancestors_.end(), &node) != ancestors_.end())
       return skip(path, "a reference to what holds it");
@@ -59,9 +61,16 @@ class CheckpointWalker {
  private:
   using Type = Node::Type;
 
-  void skip(const std::string& path, const std::string& reason) {
+  /// Adds only the tensors that have no name yet.
+  void add_privately(const Node& node, const std::string& path) {
+    const bool was_private = std::exchange(in_private_attribute_, true);
+    add(node, path);
+    in_private_attribute_ = was_private;
+  }
+
+  void skip(const std::string& path, const std::string& reason, bool is_data = false) {
     text_.spend(reason.size());
-    if (!in_private_attribute_) collector_.skip(path, reason);
+    if (is_data || !in_private_attribute_) collector_.skip(path, reason);
   }
 
   /// What Python's `str` gives for a path, a device or a class.
@@ -114,9 +123,12 @@ class CheckpointWalker {
   bool add_tensor(const Node& node, const std::string& path) {
     if (objects_in_array(node) != nullptr) return false;
     const at::Tensor t = tensors_.tensor_of(node);
-    if (t.defined() && (named_.insert(&node).second || !in_private_attribute_))
-      collector_.add(path, t);
-    return t.defined();
+    if (!t.defined()) return false;
+    const bool is_new = named_.insert(&node).second;
+    if (is_new || !in_private_attribute_) collector_.add(path, t);
+    if (const Node* attributes = is_new ? attributes_of_tensor(node) : nullptr)
+      add_privately(*attributes, path);
+    return true;
   }
 
   /// The list that an array of Python objects has in place of bytes, or null.
@@ -154,6 +166,8 @@ class CheckpointWalker {
     for (size_t i = 0; i < node.entries.size(); i += 2) {
       const std::string name = child_path(path, key_name(*node.entries[i], i / 2));
       add(*node.entries[i + 1], name);
+      if (node.entries[i]->is(Type::Object) || node.entries[i]->is(Type::Tuple))
+        add_privately(*node.entries[i], child_path(name, "key"));
     }
   }
 
@@ -165,8 +179,12 @@ class CheckpointWalker {
         maker == "collections.Counter" || maker.substr(0, 18) == "torch.jit._pickle.";
     if (wraps_a_container && !object.arguments->items.empty()) return add(object.argument(0), path);
     add_members(object, path);
-    if (maker == "collections.OrderedDict")
-      return add_old_entries(object, path);  // Its state is a module's versions.
+    if (object.keywords != nullptr) add_members(*object.keywords, path);
+    if (maker == "collections.OrderedDict") {
+      // A state dict keeps the versions of its modules there.
+      if (object.state != nullptr) add_privately(*object.state, path);
+      return add_old_entries(object, path);
+    }
 
     // Protocol 1 makes each object through this function, from its class, its base class and the
     // value of that.
@@ -182,6 +200,7 @@ class CheckpointWalker {
       add_members(*object.arguments, path);
     }
     if (object.state != nullptr) add_state(*object.state, path);
+    if (!is_reconstructed && has_members) add_privately(*object.arguments, path);
   }
 
   /// Python 2 gave an OrderedDict its entries as a list of pairs.
@@ -216,10 +235,11 @@ class CheckpointWalker {
     for (size_t i = 0; i < state.entries.size(); i += 2) {
       const std::string name = key_name(*state.entries[i], i / 2);
       if (std::find(registries.begin(), registries.end(), name) != registries.end()) continue;
-      const bool was_private =
-          std::exchange(in_private_attribute_, in_private_attribute_ || name[0] == '_');
-      add(*state.entries[i + 1], child_path(path, name));
-      in_private_attribute_ = was_private;
+      if (name[0] == '_') {
+        add_privately(*state.entries[i + 1], child_path(path, name));
+      } else {
+        add(*state.entries[i + 1], child_path(path, name));
+      }
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
@@ -10,7 +11,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/load/limits.hpp"
-#include "lovely/load.hpp"
+#include "lovely/tensor_file.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -29,6 +30,11 @@ class Collector {
   }
   void skip(const std::string& name, std::string reason) {
     file.skipped.push_back({name, std::move(reason)});
+  }
+
+  /// NumPy and PyTorch let a program save several objects to one open file.
+  void skip_rest(const std::string& name, uint64_t bytes) {
+    if (bytes > 0) skip(name, std::to_string(bytes) + " more bytes, perhaps of a second object");
   }
 
   /// Adds `make()`, or lists why it could not be made.

@@ -46,7 +46,7 @@ inline TensorFile read_tensor_file(const Bytes& file) {
   Collector collector;
   if (file.starts_with(kNpyMagic)) {
     try {
-      collector.add("", read_npy(file));
+      collector.add("", read_npy(file, "", collector));
     } catch (const Unsupported& unsupported) {
       refuse("it is " + std::string(unsupported.what()));
     }

@@ -17,6 +17,8 @@ inline constexpr size_t kMostDimensions = 128;
 /// Of the steps of a pickle, and of the values in a JSON header.
 inline constexpr size_t kMostItems = size_t{1} << 24U;
 inline constexpr size_t kLongestName = size_t{1} << 16U;
+/// Of a tensor that is expanded or overlaps itself.
+inline constexpr uint64_t kMostRepeatedElements = uint64_t{1} << 32U;
 inline constexpr uint64_t kMostInflated = uint64_t{32} << 30U;
 
 /// `load` adds the path.
@@ -27,6 +29,10 @@ inline std::string quoted_text(std::string_view text) {
   constexpr size_t kLongest = 100;
   return '"' + printable(text.substr(0, kLongest), false) +
          (text.size() > kLongest ? "...\"" : "\"");
+}
+
+inline bool ends_with(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
 }
 
 /// Work that a small file could ask for again and again.

@@ -122,16 +122,19 @@ class NpyHeaderReader {
   std::string_view rest_;
 };
 
-/// `file` starts with kNpyMagic.
-inline at::Tensor read_npy(const Bytes& file) {
+/// `file` starts with kNpyMagic. Bytes after the array are listed under `name`.
+inline at::Tensor read_npy(const Bytes& file, const std::string& name, Collector& collector) {
   const auto version = file.read<uint8_t>(6, "the version");
   if (version < 1 || version > 3)
     refuse("it is of the unknown .npy version " + std::to_string(version));
   const size_t start = version == 1 ? 10 : 12;
   const size_t length =
       version == 1 ? file.read<uint16_t>(8, "the header") : file.read<uint32_t>(8, "the header");
-  return numpy_tensor(NpyHeaderReader(file.slice(start, length, "the header").text()).read(),
-                      file.from(start + length));
+  const ArrayLayout layout = NpyHeaderReader(file.slice(start, length, "the header").text()).read();
+  const Bytes data = file.from(start + length);
+  at::Tensor t = numpy_tensor(layout, data);
+  collector.skip_rest(name, data.size - t.nbytes());
+  return t;
 }
 
 LOVELY_END_DETAIL

@@ -168,7 +168,7 @@ class Pickle {
       case 0x92: {  // NEWOBJ_EX, which has keyword arguments too
         const std::vector<Node*> call = pop_last(code == 0x92 ? 3 : 2);
         Node& object = push_object(call[0], call[1]);
-        if (code == 0x92) object.state = call[2];
+        if (code == 0x92) object.keywords = call[2];
         break;
       }
       case 'o': {  // An instance of an old-style class

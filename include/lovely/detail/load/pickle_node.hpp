@@ -42,6 +42,7 @@ struct Node {
   std::vector<Node*> entries = {};
   const Node* callable = nullptr;
   const Node* arguments = nullptr;
+  const Node* keywords = nullptr;
   const Node* state = nullptr;
 
   bool is(Type wanted) const { return type == wanted; }

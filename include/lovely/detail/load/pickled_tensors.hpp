@@ -31,6 +31,20 @@ inline bool is_storage_id(const Node& node) {
          node.arguments->items[0]->text == "storage";
 }
 
+/// A call of PyTorch's that makes a subclass, or a tensor with attributes.
+inline bool is_tensor_with_type(const Node& node) {
+  const std::string_view maker = node.maker();
+  return maker.substr(0, 6) == "torch." &&
+         maker.find("_rebuild_from_type") != std::string_view::npos;
+}
+
+/// The attributes that Python set on a tensor, or null.
+inline const Node* attributes_of_tensor(const Node& node) {
+  const bool has_them =
+      is_tensor_with_type(node) || node.maker() == "torch._utils._rebuild_parameter_with_state";
+  return has_them ? &node.argument(3) : nullptr;
+}
+
 /// An untyped storage counts bytes.
 inline c10::ScalarType storage_type(const Node& id) {
   const std::string_view full = id.argument(1).as_text();
@@ -64,8 +78,7 @@ class PickledTensors {
     }
     if (const auto array = as_pickled_array(node)) return array->tensor(work_);
     // A subclass, such as a parameter, has the call for the plain tensor among its arguments.
-    if (node.maker().substr(0, 32) == "torch._tensor._rebuild_from_type")
-      return call(node.argument(0).as_text(), node.argument(2), depth);
+    if (is_tensor_with_type(node)) return call(node.argument(0).as_text(), node.argument(2), depth);
     return node.is(Node::Type::Object) ? call(node.maker(), *node.arguments, depth) : at::Tensor();
   }
 
@@ -145,8 +158,12 @@ class PickledTensors {
     }
     const std::string_view key = id.argument(2).as_text();
     c10::Storage& known = storages_[key];
-    // Tensors of several dtypes can share it, so it is aligned for the widest.
-    if (!known) known = storage_over(find_(key), 16, is_big_endian_ ? swapped_width_of(type) : 1);
+    // Tensors of several dtypes can share an untyped storage, so that is aligned for the widest.
+    const size_t alignment = storage_type(id) == c10::kByte ? 16 : c10::elementSize(type);
+    if (!known)
+      known = storage_over(find_(key), alignment, is_big_endian_ ? swapped_width_of(type) : 1);
+    if (reinterpret_cast<uintptr_t>(known.data()) % c10::elementSize(type) != 0)
+      Node::damaged("a storage of one dtype");
     return known;
   }
 

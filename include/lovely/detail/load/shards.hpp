@@ -18,28 +18,32 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// The one index in a model's folder, or else its one file of weights. Safetensors come first.
+/// The one index or file of weights in a model's folder. To guess among several could open the
+/// wrong weights, but the hub's `.bin` beside a `.safetensors` is the same model.
 inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
+  std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
     // Hidden files, such as the "._" ones of macOS, are no part of a model.
-    if (std::string name = entry.path().filename().string(); name[0] != '.')
-      names.push_back(std::move(name));
+    if (name[0] != '.' && (ends_with(name, ".safetensors") || ends_with(name, ".index.json") ||
+                           ends_with(name, "pytorch_model.bin")))
+      names.insert(name);
   }
-  std::sort(names.begin(), names.end());
-  for (const char* ending :
-       {".safetensors.index.json", ".safetensors", ".index.json", "pytorch_model.bin"}) {
-    std::vector<std::string> found;
-    std::copy_if(names.begin(), names.end(), std::back_inserter(found),
-                 [&](const std::string& name) { return ends_with(name, ending); });
-    if (found.size() > 1)
-      refuse("it is a folder with several candidates, so name one: " +
-             first_few(found, quoted_text));
-    if (found.empty()) continue;
-    if (found[0].find("-of-0") != std::string::npos)
-      refuse("it is a folder with the shard " + quoted_text(found[0]) + ", but no index");
-    return folder / found[0];
-  }
+  const auto has_safetensors = [&](const std::string& stem) {
+    return names.count(stem + ".safetensors") + names.count(stem + ".safetensors.index.json") > 0;
+  };
+  std::vector<std::string> found;
+  std::copy_if(names.begin(), names.end(), std::back_inserter(found), [&](const std::string& name) {
+    const std::string stem = name.substr(0, name.rfind(".bin"));
+    const bool is_twin =
+        has_safetensors(stem) || (stem == "pytorch_model" && has_safetensors("model"));
+    return !is_twin && name.find("-of-0") == std::string::npos;
+  });
+  if (found.size() > 1)
+    refuse("it is a folder with several candidates, so name one: " + first_few(found, quoted_text));
+  if (found.size() == 1) return folder / found[0];
+  if (!names.empty())
+    refuse("it is a folder with the shard " + quoted_text(*names.begin()) + ", but no index");
   refuse("it is a folder without an index of shards, a .safetensors file or a pytorch_model.bin");
 }
 
@@ -48,7 +52,7 @@ inline TensorFile read_shard(const std::filesystem::path& folder, const std::str
   if (relative.is_absolute() || std::find(relative.begin(), relative.end(), "..") != relative.end())
     refuse("its shard " + quoted_text(name) + " lies outside its folder");
   try {
-    return read_tensor_file(map_file(folder / relative));
+    return read_tensor_file(MappedFile(folder / relative).bytes());
   } catch (const std::exception& error) {
     refuse("its shard " + quoted_text(name) + " cannot be read: " + cause_of(error));
   }

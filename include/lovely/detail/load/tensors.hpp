@@ -61,7 +61,8 @@ inline View row_major(const std::vector<int64_t>& sizes) {
 
 /// Refuses a view that reaches outside `bytes`.
 inline void check_view(const View& view, c10::ScalarType type, uint64_t bytes) {
-  const bool is_empty = checked_count(view.sizes) == 0;
+  const auto count = static_cast<uint64_t>(checked_count(view.sizes));
+  const bool is_empty = count == 0;
   constexpr int64_t kFarthest = int64_t{1} << 58;
   const auto is_sane = [&](int64_t x) { return x >= 0 && x < kFarthest; };
   if (view.strides.size() != view.sizes.size() || !is_sane(view.offset) ||
@@ -77,12 +78,22 @@ inline void check_view(const View& view, c10::ScalarType type, uint64_t bytes) {
     refuse("a tensor of the shape " + c10::str(c10::IntArrayRef(view.sizes)) +
            " reaches past its " + std::to_string(bytes) + " bytes");
   }
+  // A few bytes could otherwise stand for a tensor that takes days to read.
+  if (count > kMostRepeatedElements && count / 4 > bytes) {
+    refuse("a tensor of the shape " + c10::str(c10::IntArrayRef(view.sizes)) +
+           " repeats its data to over 2^32 elements");
+  }
 }
 
 inline at::Tensor checked_tensor(const c10::Storage& storage, c10::ScalarType type,
                                  const View& view) {
   check_view(view, type, storage.nbytes());
-  return view_of_storage(storage, type, view.sizes, view.strides, view.offset);
+  // Unlike `view_of_storage`, this makes an ordinary tensor, which autograd can use.
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(storage),
+                                                   c10::DispatchKeySet(c10::DispatchKey::CPU),
+                                                   c10::scalarTypeToTypeMeta(type));
+  impl->set_sizes_and_strides(view.sizes, view.strides, view.offset);
+  return at::Tensor(std::move(impl));
 }
 
 LOVELY_END_DETAIL

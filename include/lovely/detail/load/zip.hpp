@@ -34,6 +34,7 @@ class Zip {
       zip_source_free(source);
       refuse("it is a zip archive that is cut short or damaged: " + cause);
     }
+    refuse_several_archives();
     list_members();
   }
 
@@ -61,6 +62,19 @@ class Zip {
   struct Discard {
     void operator()(zip_t* archive) const { zip_discard(archive); }
   };
+
+  /// Saving twice to one open file joins two archives, and libzip would then read the first one's
+  /// data by the second one's directory. A lone directory ends where the closing records start.
+  void refuse_several_archives() const {
+    constexpr size_t kClosingRecord = 22;
+    constexpr size_t kZip64Records = 76;
+    const Bytes closing = file_.from(file_.size - kClosingRecord);
+    const auto start = closing.read<uint32_t>(16, "the directory");
+    if (!closing.starts_with("PK\x05\x06") || start == UINT32_MAX) return;
+    const uint64_t end = uint64_t{start} + closing.read<uint32_t>(12, "the directory");
+    if (end + kZip64Records + kClosingRecord < file_.size)
+      refuse("it is several zip archives in a row, as from saving twice to one open file");
+  }
 
   /// The sizes are checked before anything is allocated for them.
   void list_members() {

@@ -79,15 +79,15 @@ namespace lovely {
 LOVELY_API void detail::save_contents(const Contents& contents, const std::filesystem::path& path) {
   const std::string extension = lower_case(path.extension().string());
   const bool as_npy = extension == ".npy";
-  for (const char* other : {".pt", ".pth", ".npz", ".ckpt", ".pkl"}) {
+  for (const char* other : {".pt", ".pth", ".npz", ".ckpt", ".pkl", ".bin"}) {
     TORCH_CHECK_VALUE(
         extension != other,
         "lovely::save: the path must not name another format than .safetensors or .npy, but got ",
         path);
   }
   TORCH_CHECK_VALUE(contents.unseen.empty(),
-                    "lovely::save: it must see all of the value, but at \"",
-                    printable(contents.unseen[0].name, false), "\" it ", contents.unseen[0].reason);
+                    "lovely::save: it must see all of the value, but cannot at \"",
+                    printable(contents.unseen[0].name, false), "\": ", contents.unseen[0].reason);
 
   std::vector<SavedEntry> entries;
   std::vector<at::Tensor> tensors;

@@ -97,7 +97,11 @@ class TableWriter {
       if (summary.stats) add_field(text, writer.flags(*summary.stats));
       return text;
     };
-    return {text_under(counting_), false, text_under(not_counting_)};
+    // A narrow cell is cut at its end, where NaN would be.
+    std::string brief = text_under(not_counting_);
+    if (const size_t nan = brief.find(" NaN!"); nan != std::string::npos)
+      brief = "NaN! " + brief.erase(nan, 5);
+    return {text_under(counting_), false, brief};
   }
 
   static std::string count_text(int64_t count) {
@@ -147,6 +151,9 @@ class TableWriter {
     if (!summary.grad) return {"*"};
     if (Cell cell = remarks(*summary.grad); !cell.text.empty()) {
       cell.alarming = alarm_of(*summary.grad, false) != Alarm::None;
+      if (const std::optional<Stats>& stats = summary.grad->stats;
+          stats && stats->zeros > 0 && !is_all_zeros(*stats))
+        cell.text += " zeros=" + share_text(stats->zeros, value_count(*stats));
       return cell;
     }
     const Stats& stats = summary.grad->stats.value();

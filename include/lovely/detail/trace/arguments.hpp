@@ -43,7 +43,7 @@ class CallOperands {
     for (const Operand& output : outputs) memories_.insert(memory_of(output.tensor));
     for (Operand& input : inputs) {
       input.is_written |= memories_.count(memory_of(input.tensor)) > 0;
-      if (input.is_written && has_inf(input.read(state)) && input.is_aligned)
+      if (input.is_written && has_inf(input.read_for_the_last_time(state)) && input.is_aligned)
         input.inf_places = inf_places_of(input.tensor);
     }
   }

@@ -75,8 +75,9 @@ class CallJudge {
     for (Operand& output : operands_.outputs) {
       const Summary& summary = output.read(state_);
       if (summary.state == State::Unreadable) count_unread(summary);
-      is_any_bad |= has_nan_or_inf(summary);
       call_.outputs.push_back({output.name, summary});
+      output.keep_to_its_rows(state_);
+      is_any_bad |= has_nan_or_inf(summary);
     }
 
     std::vector<Mark> marks;
@@ -125,17 +126,32 @@ class CallJudge {
         if (infinities.is_new(inf)) new_infinities.push_back(inf);
       }
       const bool is_open = wants_finding && !finding;
+      bool passes_nan_on = false;
       if (has_nan(*output.summary)) {
-        const std::optional<Cause> given = given_nan(sources);
+        std::optional<Cause> given = given_nan(sources);
+        if (role_.only_moves && has_gained_nan(output, sources)) given.reset();
+        passes_nan_on = given && role_.only_moves;
         if (given && given->held_back) marks.push_back({place, Bad::Nan, *given});
-        if (is_open && !(given && role_.only_moves))
-          finding = nan_finding(output, given, infinities);
-      } else if (is_open && !has_any_nan && state_.options.inf && !new_infinities.empty()) {
+        if (is_open && !passes_nan_on) finding = nan_finding(output, given, infinities);
+      }
+      if (is_open && (!has_any_nan || passes_nan_on) && state_.options.inf &&
+          !new_infinities.empty()) {
         finding = report(output.name, first_bad_index(infinities.with_new_ones(), new_infinities));
         finding->is_inf = true;
       }
     }
     return finding;
+  }
+
+  /// Whether it has more NaN than moving them explains, as an accumulating `index_put` can.
+  static bool has_gained_nan(const Operand& output, const std::vector<Operand*>& sources) {
+    int64_t moved = 0;
+    for (const Operand* source : sources) {
+      if (!has_nan(*source->summary)) continue;
+      if (!source->is_aligned || source->summary->numel != output.summary->numel) return false;
+      moved += count_of_bad(*source->summary, Bad::Nan);
+    }
+    return count_of_bad(*output.summary, Bad::Nan) > moved;
   }
 
   /// Empty if no input holds a NaN.
@@ -160,8 +176,10 @@ class CallJudge {
     NanFinding finding = report(output.name, first_bad_index(output.tensor, {Bad::Nan}));
     if (given) finding.unknown_origin = blind_spot(state_);
     finding.from_outside = given && finding.unknown_origin.empty();
-    if (const auto cause = infinities.given_cause(); cause && cause->call)
+    if (const auto cause = infinities.given_cause(); cause && cause->call) {
       finding.inf_source = *cause->call;
+      for (const auto& other : cause->others) finding.other_inf_sources.push_back(*other);
+    }
     return finding;
   }
 

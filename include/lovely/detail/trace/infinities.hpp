@@ -84,10 +84,6 @@ class InfJudge {
   }
 
  private:
-  static void keep_likelier(std::optional<Cause>& kept, const Cause& other) {
-    if (!kept || other.rank > kept->rank) kept = other;
-  }
-
   const std::optional<Cause>& given(Bad inf) const { return given_[static_cast<size_t>(inf)]; }
 
   Cause cause_in(TraceState& state, const Operand& input, Bad inf) const {

@@ -34,6 +34,7 @@ inline Json finding_json(const NanFinding& finding) {
       {"before", Json::array(finding.before, call_json)},
       {"unknown_origin", string_or_null(finding.unknown_origin)},
       {"unread_outputs", finding.unread_outputs},
+      {"other_inf_sources", Json::array(finding.other_inf_sources, call_json)},
   });
 }
 

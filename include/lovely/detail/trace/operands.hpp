@@ -13,6 +13,7 @@
 #include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/summarize.hpp"
@@ -49,9 +50,14 @@ inline std::optional<Summary> summary_if_finite(const at::Tensor& t, const at::T
       if (has_real_storage(values))
         values = reinterpret(values, values.scalar_type());  // Signs do not matter.
       if (rows.defined()) values = values.index_select(0, rows);
+      // Entries at one index add up, and must still fit their dtype then.
+      const bool adds_up = facts.kind == Kind::Sparse;
+      const double largest = range_of(adds_up ? facts.dtype->scalar : Scalar::F64).largest;
+      if (adds_up) values = values.abs();
       const at::Tensor sum = values.sum(c10::promoteTypes(values.scalar_type(), c10::kFloat));
       strided_source(sum.cpu()).for_each_value([&](const Value& value) {
-        is_clean = is_finite(value.real.as<double>()) && is_finite(value.imag.value_or(0));
+        is_clean = is_finite(value.real.as<double>()) && value.real.as<double>() <= largest &&
+                   is_finite(value.imag.value_or(0));
       });
     });
     return is_clean ? std::optional(summary_of(std::move(subject), Options(), 0)) : std::nullopt;
@@ -108,6 +114,20 @@ struct Operand {
     if (!summary) summary = summary_if_finite(tensor, rows);
     if (!summary) summary = quick_summary(state, tensor);
     return *summary;
+  }
+
+  /// Reads an input that is about to be overwritten, whose range a report will want to show.
+  const Summary& read_for_the_last_time(const TraceState& state) {
+    if (!rows.defined() && !tensor.is_sparse()) summary = quick_summary(state, tensor);
+    return read(state);
+  }
+
+  /// After `read`, drops what it found in rows that a sparse update has not touched.
+  void keep_to_its_rows(const TraceState& state) {
+    if (!rows.defined() || !summary->stats) return;
+    const at::Tensor touched = from_dense_values(
+        tensor, [&](const at::Tensor& values) { return values.index_select(0, rows); });
+    if (touched.defined()) summary->stats = quick_summary(state, touched).stats;
   }
 };
 

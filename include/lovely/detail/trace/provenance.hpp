@@ -8,6 +8,8 @@
 #include <iterator>
 #include <map>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "lovely/types/trace.hpp"
@@ -25,7 +27,22 @@ struct Cause {
   std::shared_ptr<const TracedCall> call = nullptr;
   /// For a NaN that an operator made and kept out of its results, the finding that it will become.
   std::shared_ptr<const NanFinding> held_back = nullptr;
+  /// Causes are kept for whole tensors, so an Inf in one may be of these calls instead.
+  std::vector<std::shared_ptr<const TracedCall>> others = {};
 };
+
+/// Keeps the likelier cause, or `kept` of two alike, and notes a few calls of the other.
+inline void keep_likelier(std::optional<Cause>& kept, Cause other) {
+  constexpr size_t kMostOthers = 3;
+  if (!kept) kept = other;
+  if (other.rank > kept->rank) std::swap(*kept, other);
+  other.others.insert(other.others.begin(), other.call);
+  for (const auto& call : other.others) {
+    if (call && call != kept->call && kept->others.size() < kMostOthers &&
+        std::find(kept->others.begin(), kept->others.end(), call) == kept->others.end())
+      kept->others.push_back(call);
+  }
+}
 
 /// It keeps the address from being used again, but not the memory from being freed.
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
@@ -48,12 +65,12 @@ class Provenance {
   Cause cause_of(const Place& place, Bad bad) const {
     const auto found = marks_.find(place.storage);
     if (found == marks_.end()) return {};
-    const Cause* likeliest = nullptr;
-    for (const Mark& mark : found->second) {
-      if (mark.bad != bad || mark.end <= place.first || place.end <= mark.first) continue;
-      if (likeliest == nullptr || mark.cause.rank >= likeliest->rank) likeliest = &mark.cause;
+    std::optional<Cause> likeliest;
+    for (auto mark = found->second.rbegin(); mark != found->second.rend(); ++mark) {
+      if (mark->bad == bad && place.first < mark->end && mark->first < place.end)
+        keep_likelier(likeliest, mark->cause);
     }
-    return likeliest != nullptr ? *likeliest : Cause();
+    return likeliest.value_or(Cause());
   }
 
   /// Forgets what a write to this place has replaced.

@@ -63,6 +63,8 @@ inline std::string finding_text(const NanFinding& finding) {
         report.writer().alert(counted(finding.unread_outputs, "output") + " could not be read."));
   if (finding.inf_source)
     report.add("The Inf in its input was made by:\n" + brief(*finding.inf_source));
+  if (!finding.other_inf_sources.empty())
+    report.add("Or by:\n" + join(finding.other_inf_sources, "\n", brief));
   if (!finding.before.empty())
     report.add("Before it, oldest first:\n" + join(finding.before, "\n", brief));
   return report.text();

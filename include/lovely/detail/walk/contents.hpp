@@ -31,6 +31,8 @@ struct Contents {
   std::vector<NamedTensor> tensors;
   /// The leaves that could hide tensors.
   std::vector<Skipped> unseen;
+  /// The names of those among them that are whole values of an unknown type.
+  std::vector<std::string> opaque;
   /// There are numbers, strings or the like.
   bool has_plain_leaves = false;
   bool has_script_module = false;
@@ -44,6 +46,7 @@ inline std::string child_path(const std::string& path, const std::string& key) {
 
 inline void add_unseen(Contents& contents, const std::string& path, const std::string& type) {
   contents.unseen.push_back({path, "cannot look into " + type});
+  contents.opaque.push_back(path);
 }
 
 }  // namespace lovely::detail

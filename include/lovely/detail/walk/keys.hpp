@@ -65,9 +65,8 @@ class KeyNumbers {
   using Numberer = std::function<size_t(const void* key)>;
 
   /// The map's own order or hash decides which keys are the same.
-  template <class Map>
-  Numberer& of(const Map& map, const std::string& path) {
-    using Key = typename Map::key_type;
+  template <class Key, class Map>
+  Numberer& of([[maybe_unused]] const Map& map, const std::string& path) {
     Numberer& numberer = numberers_[{path, typeid(Key)}];
     if (numberer) return numberer;
     const auto remembering_in = [](auto seen) {
@@ -77,6 +76,8 @@ class KeyNumbers {
     };
     if constexpr (kHas<KeyOrder, Map>) {
       numberer = remembering_in(std::map<Key, size_t, KeyOrder<Map>>(map.key_comp()));
+    } else if constexpr (!kHas<KeyHash, Map>) {
+      numberer = remembering_in(std::unordered_map<Key, size_t>());  // As an OrderedDict does.
     } else {
       numberer =
           remembering_in(std::unordered_map<Key, size_t, KeyHash<Map>, typename Map::key_equal>(
@@ -85,11 +86,20 @@ class KeyNumbers {
     return numberer;
   }
 
-  template <class Map>
-  static constexpr bool kCanNumber = std::is_copy_constructible_v<typename Map::key_type> &&
-                                     (kHas<KeyOrder, Map> || kHas<KeyHash, Map>);
+  template <class Map, class Key>
+  static constexpr bool kCanNumber = std::is_copy_constructible_v<Key> &&
+                                     (kHas<KeyOrder, Map> || kHas<KeyHash, Map> ||
+                                      kIsInstance<torch::OrderedDict, Map>);
+
+  /// What goes before the names of keys that cannot be matched with those met first at this path.
+  template <class Key>
+  const char* mark_for(const std::string& path) {
+    const std::type_index kind = kKeyHasText<Key> ? typeid(void) : typeid(Key);
+    return first_kinds_.try_emplace(path, kind).first->second == kind ? "" : "#";
+  }
 
  private:
+  std::map<std::string, std::type_index> first_kinds_;
   std::map<std::pair<std::string, std::type_index>, Numberer> numberers_;
 };
 

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <ATen/core/jit_type.h>
+#include <c10/util/Type.h>
 
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <unordered_set>
 #include <utility>
 
@@ -123,6 +125,9 @@ void add_module([[maybe_unused]] const char* function, const Module& module,
     add_script_module(function, module, path, contents);
   } else if constexpr (kHas<ModuleMembers, Module>) {
     add_registered(module, path, contents);
+    // A program's own module is not surely empty, since it may not have registered its tensors.
+    if (!contents.has_plain_leaves)
+      contents.has_plain_leaves = c10::demangle(typeid(module).name()).rfind("torch::nn::", 0) != 0;
   } else if constexpr (kHas<ErasedModule, Module>) {
     if (!module.is_empty()) add_module(function, *module.ptr(), path, contents);
   } else if constexpr (std::is_constructible_v<bool, const Module&>) {

@@ -49,6 +49,13 @@ bool use_state_as([[maybe_unused]] const State& state, [[maybe_unused]] Use use)
   return false;
 }
 
+/// A program's own subclass may have more tensors than LibTorch's class has.
+inline void note_subclass(const std::type_info& type, const std::string& path, Contents& contents) {
+  const std::string name = c10::demangle(type.name());
+  if (name.rfind("torch::optim::", 0) != 0)
+    contents.unseen.push_back({path, "cannot look into the own members of " + name});
+}
+
 /// Adds what an optimizer keeps for one parameter.
 template <class State>
 void add_parameter_state(const State& state, const std::string& path, Contents& contents) {
@@ -87,7 +94,11 @@ void add_parameter_state(const State& state, const std::string& path, Contents& 
                         use_state_as<optim::SGDParamState>(state, sgd) ||
                         use_state_as<optim::RMSpropParamState>(state, rmsprop) ||
                         use_state_as<optim::LBFGSParamState>(state, lbfgs);
-  if (!is_known) add_unseen(contents, path, c10::demangle(typeid(state).name()));
+  if (is_known) {
+    note_subclass(typeid(state), path, contents);
+  } else {
+    add_unseen(contents, path, c10::demangle(typeid(state).name()));
+  }
 }
 
 /// The state is keyed by the addresses of the parameters, which become their numbers here.
@@ -117,6 +128,7 @@ void add_optimizer(const Optimizer& optimizer, const std::string& path, Contents
     add_parameter_state(*found->second, child_path(path, "state." + std::to_string(number)),
                         contents);
   }
+  note_subclass(typeid(optimizer), path, contents);
   if (reached.size() < states.size()) {
     contents.unseen.push_back(
         {child_path(path, "state"), "some is for no parameter of the optimizer"});

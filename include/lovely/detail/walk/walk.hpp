@@ -3,12 +3,16 @@
 
 #include <c10/util/Type.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <string>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
+#include <unordered_set>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/walk/boxed.hpp"
@@ -26,6 +30,9 @@ using HeldOptimizerMembers = OptimizerMembers<Pointee<T>>;
 template <class T>
 using HeldParameterState = std::enable_if_t<kIsParameterState<Pointee<T>>>;
 
+template <class T>
+using HeldMemberList = MemberList<std::remove_cv_t<Pointee<T>>>;
+
 /// A TensorFile knows what else was in its file.
 template <class T>
 using FileMembers = std::enable_if_t<std::is_same_v<decltype(T::skipped), std::vector<Skipped>>,
@@ -40,7 +47,7 @@ class Walker {
   template <class T>
   Contents contents_of(const T& value) {
     if constexpr (kIsModule<T>) {
-      add_module(function_, value, "", contents_);
+      add_whole_module(value, "");
     } else {
       add(value, "");
     }
@@ -73,14 +80,16 @@ class Walker {
     if constexpr (kShape == Shape::Tensor) {
       contents_.tensors.push_back({path, at::Tensor(value)});
     } else if constexpr (kShape == Shape::Members) {
-      std::apply([&](const auto&... member) { (child(value.*member.second, member.first), ...); },
-                 Members<T>::list);
+      const size_t first = contents_.tensors.size();
+      add_listed(value, path);
+      if constexpr (kIsModule<T>)
+        add_unless_known(first, [&] { add_module(function_, value, path, contents_); });
     } else if constexpr (kIsModule<T>) {
-      add_module(function_, value, path, contents_);
+      add_whole_module(value, path);
     } else if constexpr (kShape == Shape::Boxed) {
       add_boxed(function_, value, path, contents_);
     } else if constexpr (kShape == Shape::OrderedDict) {
-      for (const auto& item : value) add_entry(item.key(), item.value(), index++, path);
+      for (const auto& item : value) add_entry(value, item.key(), item.value(), index++, path);
     } else if constexpr (kShape == Shape::Example) {
       child(value.data, "data");
       if constexpr (kHas<Target, T>) child(value.target, "target");
@@ -88,6 +97,7 @@ class Walker {
       std::apply([&](const auto&... part) { (child(part, std::to_string(index++)), ...); }, value);
     } else if constexpr (kShape == Shape::Optional) {
       if (value.has_value()) add(*value, path);
+      contents_.has_plain_leaves |= !value.has_value() && !path.empty();
     } else if constexpr (kShape == Shape::Variant) {
       std::visit([this, &path](const auto& part) { this->add(part, path); }, value);
     } else if constexpr (kShape == Shape::Map) {
@@ -100,9 +110,44 @@ class Walker {
     }
   }
 
+  template <class T>
+  void add_listed(const T& value, const std::string& path) {
+    std::apply(
+        [&](const auto&... member) {
+          (this->add(value.*member.second, child_path(path, member.first)), ...);
+        },
+        Members<T>::list);
+  }
+
+  /// A module can list members that it has not registered.
+  template <class T>
+  void add_whole_module(const T& value, const std::string& path) {
+    [[maybe_unused]] const size_t first = contents_.tensors.size();
+    add_module(function_, value, path, contents_);
+    if constexpr (kHas<MemberList, T>) {
+      add_unless_known(first, [&] { add_listed(value, path); });
+    } else if constexpr (kHas<HeldMemberList, T> && std::is_constructible_v<bool, const T&>) {
+      if (value) add_unless_known(first, [&] { add_listed(*value, path); });
+    }
+  }
+
+  /// Of what `add_more` finds, it drops the tensors that were found from `first` on.
+  template <class AddMore>
+  void add_unless_known(size_t first, AddMore add_more) {
+    std::vector<NamedTensor>& tensors = contents_.tensors;
+    std::unordered_set<const void*> known;
+    for (size_t i = first; i < tensors.size(); ++i)
+      known.insert(tensors[i].tensor.getIntrusivePtr().get());
+    const auto before = static_cast<ptrdiff_t>(tensors.size());
+    add_more();
+    const auto is_known = [&](const NamedTensor& found) {
+      return found.tensor.defined() && known.count(found.tensor.getIntrusivePtr().get()) > 0;
+    };
+    tensors.erase(std::remove_if(tensors.begin() + before, tensors.end(), is_known), tensors.end());
+  }
+
   template <class Map>
   void add_map(const Map& map, const std::string& path) {
-    using Key = typename Map::key_type;
     if constexpr (kHas<FileMembers, Map>) {
       for (const Skipped& item : map.skipped)
         contents_.unseen.push_back(
@@ -110,25 +155,24 @@ class Walker {
       contents_.has_plain_leaves |= !map.metadata.empty();
     }
     size_t position = 0;
-    for (const auto& [key, item] : map) {
-      if constexpr (!kKeyHasText<Key> && KeyNumbers::kCanNumber<Map>) {
-        // A tensor is the same key only as itself, so such keys go by position and are compared.
-        if (Walker(function_).contents_of(key).tensors.empty()) {
-          add(item, child_path(path, std::to_string(key_numbers_.of(map, path)(&key))));
-          continue;
-        }
-      }
-      add_entry(key, item, position++, path);
-    }
+    for (const auto& [key, item] : map) add_entry(map, key, item, position++, path);
   }
 
-  template <class Key, class Item>
-  void add_entry(const Key& key, const Item& item, [[maybe_unused]] size_t position,
-                 const std::string& path) {
+  template <class Map, class Key, class Item>
+  void add_entry([[maybe_unused]] const Map& map, const Key& key, const Item& item,
+                 [[maybe_unused]] size_t position, const std::string& path) {
+    const std::string mark = key_numbers_.mark_for<Key>(path);
     if constexpr (kKeyHasText<Key>) {
-      add(item, child_path(path, key_text(key)));
+      add(item, child_path(path, mark + key_text(key)));
     } else {
-      const std::string name = child_path(path, std::to_string(position));
+      if constexpr (KeyNumbers::kCanNumber<Map, Key>) {
+        // A tensor is the same key only as itself, so such keys go by position and are compared.
+        if (Walker(function_).contents_of(key).tensors.empty()) {
+          const size_t number = key_numbers_.of<Key>(map, path)(&key);
+          return add(item, child_path(path, mark + std::to_string(number)));
+        }
+      }
+      const std::string name = child_path(path, mark + std::to_string(position));
       const size_t before = contents_.tensors.size();
       add(key, name + ".key");
       if (contents_.tensors.size() == before)

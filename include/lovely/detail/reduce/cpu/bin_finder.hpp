@@ -103,6 +103,7 @@ class BinFinder {
     const Reals last = grid.last_cell - Reals{};
     const Real first = static_cast<Real>(grid.first);
     for (size_t i = 0; i < count; i += kWidth) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(lanes) +
                                                        i * sizeof(Lane) +
                                                        2048));  // NOLINT(performance-no-int-to-ptr)

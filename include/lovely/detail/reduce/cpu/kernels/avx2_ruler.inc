@@ -79,6 +79,37 @@ std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
   return ruler;
 }
 
+/// Counts for two edges in each byte, by looking a bin up in a table: half the work of comparing.
+struct NibbleCounter {
+  static constexpr size_t kPairs = (kEdges + 1) / 2;
+  /// A nibble would overflow after this many vectors.
+  static constexpr size_t kRun = 15;
+  Vec<uint8_t> tables[kPairs], pairs[kPairs];
+
+  LOVELY_LEAF LOVELY_TARGET void fill_tables() {
+    const Vec<uint8_t> bins = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
+                               0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kPairs; ++i) {
+      const auto even = splat(static_cast<uint8_t>(2 * i));
+      tables[i] = (Vec<uint8_t>(bins > even) & 1) | (Vec<uint8_t>(bins > even + 1) & 16);
+    }
+  }
+
+  LOVELY_LEAF LOVELY_TARGET void add(__m256i bins) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kPairs; ++i)
+      pairs[i] += Vec<uint8_t>(_mm256_shuffle_epi8(__m256i(tables[i]), bins));
+  }
+
+  LOVELY_LEAF LOVELY_TARGET void move_to(Counters<int8_t>* above) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kEdges; ++i) above[i] += (pairs[i / 2] >> (i % 2 * 4)) & 15;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kPairs; ++i) pairs[i] = Vec<uint8_t>{};
+  }
+};
+
 /// Counts values by their positions. A group with a value in doubt is copied to `doubtful` instead,
 /// up to `room` values, whose number is returned. `rest` is left with what was not reached.
 template <class Lane>
@@ -86,14 +117,14 @@ LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int
                                                    char* doubtful, size_t room) {
   constexpr size_t kBytes = kGroup * sizeof(Lane);
   constexpr uint16_t kBinBits = 0xffffU >> kFractionBits << kFractionBits;
-  EdgeCounter<int8_t> counter{};
-#pragma GCC unroll 16
-  for (size_t i = 0; i < kEdges; ++i) counter.limits[i] = splat(static_cast<int8_t>(i));
+  NibbleCounter nibbles{};
+  nibbles.fill_tables();
+  EdgeCounter<int8_t> bytes{};
   Block block = rest;
   size_t set_aside = 0;
-  while (block.count >= kGroup && set_aside < room) {
-    size_t run = block.count / kGroup < kByteRun ? block.count / kGroup : kByteRun;
-    for (; run > 0; --run) {
+  for (size_t runs = 1; block.count >= kGroup && set_aside < room; ++runs) {
+    const size_t groups = block.count / kGroup;
+    for (size_t run = groups < NibbleCounter::kRun ? groups : NibbleCounter::kRun; run > 0; --run) {
 #pragma GCC unroll 4
       for (size_t line = 0; line < kBytes / 64; ++line) prefetch(block, 64 / sizeof(Lane));
       const char* group = block.data;
@@ -109,11 +140,13 @@ LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int
         if (set_aside == room) break;
         continue;
       }
-      counter.add(Vec<int8_t>(
-          _mm256_packus_epi16(__m256i(low >> kFractionBits), __m256i(high >> kFractionBits))));
+      nibbles.add(
+          _mm256_packus_epi16(__m256i(low >> kFractionBits), __m256i(high >> kFractionBits)));
     }
-    counter.move_to(counts);
+    nibbles.move_to(bytes.above);
+    if (runs % (kByteRun / NibbleCounter::kRun) == 0) bytes.move_to(counts);
   }
+  bytes.move_to(counts);
   rest = block;
   return set_aside;
 }

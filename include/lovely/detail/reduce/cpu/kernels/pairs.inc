@@ -18,6 +18,8 @@ struct PairJudge {
   LOVELY_LEAF LOVELY_TARGET void add(Vec<double> actual, Vec<double> expected) {
     Mask<double> keep = INT64_MAX - Mask<double>{};  // This takes off the sign.
     if constexpr (kSkipNonFinite) {
+      // The difference is NaN unless the value is finite.
+      // NOLINTNEXTLINE(misc-redundant-expression)
       const Mask<double> is_finite = (actual - actual) + (expected - expected) == 0;
       const Mask<double> actual_nan = actual != actual;        // NOLINT(misc-redundant-expression)
       const Mask<double> expected_nan = expected != expected;  // NOLINT(misc-redundant-expression)

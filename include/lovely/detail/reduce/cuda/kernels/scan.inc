@@ -82,6 +82,9 @@ template <int kScalar>
 __device__ void scan(const Array& array, Partial* partials) {
   using Lane = typename LaneOf<kScalar>::Type;
   Sums<Lane> sums;
+  // With this origin the first batch overflows and is summed in double, which finds one near the
+  // mean. Around an outlier, float32 would be too coarse.
+  if constexpr (kIsFloat<Lane> && sizeof(Lane) == 4) sums.origin = Limits<Lane>::kHighest;
   unsigned finite = 0, pos_inf = 0, neg_inf = 0, zeros = 0, next_move = 1;
   const auto add = [&](Lane x) {
     if (x >= Limits<Lane>::kLowest && x <= Limits<Lane>::kHighest) {
@@ -95,7 +98,6 @@ __device__ void scan(const Array& array, Partial* partials) {
   const auto add_batch = [&](const Lane* batch) {
     bool is_added = false;
     if constexpr (kIsFloat<Lane> && sizeof(Lane) == 4) {
-      if (finite == 0) sums.origin = batch[0];
       is_added = sums.add_quickly(batch);
     }
     if (is_added) {
