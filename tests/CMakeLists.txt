@@ -43,7 +43,8 @@ add_library(tensor_samples STATIC support/tensor_samples.cpp)
 target_link_libraries(tensor_samples PUBLIC reference lovely::compiled)
 
 file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp)
+add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp
+  support/ports.cpp)
 target_link_libraries(torch_tests PRIVATE tensor_samples emulator
   Catch2::Catch2WithMain)
 lovely_precompile_torch(torch_tests)

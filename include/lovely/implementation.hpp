@@ -9,6 +9,7 @@
 #define LOVELY_IMPLEMENTATION
 
 #include "lovely/compare.hpp"
+#include "lovely/divergence.hpp"
 #include "lovely/graph.hpp"
 #include "lovely/image.hpp"
 #include "lovely/lovely.hpp"
@@ -17,3 +18,4 @@
 #include "lovely/shards.hpp"
 #include "lovely/table.hpp"
 #include "lovely/trace.hpp"
+#include "lovely/watch.hpp"

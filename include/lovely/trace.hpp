@@ -6,8 +6,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/walk/walk.hpp"
 #include "lovely/summarize.hpp"
 #include "lovely/types/trace.hpp"
 
@@ -30,6 +34,15 @@ class NanTracer {
  public:
   /// Throws c10::Error if `history` is negative.
   LOVELY_API explicit NanTracer(TraceOptions options = {});
+
+  /// The same, and a finding names the tensors of `model` that take part, and their gradients. That
+  /// is a module, an optimizer or a nest of them, whose tensors the tracer then holds.
+  template <class Model,
+            class = std::enable_if_t<!std::is_convertible_v<const Model&, TraceOptions>>>
+  explicit NanTracer(const Model& model, TraceOptions options = {})
+      : NanTracer(std::move(options),
+                  detail::Walker("NanTracer").contents_of_argument(model).tensors) {}
+
   LOVELY_API ~NanTracer();
   NanTracer(const NanTracer&) = delete;
   NanTracer& operator=(const NanTracer&) = delete;
@@ -57,6 +70,8 @@ class NanTracer {
   };
 
  private:
+  LOVELY_API NanTracer(TraceOptions options, std::vector<detail::NamedTensor> named);
+
   std::shared_ptr<detail::TraceState> state_;
 };
 

@@ -6,7 +6,7 @@ endforeach()
 
 set(commands "")
 set(programs "")
-foreach(name summarize_bench size_bench hash_bench trace_bench features_bench)
+foreach(name summarize_bench size_bench hash_bench trace_bench watch_bench features_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
   target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
   target_compile_options(${name} PRIVATE -O2)
@@ -31,7 +31,11 @@ if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
   target_link_libraries(load_bench PRIVATE lovely::load test_settings)
   list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/load_bench.py"
     "${CMAKE_CURRENT_BINARY_DIR}/load_bench")
-  list(APPEND programs load_bench)
+  add_executable(divergence_bench EXCLUDE_FROM_ALL divergence_bench.cpp)
+  target_link_libraries(divergence_bench PRIVATE lovely::compiled lovely::load test_settings)
+  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/distilgpt2.py"
+    "${CMAKE_CURRENT_BINARY_DIR}/divergence_bench")
+  list(APPEND programs load_bench divergence_bench)
 endif()
 
 find_program(LOVELY_BENCH_PYTHON python3)

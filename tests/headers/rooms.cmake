@@ -21,8 +21,8 @@ set(hook_uses base libtorch)
 set(layers base values numeric format files checks libtorch memory classify source reduce inspect walk hook)
 
 # A feature may include any layer, and the public headers of another feature.
-set(features compare debugger describe graph helpers image load plot repr save shards summarize
-  table trace)
+set(features compare debugger describe divergence graph helpers image load plot repr save shards summarize
+  table trace watch)
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)

@@ -1,8 +1,11 @@
 // C entry points for ctypes. `tensor._cdata` is the very TensorImpl that an extension receives.
+#include <lovely/divergence.hpp>
 #include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
 #include <lovely/save.hpp>
 #include <lovely/shards.hpp>
+#include <lovely/watch.hpp>
+#include <optional>
 #include <string>
 
 #if __has_include(<torch/csrc/distributed/c10d/GroupRegistry.hpp>)
@@ -23,6 +26,8 @@ const char* keep(std::string text) {
 }
 
 lovely::TensorFile loaded;
+std::optional<lovely::DivergenceTracer> tracer;
+std::optional<lovely::Watch> watch;
 
 }  // namespace
 
@@ -34,6 +39,23 @@ const char* bridge_line(c10::TensorImpl* impl, int depth, int color, int precisi
   options.color = color != 0;
   options.precision = precision;
   return keep(to_string(lovely::summarize(tensor_at(impl), options)));
+}
+
+void bridge_start_tracing(const char* path) { tracer.emplace(lovely::load(path)); }
+
+const char* bridge_stop_tracing(int as_json) {
+  const lovely::Divergence report = tracer->report();
+  tracer.reset();
+  return keep(as_json != 0 ? to_json(report) : to_string(report));
+}
+
+void bridge_start_watching(const char* tensorboard, const char* json) {
+  watch.emplace(lovely::WatchOptions{tensorboard, json});
+}
+
+const char* bridge_watch(c10::TensorImpl* impl, int step, const char* name) {
+  watch->add(step, name, tensor_at(impl));
+  return keep(to_json(*watch));
 }
 
 const char* bridge_json(c10::TensorImpl* impl) {

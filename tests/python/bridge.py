@@ -74,3 +74,22 @@ def describe(tensor):
 def values(tensor, precision=4, threshold=1000, edgeitems=3, linewidth=80, sci_mode=None):
     forced = -1 if sci_mode is None else int(sci_mode)
     return call("repr", tensor, precision, threshold, edgeitems, linewidth, forced)
+
+
+def trace(path, run, as_json=True):
+    """The report of a DivergenceTracer, for which Python's own operators stand in for a port."""
+    library.bridge_stop_tracing.restype = ctypes.c_char_p
+    library.bridge_start_tracing(os.fsencode(path))
+    try:
+        run()
+    finally:
+        text = library.bridge_stop_tracing(int(as_json)).decode()
+    return strict_json(text) if as_json else text
+
+
+def start_watching(tensorboard="", json_lines=""):
+    library.bridge_start_watching(os.fsencode(tensorboard), os.fsencode(json_lines))
+
+
+def watch(step, name, tensor):
+    return strict_json(call("watch", tensor, step, os.fsencode(name)))

@@ -20,6 +20,9 @@ struct TracedCall {
   struct Argument {
     std::string name;
     Summary summary;
+    /// In a finding of a tracer that was given a model: its name there, with ".grad" for a
+    /// gradient.
+    std::string parameter = {};
   };
 
   /// Such as "aten::sqrt".

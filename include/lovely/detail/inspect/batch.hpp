@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -23,11 +24,13 @@ class Batch {
   explicit Batch(const Options& options) : options_(options) {}
 
   /// Once the subject is reduced, calls `use(reduction)` while its source is still open. If it has
-  /// no values or they cannot be read, its facts say so instead. `bins` is as for a Reduction.
+  /// no values or they cannot be read, its facts say so instead. `bins` is either argument of a
+  /// Reduction.
   using Use = std::function<void(Reduction&)>;
-  void add(Subject& subject, size_t bins, Use use) {
+  using Bins = std::variant<size_t, Reduction::ChooseEdges>;
+  void add(Subject& subject, Bins bins, Use use) {
     if (subject.facts.state != State::Readable) return;
-    Job job{&subject, bins, std::move(use), {}, nullptr};
+    Job job{&subject, std::move(bins), std::move(use), {}, nullptr};
     if (is_copied_when_opened(subject)) {
       attempt(subject.facts, [&] { job.copy = readback_.request(subject.tensor); });
       if (job.copy) jobs_.push_back(std::move(job));
@@ -36,20 +39,23 @@ class Batch {
     }
   }
 
+  /// Brings a small result of the feature's own to the host, in the first of the same waits.
+  Readback::Ticket request(const at::Tensor& t) { return readback_.request(t); }
+
   /// Waits at most three times for each device.
   void finish() {
-    while (!jobs_.empty()) {
+    do {
       readback_.fetch();
       for (Job& job : std::exchange(jobs_, {})) {
         if (advance(job)) jobs_.push_back(std::move(job));
       }
-    }
+    } while (!jobs_.empty());
   }
 
  private:
   struct Job {
     Subject* subject;
-    size_t bins;
+    Bins bins;
     Use use;
     Readback::Ticket copy;
     std::unique_ptr<Reduction> reduction;
@@ -63,7 +69,11 @@ class Batch {
       if (!job.reduction) {
         subject.source = job.copy ? std::make_unique<DenseSource>(strided_source(job.copy.get()))
                                   : open_source(subject);
-        job.reduction = std::make_unique<Reduction>(*subject.source, options_, job.bins);
+        job.reduction = std::visit(
+            [&](const auto& bins) {
+              return std::make_unique<Reduction>(*subject.source, options_, bins);
+            },
+            job.bins);
       }
       waits = job.reduction->advance(readback_);
       if (!waits) job.use(*job.reduction);

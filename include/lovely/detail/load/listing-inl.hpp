@@ -55,7 +55,8 @@ LOVELY_LOAD_API std::string to_string(const TensorFile& file) {
                detail::shape_text(tensor.shape) + ' ' + std::string(tensor.dtype));
   }
   for (const auto& [name, value] : file.metadata)
-    report.add(report.path(name) + " = " + detail::plain_json(value).text);
+    report.add(report.path(name) + " = " +
+               detail::shortened(detail::plain_json(value).text, 200, false));
   for (const Skipped& item : file.skipped) report.add("skipped: " + report.skipped(item));
   report.add(detail::counted(static_cast<int64_t>(file.size()), "tensor") + ", " +
              detail::counted(static_cast<int64_t>(file.metadata.size()), "plain value") + ", " +

@@ -1,6 +1,7 @@
 // What the counts of a Stats say about its values.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "lovely/detail/config.hpp"
@@ -20,6 +21,13 @@ inline bool has_nan_or_inf(const Stats& stats) { return has_nan(stats) || has_in
 
 inline bool is_all_zeros(const Stats& stats) {
   return value_count(stats) >= 2 && stats.zeros == value_count(stats);
+}
+
+/// Of the finite values; 0 if there are none.
+inline double root_mean_square(const Stats& stats) {
+  const auto count = static_cast<double>(stats.finite);
+  const double spread = stats.finite > 1 ? *stats.stddev() * std::sqrt((count - 1) / count) : 0;
+  return std::hypot(stats.mean().value_or(0), spread);
 }
 
 LOVELY_END_DETAIL

@@ -157,6 +157,28 @@ constexpr FloatRange range_of(Scalar scalar) {
   }
 }
 
+/// The stored bits of a floating-point scalar's fraction.
+constexpr int mantissa_bits(Scalar scalar) {
+  switch (scalar) {
+    case Scalar::E8M0:
+      return 0;
+    case Scalar::E5M2:
+    case Scalar::E5M2FNUZ:
+      return 2;
+    case Scalar::E4M3FN:
+    case Scalar::E4M3FNUZ:
+      return 3;
+    case Scalar::BF16:
+      return 7;
+    case Scalar::F16:
+      return 10;
+    case Scalar::F32:
+      return 23;
+    default:
+      return 52;
+  }
+}
+
 /// |z|, and NaN if either part is: std::hypot lets an infinite part hide it.
 inline double complex_magnitude(double real, double imaginary) {
   if (is_nan(real) || is_nan(imaginary)) return not_a_number();

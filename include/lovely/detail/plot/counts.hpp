@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -13,6 +12,7 @@
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/numeric/moments.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/reduce/edge_query.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/repr.hpp"
@@ -51,42 +51,6 @@ inline void choose_bins(Plot& plot) {
       plot.low.kind() == Number::Kind::Signed ? Number(high) : Number(static_cast<uint64_t>(high));
 }
 
-/// Converts an edge inside (min, max] to the kind of number that the data has, rounding up.
-inline Number edge_like(Number edge, Number min) {
-  if (min.kind() == Number::Kind::Float || edge.kind() != Number::Kind::Float) return edge;
-  const double whole = std::ceil(edge.as<double>());
-  return min.kind() == Number::Kind::Signed ? Number(static_cast<int64_t>(whole))
-                                            : Number(static_cast<uint64_t>(whole));
-}
-
-/// How many values are at or above each edge, in one read; see Note [Binning]. The edges come in
-/// any order, and may lie outside the range.
-inline EdgeCounts counts_from(Reduction& reduction, const std::vector<Number>& edges) {
-  const Stats& stats = reduction.stats();
-  const auto is_inside = [&](Number edge) {
-    return is_less(*stats.min, edge) && !is_less(*stats.max, edge);
-  };
-  Edges inside;
-  for (const Number edge : edges) {
-    if (is_inside(edge)) inside.push_back(edge_like(edge, *stats.min));
-  }
-  std::sort(inside.begin(), inside.end(), is_less);
-  inside.erase(std::unique(inside.begin(), inside.end()), inside.end());
-  const EdgeCounts counts = reduction.count(inside);
-
-  EdgeCounts above;
-  for (const Number edge : edges) {
-    if (is_inside(edge)) {
-      const auto found =
-          std::lower_bound(inside.begin(), inside.end(), edge_like(edge, *stats.min), is_less);
-      above.push_back(counts[static_cast<size_t>(found - inside.begin())]);
-    } else {
-      above.push_back(stats.pos_inf + (is_less(*stats.min, edge) ? 0 : stats.finite));
-    }
-  }
-  return above;
-}
-
 /// Fills in the bars and the statistics of the line, from the same two reads.
 inline void reduce_for_plot(Plot& plot, Subject& subject) {
   Reduction reduction(*subject.source, plot.options, 0);
@@ -102,7 +66,8 @@ inline void reduce_for_plot(Plot& plot, Subject& subject) {
     const bool has_line = plot.options.show_histogram && deserves_histogram(stats);
     Edges both = has_line ? edges_between(*stats.min, *stats.max) : Edges();
     both.insert(both.begin(), edges.begin(), edges.end());
-    EdgeCounts above = counts_from(reduction, both);
+    const EdgeQuery query(std::move(both), stats);
+    EdgeCounts above = query.answer(reduction.count(query.inside()));
     if (has_line) stats.histogram = histogram_from({above.end() - kEdges, above.end()}, stats);
     above.resize(edges.size());
 

@@ -1,6 +1,7 @@
 // Reduces one source. The one place that picks a device's reducer.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 #include "lovely/detail/reduce/cpu/reducer.hpp"
 #include "lovely/detail/reduce/cuda/reducer.hpp"
 #include "lovely/detail/reduce/cuda/self_check.hpp"
+#include "lovely/detail/reduce/edge_query.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/options.hpp"
@@ -36,6 +38,13 @@ class Reduction {
         use_cuda_kernel_(options.cuda_kernel.value_or(kCudaKernelByDefault)),
         own_bins_(own_bins) {}
 
+  /// In place of equal bins, it counts the edges that this picks once the range is known.
+  using ChooseEdges = std::function<std::vector<Number>(const Stats&)>;
+  Reduction(const Source& source, const Options& options, ChooseEdges choose_edges)
+      : Reduction(source, options, size_t{0}) {
+    choose_edges_ = std::move(choose_edges);
+  }
+
   /// Takes in what the last fetch brought, and starts the next round. Returns whether that needs a
   /// fetch and another call. There are at most three fetches.
   bool advance(Readback& readback) {
@@ -54,6 +63,9 @@ class Reduction {
       finish_counting();
     } else if (progress_ != Progress::Nothing && counts_.empty() && wants_own_bins()) {
       waits |= start_counting(edges_between(*stats_.min, *stats_.max, own_bins_), readback);
+    } else if (progress_ != Progress::Nothing && choose_edges_ && !query_ && stats_.min) {
+      const Edges& edges = query_.emplace(choose_edges_(stats_), stats_).inside();
+      if (!edges.empty()) waits |= start_counting(edges, readback);
     }
     if (progress_ != Progress::All) {
       for_each_part([&](const at::Tensor& part, int64_t repeats) {
@@ -67,8 +79,8 @@ class Reduction {
 
   /// Once `advance` has returned false.
   const Stats& stats() const { return stats_; }
-  /// Those of `own_bins`; empty if they were not counted.
-  const EdgeCounts& own_counts() const { return counts_; }
+  /// Those of `own_bins` or of the chosen edges; empty if they were not counted.
+  EdgeCounts own_counts() const { return query_ ? query_->answer(counts_) : counts_; }
 
   /// Runs all the rounds.
   const Stats& scan() {
@@ -184,6 +196,8 @@ class Reduction {
   const Source& source_;
   bool use_cuda_kernel_;
   size_t own_bins_;
+  ChooseEdges choose_edges_;
+  std::optional<EdgeQuery> query_;
   bool has_started_ = false;
   bool is_counting_ = false;
   /// That of the device's reducer.

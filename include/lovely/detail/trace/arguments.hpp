@@ -93,10 +93,6 @@ class CallOperands {
   Operands integer_inputs;
 
  private:
-  static const void* memory_of(const at::Tensor& t) {
-    return storage_of(t) != nullptr ? static_cast<const void*>(storage_of(t)) : &impl_of(t);
-  }
-
   static Operands take_integers(Operands& operands) {
     Operands floats;
     Operands integers;

@@ -17,6 +17,7 @@
 #include "lovely/detail/trace/arguments.hpp"
 #include "lovely/detail/trace/infinities.hpp"
 #include "lovely/detail/trace/locate.hpp"
+#include "lovely/detail/trace/names.hpp"
 #include "lovely/detail/trace/operands.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/trace/state.hpp"
@@ -208,15 +209,20 @@ class CallJudge {
 
   NanFinding report(const std::string& output, std::optional<std::vector<int64_t>> index) {
     TracedCall call = call_;
+    const ModelNames names(state_.named, call.backward_node.empty());
     for (const Operands* inputs : {&operands_.inputs, &operands_.integer_inputs}) {
       for (const Operand& input : *inputs) {
-        call.inputs.push_back({input.name, input.is_written && input.summary
-                                               ? *input.summary
-                                               : quick_summary(state_, input.tensor, true)});
+        call.inputs.push_back({input.name,
+                               input.is_written && input.summary
+                                   ? *input.summary
+                                   : quick_summary(state_, input.tensor, true),
+                               names.of(input.tensor)});
       }
     }
-    for (size_t i = 0; i < call.outputs.size(); ++i)
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
       call.outputs[i].summary = quick_summary(state_, operands_.outputs[i].tensor, true);
+      call.outputs[i].parameter = names.of(operands_.outputs[i].tensor);
+    }
     NanFinding finding{false, false, std::move(call), output, std::move(index),
                        {},    {},    state_.printing};
     finding.unread_outputs = state_.unread_outputs;

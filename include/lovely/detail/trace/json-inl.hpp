@@ -11,7 +11,9 @@ LOVELY_BEGIN_DETAIL
 
 inline Json call_json(const TracedCall& call) {
   const auto argument_json = [](const TracedCall::Argument& argument) {
-    return Json::object({{"name", argument.name}, {"summary", json(argument.summary)}});
+    return Json::object({{"name", argument.name},
+                         {"summary", json(argument.summary)},
+                         {"parameter", string_or_null(argument.parameter)}});
   };
   return Json::object({
       {"op", call.op},

@@ -71,6 +71,11 @@ inline int64_t count_of_bad(const Summary& summary, Bad bad) {
                               : summary.stats->neg_inf;
 }
 
+/// The same for a tensor and its views.
+inline const void* memory_of(const at::Tensor& t) {
+  return storage_of(t) != nullptr ? static_cast<const void*>(storage_of(t)) : &impl_of(t);
+}
+
 inline WeakStorage weak_storage(const at::Tensor& t) {
   return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t)));
 }

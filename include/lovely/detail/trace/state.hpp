@@ -15,6 +15,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/listener.hpp"
 #include "lovely/detail/trace/provenance.hpp"
+#include "lovely/detail/walk/contents.hpp"
 #include "lovely/options.hpp"
 #include "lovely/types/trace.hpp"
 
@@ -29,6 +30,8 @@ struct NodeOrigin {
 struct TraceState {
   TraceOptions options;
   Options printing;
+  /// The tensors of the model that it was given.
+  std::vector<NamedTensor> named;
   /// Passes the events on while the tracer is alive.
   std::weak_ptr<Listener> listener;
   std::atomic<bool> done{false};

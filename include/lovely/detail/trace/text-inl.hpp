@@ -23,6 +23,23 @@ inline std::string call_name(const Report& report, const TracedCall& call) {
   return report.name(call.backward_node + " (" + call.op + forward + ')');
 }
 
+/// Names the model's tensor that was written, or else the first that the bad output came from.
+inline std::string parameter_text(const NanFinding& finding) {
+  const auto item_of = [](const std::string& name) {
+    return name.substr(std::min(name.find('['), name.size()));
+  };
+  for (const TracedCall::Argument& output : finding.call.outputs) {
+    if (output.name == finding.output && !output.parameter.empty())
+      return ", which is " + output.parameter;
+  }
+  const bool is_foreach = finding.call.op.find("_foreach_") != std::string::npos;
+  for (const TracedCall::Argument& input : finding.call.inputs) {
+    if (!input.parameter.empty() && (!is_foreach || item_of(input.name) == item_of(finding.output)))
+      return ", from " + input.parameter;
+  }
+  return "";
+}
+
 inline std::string finding_text(const NanFinding& finding) {
   const Options options = with_counts(finding.options);
   Report report(options);
@@ -31,7 +48,8 @@ inline std::string finding_text(const NanFinding& finding) {
                     : finding.unknown_origin.empty() ? " made by "
                                                      : " of unknown origin, first seen by ";
   report.add(what + how + call_name(report, finding.call) + ", in " + report.name(finding.output) +
-             (finding.index ? " at " + shape_text(*finding.index) : ""));
+             (finding.index ? " at " + shape_text(*finding.index) : "") +
+             report.name(parameter_text(finding)));
   // A _foreach_ call can have hundreds of tensors. Only the bad ones show then, and those at the
   // same place in the other lists.
   const std::string place =
@@ -44,8 +62,11 @@ inline std::string finding_text(const NanFinding& finding) {
           (place.empty() || argument.name.find(place) == std::string::npos)) {
         ++hidden;
       } else {
-        report.add(fmt::format("  {:<7}{}: {}", side, report.name(argument.name),
-                               report.line(argument.summary)));
+        report.add(fmt::format(
+            "  {:<7}{}: {}", side,
+            report.name(argument.name +
+                        (argument.parameter.empty() ? "" : " (" + argument.parameter + ')')),
+            report.line(argument.summary)));
       }
     }
     if (hidden > 0) report.add("  and " + counted(hidden, std::string("finite ") + side));

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/hook/hook.hpp"
@@ -17,9 +18,13 @@
 namespace lovely {
 
 LOVELY_API NanTracer::NanTracer(TraceOptions options)
+    : NanTracer(std::move(options), std::vector<detail::NamedTensor>()) {}
+
+LOVELY_API NanTracer::NanTracer(TraceOptions options, std::vector<detail::NamedTensor> named)
     : state_(std::make_shared<detail::TraceState>()) {
   detail::check_at_least("NanTracer", "history", options.history, 0);
   state_->options = std::move(options);
+  state_->named = std::move(named);
   state_->printing = default_options();
   TORCH_CHECK(!detail::is_tracer_alive().exchange(true),
               "lovely::NanTracer: only one may be alive at a time, but another is");

@@ -71,6 +71,8 @@ class BoxedWalker {
   static void add_leaf(const c10::IValue& value, const std::string& path, Contents& contents) {
     if (value.isScalar() || value.isString() || value.isDevice() || value.isEnum()) {
       contents.has_plain_leaves = true;
+      if (contents.wants_numbers && value.isScalar())
+        contents.numbers.emplace_back(path, value.toScalar());
     } else if (!value.isNone()) {
       add_unseen(contents, path, value.tagKind());
     }

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lovely/types/skipped.hpp"
@@ -18,6 +19,7 @@ struct NamedTensor {
     /// An attribute, constant or packed weight of a TorchScript module, which a state dict may
     /// lack.
     ScriptExtra,
+    OptimizerState,
   };
 
   /// A dotted path, such as "layers.0.weight".
@@ -36,6 +38,9 @@ struct Contents {
   /// There are numbers, strings or the like.
   bool has_plain_leaves = false;
   bool has_script_module = false;
+  /// The numbers among them by their paths, if those are wanted.
+  bool wants_numbers = false;
+  std::vector<std::pair<std::string, c10::Scalar>> numbers;
 
   bool is_empty() const { return tensors.empty() && unseen.empty() && !has_plain_leaves; }
 };

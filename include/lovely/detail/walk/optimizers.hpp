@@ -61,7 +61,8 @@ template <class State>
 void add_parameter_state(const State& state, const std::string& path, Contents& contents) {
   namespace optim = torch::optim;
   const auto add = [&](const std::string& name, const at::Tensor& t) {
-    if (t.defined()) contents.tensors.push_back({child_path(path, name), t});
+    if (t.defined())
+      contents.tensors.push_back({child_path(path, name), t, NamedTensor::Role::OptimizerState});
   };
   const auto add_each = [&](const std::string& name, const auto& tensors) {
     for (size_t i = 0; i < tensors.size(); ++i)

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -38,14 +39,20 @@ template <class T>
 using FileMembers = std::enable_if_t<std::is_same_v<decltype(T::skipped), std::vector<Skipped>>,
                                      decltype(T::metadata)>;
 
+template <class T>
+using FloatItems = std::enable_if_t<
+    std::is_floating_point_v<std::decay_t<decltype(*std::begin(std::declval<const T&>()))>>>;
+
 class Walker {
  public:
   /// `function` is the public one that errors name.
-  explicit Walker(const char* function) : function_(function) {}
+  explicit Walker(const char* function, bool wants_numbers = false)
+      : function_(function), wants_numbers_(wants_numbers) {}
 
   /// Values that one Walker walks get the same names for the same keys.
   template <class T>
   Contents contents_of(const T& value) {
+    contents_.wants_numbers = wants_numbers_;
     if constexpr (kIsModule<T>) {
       add_whole_module(value, "");
     } else {
@@ -186,6 +193,7 @@ class Walker {
   void add_leaf([[maybe_unused]] const T& value, [[maybe_unused]] const std::string& path) {
     if constexpr (kIsPlain<T>) {
       contents_.has_plain_leaves = true;
+      if (wants_numbers_) add_numbers(value, path);
     } else if constexpr (kHas<OptimizerMembers, T>) {
       add_optimizer(value, path, contents_);
     } else if constexpr (kIsParameterState<T>) {
@@ -198,7 +206,23 @@ class Walker {
     }
   }
 
+  template <class T>
+  void add_numbers([[maybe_unused]] const T& value, [[maybe_unused]] const std::string& path) {
+    if constexpr (std::is_integral_v<T>) {
+      contents_.numbers.emplace_back(path, static_cast<int64_t>(value));
+    } else if constexpr (std::is_same_v<T, c10::Scalar>) {
+      contents_.numbers.emplace_back(path, value);
+    } else if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, c10::Half> ||
+                         std::is_same_v<T, c10::BFloat16>) {
+      contents_.numbers.emplace_back(path, static_cast<double>(value));
+    } else if constexpr (kHas<FloatItems, T>) {
+      size_t index = 0;
+      for (const auto& item : value) add_numbers(item, child_path(path, std::to_string(index++)));
+    }
+  }
+
   const char* function_;
+  bool wants_numbers_;
   Contents contents_;
   KeyNumbers key_numbers_;
 };

@@ -1,0 +1,93 @@
+// The definitions of what lovely/divergence.hpp declares.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "lovely/detail/divergence/by_key.hpp"
+#include "lovely/detail/divergence/listener.hpp"
+#include "lovely/detail/divergence/verdict.hpp"
+#include "lovely/detail/format/report.hpp"
+#include "lovely/detail/hook/hook.hpp"
+#include "lovely/detail/inspect/settings.hpp"
+#include "lovely/detail/numeric/float_environment.hpp"
+#include "lovely/divergence.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline Standard standard_of(const char* function, const Contents& contents,
+                            const DivergenceOptions& options) {
+  check_options(function, options);
+  Standard standard{{}, {}, contents.unseen, options, report_options(function, default_options())};
+  for (const NamedTensor& named : contents.tensors) {
+    if (auto reference = reference_of(named, standard.printing, standard.skipped))
+      standard.references.push_back(std::move(*reference));
+  }
+  return standard;
+}
+
+class RunningTrace final : public Tracing {
+ public:
+  explicit RunningTrace(Standard standard)
+      : listener_(std::make_shared<DivergenceListener>(std::move(standard))) {
+    start_listening("DivergenceTracer", listener_);
+  }
+  ~RunningTrace() override { stop_listening(listener_); }
+  RunningTrace(const RunningTrace&) = delete;
+  RunningTrace& operator=(const RunningTrace&) = delete;
+
+  Divergence report() const override {
+    const DefaultFloatEnvironment environment;
+    const Standard& standard = listener_->standard();
+    const Record record = listener_->record();
+    Divergence report;
+    if (record.outputs.empty()) {
+      report.problem = "no operator has run since the tracer was made";
+      for (const Reference& reference : standard.references)
+        report.rows.push_back({reference.name});
+    } else {
+      report = Verdict(standard, record).report();
+    }
+    report.options = standard.printing;
+    report.not_compared = standard.skipped;
+    if (record.unread_outputs > 0)
+      report.not_compared.push_back(
+          {counted(record.unread_outputs, "output"), record.unread_cause});
+    if (record.is_full)
+      report.not_compared.push_back(
+          {"the rest of the run",
+           "the tracer stops after " + std::to_string(kMostOutputs) + " outputs"});
+    return report;
+  }
+
+ private:
+  std::shared_ptr<DivergenceListener> listener_;
+};
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+LOVELY_API std::unique_ptr<detail::Tracing> detail::start_tracing(
+    const Contents& reference, const std::string& weights, const DivergenceOptions& options) {
+  const DefaultFloatEnvironment environment;
+  Standard standard = standard_of("DivergenceTracer", reference, options);
+  mark_repeats(standard.references);
+  standard.weights = parse_weights(weights);
+  return std::make_unique<RunningTrace>(std::move(standard));
+}
+
+LOVELY_API Divergence detail::divergence_by_key(const Contents& actual, const Contents& expected,
+                                                const DivergenceOptions& options) {
+  const DefaultFloatEnvironment environment;
+  const Standard standard = standard_of("divergence", expected, options);
+  Divergence report = KeyedVerdict(actual, standard).report();
+  report.options = standard.printing;
+  report.not_compared = standard.skipped;
+  report.not_compared.insert(report.not_compared.end(), actual.unseen.begin(), actual.unseen.end());
+  return report;
+}
+
+}  // namespace lovely

@@ -1,0 +1,53 @@
+// The JSON of what lovely/types/divergence.hpp declares. Users store it: keys may only be added.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "lovely/detail/format/json_writer.hpp"
+#include "lovely/detail/format/summary_json.hpp"
+#include "lovely/types/divergence.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline Json row_json(const Divergence::Row& row) {
+  constexpr std::array kStatuses{"matches", "not_seen", "departs"};
+  return Json::object({
+      {"name", row.name},
+      {"status", kStatuses[static_cast<size_t>(row.status)]},
+      {"error", row.error ? json(Value{Number(*row.error)}) : Json()},
+      {"is_estimate", row.is_estimate},
+      {"limit", row.limit},
+      {"op", string_or_null(row.op)},
+      {"note", string_or_null(row.note)},
+  });
+}
+
+inline Json divergence_json(const Divergence& report) {
+  return Json::object({
+      {"version", kJsonVersion},
+      {"matches", static_cast<bool>(report)},
+      {"first", report.first},
+      {"last_good", report.last_good},
+      {"is_input", report.is_input},
+      {"operators", Json::array(report.operators)},
+      {"actual", report.actual ? json(*report.actual) : Json()},
+      {"expected", report.expected ? json(*report.expected) : Json()},
+      {"hints", Json::array(report.hints)},
+      {"could_hide", report.could_hide},
+      {"rows", Json::array(report.rows, row_json)},
+      {"problem", string_or_null(report.problem)},
+      {"not_compared", json(report.not_compared)},
+  });
+}
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+LOVELY_API std::string to_json(const Divergence& divergence) {
+  return detail::divergence_json(divergence).text;
+}
+
+}  // namespace lovely

@@ -1,0 +1,97 @@
+// Reads a tensor of the reference or of the run.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/from_blob.h>
+
+#include <cstdint>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/sample.hpp"
+#include "lovely/detail/format/line.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/summarize.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// The distance from 1 to the next number of the dtype; 0 for integers, which are exact.
+inline double epsilon_of(const Dtype& dtype) {
+  if (dtype.family == Family::Quantized) return 0x1p-7;
+  if (dtype.family == Family::Float4) return 0.5;
+  return is_floating(dtype.scalar) ? power_of_two(-mantissa_bits(dtype.scalar)) : 0;
+}
+
+/// The values at row-major places; of complex ones, the real parts. Call it inside `inspect`.
+inline Sample values_at(const at::Tensor& t, std::vector<int64_t> places) {
+  const Scalar scalar = dtype_of(t).scalar;
+  at::Tensor host = t;
+  if (!t.is_cpu()) {
+    const at::Tensor index =
+        at::from_blob(places.data(), {static_cast<int64_t>(places.size())}, c10::kLong);
+    host = reinterpret(t, plain_dtype_of_size(t.element_size()))
+               .reshape(-1)
+               .index_select(0, index.to(t.device()))
+               .cpu();
+    std::iota(places.begin(), places.end(), 0);
+  }
+  const char* first = first_element(host);
+  const int64_t size = host.element_size();
+  Sample sample;
+  sample.reserve(places.size());
+  for (int64_t place : places) {
+    int64_t offset = host.is_contiguous() ? std::exchange(place, 0) : 0;
+    for (int64_t dim = host.dim(); place > 0 && dim-- > 0; place /= host.size(dim))
+      offset += place % host.size(dim) * host.stride(dim);
+    sample.push_back(decode(scalar, first + offset * size).as<double>());
+  }
+  return sample;
+}
+
+struct Opened {
+  /// Strided and plain, without axes of size 1; undefined if there is a `failure`.
+  at::Tensor values;
+  std::string failure;
+  double epsilon = 0;
+  Sample sample;
+};
+
+/// Never throws. A sparse tensor is made dense only `if_sparse`.
+inline Opened open_values(const at::Tensor& t, bool if_sparse) {
+  return inspect(t, kFactsOnly, [&](Subject& subject) {
+    Facts& facts = subject.facts;
+    Opened opened;
+    if (facts.state == State::Readable) {
+      attempt(facts, [&] {
+        if (facts.kind == Kind::Nested) cannot_read("it is nested");
+        if (facts.kind == Kind::Sparse && !if_sparse) cannot_read("it is sparse");
+        const at::Tensor values =
+            facts.kind == Kind::Sparse ? subject.tensor.to_dense() : open_dense(subject).values();
+        const at::Tensor plain = values.resolve_neg().squeeze();
+        opened = {plain, "", epsilon_of(*facts.dtype),
+                  values_at(plain, sample_places(plain.numel()))};
+      });
+    }
+    opened.failure = state_text(facts.state, facts.reason, false);
+    return opened;
+  });
+}
+
+/// Without the facts of autograd, which are only half set in the middle of an operator.
+inline Summary bare_summary(const at::Tensor& t, const Options& printing) {
+  Options options;
+  options.verbose_grad = false;
+  options.show_histogram = printing.show_histogram;
+  options.cuda_kernel = printing.cuda_kernel;
+  Summary summary = summarize(t, options);
+  summary.grad_state = Summary::Grad::NotRequired;
+  summary.grad_fn.clear();
+  return summary;
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,66 @@
+// Counts for edges in any order, which may lie outside the range of the values.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/moments.hpp"
+#include "lovely/detail/reduce/bins.hpp"
+#include "lovely/stats.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+class EdgeQuery {
+ public:
+  /// `stats` must have a range.
+  EdgeQuery(std::vector<Number> edges, const Stats& stats)
+      : edges_(std::move(edges)), stats_(stats) {
+    for (const Number edge : edges_) {
+      if (is_inside(edge)) inside_.push_back(like_the_data(edge));
+    }
+    std::sort(inside_.begin(), inside_.end(), is_less);
+    inside_.erase(std::unique(inside_.begin(), inside_.end()), inside_.end());
+  }
+
+  /// Those that a reducer must count.
+  const Edges& inside() const { return inside_; }
+
+  /// From the reducer's counts, how many values are at or above each of the given edges.
+  EdgeCounts answer(const EdgeCounts& counts) const {
+    EdgeCounts above;
+    for (const Number edge : edges_) {
+      if (is_inside(edge)) {
+        const auto found =
+            std::lower_bound(inside_.begin(), inside_.end(), like_the_data(edge), is_less);
+        above.push_back(counts[static_cast<size_t>(found - inside_.begin())]);
+      } else {
+        above.push_back(stats_.pos_inf + (is_less(*stats_.min, edge) ? 0 : stats_.finite));
+      }
+    }
+    return above;
+  }
+
+ private:
+  bool is_inside(Number edge) const {
+    return is_less(*stats_.min, edge) && !is_less(*stats_.max, edge);
+  }
+
+  /// Converts an edge to the kind of number that the data has, rounding up.
+  Number like_the_data(Number edge) const {
+    const Number::Kind kind = stats_.min->kind();
+    if (kind == Number::Kind::Float || edge.kind() != Number::Kind::Float) return edge;
+    const double whole = std::ceil(edge.as<double>());
+    return kind == Number::Kind::Signed ? Number(static_cast<int64_t>(whole))
+                                        : Number(static_cast<uint64_t>(whole));
+  }
+
+  std::vector<Number> edges_;
+  Stats stats_;
+  Edges inside_;
+};
+
+LOVELY_END_DETAIL

@@ -1,0 +1,52 @@
+// Finds which tensor of the model an operand is, or is a view of.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/trace/operands.hpp"
+#include "lovely/detail/walk/contents.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// It is made for each finding, because gradients come and go, and parameters can move.
+class ModelNames {
+ public:
+  /// During a backward pass other threads may be setting the gradients, so they are left out then.
+  ModelNames(const std::vector<NamedTensor>& named, bool with_gradients) {
+    for (const NamedTensor& item : named) {
+      add(item.tensor, item.name);
+      if (with_gradients)
+        add(inspect(item.tensor, kAutograd,
+                    [](const Subject& subject) { return subject.autograd.grad; }),
+            item.name + ".grad");
+    }
+  }
+
+  /// "" if it is none of them. Of two names for one tensor, the first stands.
+  std::string of(const at::Tensor& t) const {
+    const auto [first, last] = by_memory_.equal_range(memory_of(t));
+    const std::optional<Place> place = first == last ? std::nullopt : place_of(t);
+    for (auto entry = first; entry != last; ++entry) {
+      const std::optional<Place> whole = place_of(entry->second.tensor);
+      if (!place || !whole || (whole->first <= place->first && place->end <= whole->end))
+        return entry->second.name;
+    }
+    return "";
+  }
+
+ private:
+  void add(const at::Tensor& t, const std::string& name) {
+    if (t.defined()) by_memory_.emplace(memory_of(t), NamedTensor{name, t});
+  }
+
+  std::multimap<const void*, NamedTensor> by_memory_;
+};
+
+LOVELY_END_DETAIL

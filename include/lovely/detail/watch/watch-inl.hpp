@@ -1,0 +1,182 @@
+// The definitions of what lovely/watch.hpp declares.
+#pragma once
+
+#include <ATen/ops/scalar_tensor.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/checks.hpp"
+#include "lovely/detail/format/terminal.hpp"
+#include "lovely/detail/process.hpp"
+#include "lovely/detail/watch/journal.hpp"
+#include "lovely/detail/watch/json.hpp"
+#include "lovely/detail/watch/logs.hpp"
+#include "lovely/detail/watch/look.hpp"
+#include "lovely/detail/watch/view.hpp"
+#include "lovely/watch.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline WatchOptions checked(WatchOptions options) {
+  check_at_least("Watch", "interval", options.interval, 1);
+  check_between("Watch", "patience", options.patience, 1, INT32_MAX);
+  check_at_least("Watch", "width", options.width.value_or(kNarrowestView), kNarrowestView);
+  check_at_least("Watch", "height", options.height.value_or(kLowestView), kLowestView);
+  if (options.low_precision) {
+    const Dtype& dtype = dtype_of(*options.low_precision);
+    const bool is_narrow = dtype.family == Family::Real && is_floating(dtype.scalar) &&
+                           size_of(dtype.scalar) <= 2 && dtype.scalar != Scalar::E8M0;
+    TORCH_CHECK_VALUE(
+        is_narrow,
+        "lovely::Watch: low_precision must be float16, bfloat16 or a signed float8 type, but got ",
+        dtype.name);
+  }
+  return options;
+}
+
+class RunWatcher final : public Watcher {
+ public:
+  explicit RunWatcher(WatchOptions options)
+      : options_(checked(std::move(options))),
+        logs_(options_.tensorboard, options_.json),
+        journal_(options_.patience) {}
+
+  bool is_due(int64_t step) const override {
+    check_at_least("Watch::add", "step", step, 0);
+    return step % options_.interval == 0;
+  }
+
+  void add(int64_t step, const std::string& name, const Contents& contents,
+           std::optional<int64_t> unit_dim) override {
+    std::vector<WatchEvent> found;
+    {
+      const DefaultFloatEnvironment environment;
+      const auto keep_errno = c10::make_scope_exit([saved = errno] { errno = saved; });
+      std::vector<Reading> readings = read(named_tensors(name, contents), unit_dim);
+      {
+        const ProcessLock lock;
+        for (const Skipped& leaf : contents.unseen)
+          journal_.skip(path_under(name, leaf.name), leaf.reason);
+        if (contents.tensors.empty() && contents.numbers.empty() && contents.unseen.empty())
+          journal_.skip(path_under(name, ""), "it has no tensor and no number");
+        found = journal_.add(step, readings);
+      }
+      logs_.write(step, readings, found);
+    }
+    for (const WatchEvent& event : found) {
+      if (options_.on_event) options_.on_event(event);
+    }
+  }
+
+  std::vector<WatchEvent> events() const override {
+    const ProcessLock lock;
+    return journal_.events();
+  }
+
+  std::string text(const std::ostream* stream) const override {
+    Options options = default_options();
+    if (stream != nullptr && !options.color) options.color = wants_color(*stream);
+    // The last line of a terminal is left for the cursor.
+    const TerminalSize terminal = (stream != nullptr ? terminal_size(*stream) : std::nullopt)
+                                      .value_or(TerminalSize{100, 201});
+    const int width = options_.width.value_or(std::max(terminal.columns, kNarrowestView));
+    const int height = options_.height.value_or(std::max(terminal.rows - 1, kLowestView));
+    const auto [journal, failure] = snapshot();
+    return ViewWriter(journal, options, static_cast<size_t>(width), static_cast<size_t>(height))
+        .text(failure);
+  }
+
+  std::string json() const override {
+    const DefaultFloatEnvironment environment;
+    return journal_json(snapshot().first).text;
+  }
+
+ private:
+  std::pair<Journal, std::string> snapshot() const {
+    const ProcessLock lock;
+    return {journal_, logs_.failure()};
+  }
+
+  static std::string path_under(const std::string& name, const std::string& path) {
+    return !path.empty() ? child_path(name, path) : name.empty() ? "value" : name;
+  }
+
+  static std::vector<NamedTensor> named_tensors(const std::string& name, const Contents& contents) {
+    std::vector<NamedTensor> named = contents.tensors;
+    for (const auto& [path, number] : contents.numbers)
+      named.push_back(
+          {path, unobserved([&value = number] { return at::scalar_tensor(value, value.type()); })});
+    for (NamedTensor& item : named) item.name = path_under(name, item.name);
+    return named;
+  }
+
+  /// A thread takes the copies out while it works on them, so that no two write to one.
+  std::vector<Reading> read(const std::vector<NamedTensor>& named,
+                            std::optional<int64_t> unit_dim) {
+    LookOptions options{{!options_.tensorboard.empty()},
+                        unit_dim ? unit_dim : options_.unit_dim,
+                        options_.update_ratio,
+                        default_options()};
+    if (options_.low_precision)
+      options.wants.low_precision = dtype_of(*options_.low_precision).scalar;
+    std::vector<at::Tensor> copies(named.size());
+    const auto swap_copies = [&] {
+      const ProcessLock lock;
+      for (size_t i = 0; i < named.size() && options_.update_ratio; ++i) {
+        if (copies_.count(named[i].name) > 0 ||
+            (copies[i].defined() && copies_.size() < kMostWatched))
+          std::swap(copies[i], copies_[named[i].name]);
+      }
+    };
+    swap_copies();
+    std::vector<Reading> readings = look_at(named, copies, options);
+    swap_copies();
+    return readings;
+  }
+
+  const WatchOptions options_;
+  Logs logs_;
+  // The rest needs a ProcessLock.
+  Journal journal_;
+  std::unordered_map<std::string, at::Tensor> copies_;
+};
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+LOVELY_API Watch::Watch(WatchOptions options)
+    : watcher_(std::make_unique<detail::RunWatcher>(std::move(options))) {}
+
+LOVELY_API void Watch::add(int64_t step, const std::string& name, const at::Tensor& activation,
+                           int64_t unit_dim) {
+  const auto rank = static_cast<int64_t>(
+      detail::inspect(activation, detail::kFactsOnly,
+                      [](const detail::Subject& subject) { return subject.facts.shape.size(); }));
+  TORCH_CHECK_INDEX(-rank <= unit_dim && unit_dim < rank,
+                    "lovely::Watch::add: unit_dim must be one of the tensor's ", rank,
+                    " dimensions, but got ", unit_dim);
+  if (watcher_->is_due(step))
+    watcher_->add(step, name, detail::Walker("Watch::add").contents_of(activation), unit_dim);
+}
+
+LOVELY_API std::string to_string(const Watch& watch) {
+  return detail::watcher_of(watch).text(nullptr);
+}
+
+LOVELY_API std::string to_json(const Watch& watch) { return detail::watcher_of(watch).json(); }
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Watch& watch) {
+  return detail::write_text(stream, detail::watcher_of(watch).text(&stream));
+}
+
+}  // namespace lovely

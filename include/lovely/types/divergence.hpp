@@ -1,0 +1,92 @@
+// The settings and the report of a search for the first departing layer. Includes no LibTorch
+// header.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/fmt_support.hpp"
+#include "lovely/options.hpp"
+#include "lovely/summary.hpp"
+#include "lovely/types/skipped.hpp"
+
+namespace lovely {
+
+/// How large an error is a departure. Errors are relative: ‖actual - expected‖ / ‖expected‖.
+struct DivergenceOptions {
+  /// One limit for every layer. Unset: by the dtype and the layers before.
+  std::optional<double> threshold = std::nullopt;
+  /// Without a threshold, how many times the noise so far an error may be. Unset: 4 for dtypes of
+  /// 16 bits or fewer, and else 16.
+  std::optional<double> jump = std::nullopt;
+};
+
+/// Where a run first departs from its reference. It holds no tensor.
+struct Divergence {
+  enum class Status { Matches, NotSeen, Departs };
+
+  /// One tensor of the reference.
+  struct Row {
+    std::string name;
+    Status status = Status::NotSeen;
+    /// That of its counterpart; infinite if a NaN or an Inf differs. Empty if it has none.
+    std::optional<double> error = std::nullopt;
+    /// The error comes from a sample of the values, which is never enough for a match.
+    bool is_estimate = false;
+    /// The largest error that would have matched.
+    double limit = 0;
+    /// The operator that made the counterpart, or "".
+    std::string op = {};
+    /// How the counterpart differs harmlessly, or "".
+    std::string note = {};
+  };
+
+  /// The name of the first tensor that departs, and of the last one before it that matches.
+  std::optional<std::string> first;
+  std::optional<std::string> last_good;
+  /// The first is an input of the model.
+  bool is_input = false;
+  /// The operators that ran after the last good tensor, up to the departing one; at most 64.
+  std::vector<std::string> operators;
+  /// The counterpart of the first, if it has one, and the first itself.
+  std::optional<Summary> actual;
+  std::optional<Summary> expected;
+  /// Likely causes that the values suggest.
+  std::vector<std::string> hints;
+  /// The largest limit under which a tensor before the first matched. A smaller bug can go unseen.
+  double could_hide = 0;
+  /// In the order in which they were judged.
+  std::vector<Row> rows;
+  /// Why there is no verdict, as when nothing ran. Else "".
+  std::string problem;
+  /// What could not be read or looked into.
+  std::vector<Skipped> not_compared;
+  /// How to print it.
+  Options options;
+
+  /// True when layers matched and none departs.
+  explicit operator bool() const { return !first && problem.empty(); }
+};
+
+/// The verdict, and then a row for each tensor with its error on a logarithmic bar.
+LOVELY_API std::string to_string(const Divergence& divergence);
+
+/// One strict JSON object, keyed by the names of the fields and "matches".
+LOVELY_API std::string to_json(const Divergence& divergence);
+
+/// Writes the text, coloured as a summary is.
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const Divergence& divergence);
+
+}  // namespace lovely
+
+template <>
+struct fmt::formatter<lovely::Divergence> : lovely::detail::FormatsAsString<lovely::Divergence> {};
+
+#if LOVELY_DEFINITIONS
+#include "lovely/detail/divergence/json-inl.hpp"
+#include "lovely/detail/divergence/text-inl.hpp"
+#endif

@@ -1,0 +1,79 @@
+// What a DivergenceTracer costs as a model gets deeper. Given the folder that distilgpt2.py has
+// filled, also what it finds and costs on that model.
+#include <fmt/format.h>
+#include <torch/torch.h>
+
+#include <lovely/divergence.hpp>
+#include <lovely/load.hpp>
+
+#include "../../examples/gpt2.hpp"
+#include "bench/measure.hpp"
+
+namespace lovely::bench {
+namespace {
+
+/// It includes making the tracer and its report.
+template <class Reference>
+Job under_tracer(const Reference& reference, const Job& run) {
+  return [=] {
+    const DivergenceTracer tracer(reference);
+    run();
+    TORCH_CHECK(tracer.report(), tracer.report());
+  };
+}
+
+/// A residual stream is the hard case: all its tensors have one size, and resemble each other.
+Job traced_stream(int64_t depth) {
+  const at::Tensor x = torch::randn({4, 8, 32});
+  const at::Tensor weights = torch::randn({depth, 32, 32}) / 50;
+  const auto run = [=](const std::function<void(const at::Tensor&)>& keep) {
+    at::Tensor h = x;
+    for (int64_t i = 0; i < depth; ++i) keep(h = h + h.tanh().matmul(weights[i]));
+  };
+  std::vector<at::Tensor> reference;
+  run([&](const at::Tensor& t) { reference.push_back(t); });
+  return under_tracer(reference, [=] { run([](const at::Tensor& /*t*/) {}); });
+}
+
+std::string finding_of(const Divergence& report) {
+  double largest = 0;
+  for (const Divergence::Row& row : report.rows) {
+    if (row.name == report.first)
+      return fmt::format("`{}`, {:.0f}× the noise", row.name, row.error.value_or(0) / largest);
+    largest = std::max(largest, row.error.value_or(0));
+  }
+  return fmt::format("nothing; errors up to {:.1e}", largest);
+}
+
+void distilgpt2_tables(const std::filesystem::path& folder) {
+  const TensorFile weights = load(folder / "model.safetensors").under("transformer");
+  fmt::print("\n| Bug in block 3 | float32 port | bfloat16 port |\n|---|---|---|\n");
+  const TensorFile reference = load(folder / "reference-128.safetensors");
+  for (const char* bug : {"", "transpose", "mask", "swap", "bias", "gelu", "epsilon"}) {
+    fmt::print("| {} |", *bug == 0 ? "none" : bug);
+    for (const torch::Dtype dtype : {torch::kFloat, torch::kBFloat16}) {
+      const Gpt2 model(weights, dtype, bug, 3);
+      const DivergenceTracer tracer(reference);
+      model.forward(reference.at("input.0"));
+      fmt::print(" {} |", finding_of(tracer.report()));
+    }
+    fmt::print("\n");
+  }
+  fmt::print("\n| Tokens | Traced pass of distilgpt2 |\n|--:|--:|\n");
+  const Gpt2 model(weights, torch::kFloat);
+  for (const int tokens : {16, 128, 512}) {
+    const TensorFile recorded = load(folder / fmt::format("reference-{}.safetensors", tokens));
+    const Job forward = [&] { model.forward(recorded.at("input.0")); };
+    fmt::print("| {} | {:.2f}× |\n", tokens, ratio(under_tracer(recorded, forward), forward, 11));
+  }
+}
+
+}  // namespace
+}  // namespace lovely::bench
+
+int main(int count, char** arguments) {
+  namespace bench = lovely::bench;
+  fmt::print("\nA traced layer among 2,000, over one among 200: {:.2f}×\n",
+             bench::ratio(bench::traced_stream(2000), bench::traced_stream(200), 7) / 10);
+  if (count > 1) bench::distilgpt2_tables(arguments[1]);
+}
