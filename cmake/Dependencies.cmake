@@ -16,12 +16,16 @@ if(CMAKE_HOST_LINUX AND CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64")
   lovely_setting(LOVELY_CONDA_LIBTORCH "libtorch=2.14.1=cpu_mkl*")
   lovely_setting(LOVELY_LIBTORCH_URL
     "https://download.pytorch.org/libtorch/cpu/libtorch-shared-with-deps-2.14.1%2Bcpu.zip")
+elseif(CMAKE_HOST_APPLE AND CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # This was the last release for Intel Macs.
+  lovely_setting(LOVELY_LIBTORCH_URL
+    "https://download.pytorch.org/libtorch/cpu/libtorch-macos-x86_64-2.2.2.zip")
 elseif(CMAKE_HOST_APPLE)
   lovely_setting(LOVELY_LIBTORCH_URL
     "https://download.pytorch.org/libtorch/cpu/libtorch-macos-arm64-2.14.1.zip")
 endif()
 lovely_setting(LOVELY_CONDA_LIBTORCH "libtorch=2.14.1=cpu_generic*")
-lovely_setting(LOVELY_LIBTORCH_URL "")
+lovely_setting(LOVELY_LIBTORCH_URL "")  # Other systems have no official archive.
 
 lovely_setting(LOVELY_CONDA_FMT "fmt=12.1.0")
 lovely_setting(LOVELY_FMT_URL "https://github.com/fmtlib/fmt/archive/refs/tags/12.1.0.tar.gz")

@@ -12,13 +12,15 @@ function(lovely_conda_install)
     list(JOIN ARGN " " packages)
     message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}")
     file(REMOVE_RECURSE "${prefix}")
+    # Its error stream has routine warnings, which would look like a failure.
     execute_process(
       COMMAND "${LOVELY_CONDA}" create --yes --prefix "${prefix}" --override-channels
               --channel conda-forge ${ARGN}
-      RESULT_VARIABLE failed)
+      RESULT_VARIABLE failed ERROR_VARIABLE errors)
     if(failed)
       message(FATAL_ERROR "lovely: ${LOVELY_CONDA} could not install ${packages}. To use a "
-        "LibTorch of your own, set the environment variable CMAKE_PREFIX_PATH to its folder.")
+        "LibTorch of your own, set the environment variable CMAKE_PREFIX_PATH to its folder.\n"
+        "${errors}")
     endif()
     file(TOUCH "${prefix}/.complete")
   endif()
@@ -75,6 +77,11 @@ endmacro()
 list(APPEND CMAKE_PREFIX_PATH ${LOVELY_PROVISIONED})
 set(lovely_given_prefixes "${CMAKE_PREFIX_PATH}")
 
+# LibTorch's CMake file warns if it finds no libkineto, which conda's builds lack and lovely never links.
+if(NOT DEFINED kineto_LIBRARY)
+  set(kineto_LIBRARY torch)
+endif()
+
 find_package(Torch QUIET)
 if(NOT Torch_FOUND)
   lovely_find_torch_in_python()
@@ -82,6 +89,10 @@ endif()
 if(NOT Torch_FOUND)
   if(LOVELY_CONDA)
     lovely_conda_install("${LOVELY_CONDA_LIBTORCH}" "${LOVELY_CONDA_FMT}" "${LOVELY_CONDA_CATCH2}")
+  elseif(NOT LOVELY_LIBTORCH_URL)
+    message(FATAL_ERROR "lovely: there is no official archive of LibTorch for "
+      "${CMAKE_HOST_SYSTEM_NAME} on ${CMAKE_HOST_SYSTEM_PROCESSOR}. Run `pip install torch`, or "
+      "install micromamba, or set the environment variable CMAKE_PREFIX_PATH to a LibTorch.")
   else()
     lovely_download(libtorch "${LOVELY_LIBTORCH_URL}" lovely_torch_prefix)
     list(APPEND CMAKE_PREFIX_PATH "${lovely_torch_prefix}")

@@ -98,6 +98,17 @@ function(lovely_add_load_target)
   set_target_properties(lovely_load PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
+# Adds a file that includes `name`.hpp to whatever links lovely::`name`. The linker would take
+# nothing from a library, since the program refers to none of it.
+function(lovely_add_source_target name)
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_${name}.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/${name}.hpp>\n")
+  add_library(lovely_${name} INTERFACE)
+  lovely_publish(lovely::${name} lovely_${name})
+  target_sources(lovely_${name} INTERFACE "${source}")
+  target_link_libraries(lovely_${name} INTERFACE lovely)
+endfunction()
+
 function(lovely_add_targets include_dir)
   add_library(lovely INTERFACE)
   lovely_publish(lovely::lovely lovely)
@@ -124,6 +135,12 @@ function(lovely_add_targets include_dir)
   target_link_options(lovely INTERFACE ${wheel_folders})
   target_link_libraries(lovely INTERFACE ${CMAKE_DL_LIBS})
   lovely_link_conda_runtime(lovely "${torch_library}")
+  # See Note [Strict arithmetic] in detail/config.hpp.
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16 AND
+      CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    target_compile_options(lovely INTERFACE
+      "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-Xclang -fexperimental-strict-floating-point -DLOVELY_HAS_FLOAT_CONTROL>")
+  endif()
 
   # Compile-once mode. Built only if something links it, and optimised even in a Debug build.
   set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_implementation.cpp")
@@ -137,15 +154,12 @@ function(lovely_add_targets include_dir)
 
   lovely_add_load_target()
 
-  # A source rather than a library, from which the linker would take nothing.
-  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_debugger.cpp")
-  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/debugger.hpp>\n")
-  add_library(lovely_debugger INTERFACE)
-  lovely_publish(lovely::debugger lovely_debugger)
-  target_sources(lovely_debugger INTERFACE "${source}")
-  target_link_libraries(lovely_debugger INTERFACE lovely)
+  lovely_add_source_target(debugger)
+  lovely_add_source_target(print)
 
   # For LD_PRELOAD, into a program that never included lovely.
-  add_library(lovely_preload SHARED EXCLUDE_FROM_ALL)
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_preload.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/detail/print/preload.hpp>\n")
+  add_library(lovely_preload SHARED EXCLUDE_FROM_ALL "${source}")
   target_link_libraries(lovely_preload PRIVATE lovely_debugger lovely_compiled)
 endfunction()

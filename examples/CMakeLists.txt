@@ -8,18 +8,21 @@ function(add_example name pattern)
   endif()
 endfunction()
 
-add_example(train "accuracy +tensor (0\\.9|1\\.0)")
+add_example(train "steps 0 to 300.*0.weight.*accuracy +tensor (0\\.9|1\\.0)")
 add_example(raw_buffer "tensor.48, 64. u8 n=3072 .3 KiB. x∈.0 .* 186.")
 add_example(padded_batch "same loss in chunks: yes")
 add_example(autograd_basics "grad=. x=3.000 .*grad=. x=2.000 .*grad=. x=1.000 .*grad=. x=14.000 ")
 add_example(find_the_nan "went wrong at step [1-9][0-9]*\nNaN made by aten::mul.*made by:\n  aten::log")
 add_example(pictures "NaN!.*tallest bar.*N NaN")
 
-if(LOVELY_BUILD_TESTS)  # The demo builds only the first.
+if(LOVELY_BUILD_TESTS)
   lovely_precompile_torch(train padded_batch autograd_basics find_the_nan)
 endif()
 
-add_custom_target(demo COMMAND train USES_TERMINAL)
+add_executable(demo_program EXCLUDE_FROM_ALL train.cpp demo_library.cpp)
+target_link_libraries(demo_program PRIVATE lovely::lovely)
+target_compile_definitions(demo_program PRIVATE LOVELY_COMPILED)
+add_custom_target(demo COMMAND demo_program USES_TERMINAL)
 
 # The rest read files, which a Python with PyTorch must write first.
 if(lovely_load_lacks)
@@ -48,7 +51,11 @@ else()
     lovely_skip_test("example: ${name}" LOVELY_TEST_PYTHON)
   endforeach()
 endif()
-foreach(name tensorfile compare_with_python check_a_port)
+# The test of the manual runs this one, and its Python half.
+add_example(tour "")
+target_compile_features(tour PRIVATE cxx_std_20)
+target_compile_options(tour PRIVATE -g -O0)
+foreach(name tensorfile compare_with_python check_a_port tour)
   target_link_libraries(${name} PRIVATE lovely::load)
 endforeach()
 if(LOVELY_BUILD_TESTS)

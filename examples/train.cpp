@@ -3,7 +3,8 @@
 
 #include <iomanip>
 #include <iostream>
-#include <lovely/lovely.hpp>
+#include <lovely/summarize.hpp>
+#include <lovely/watch.hpp>
 
 namespace {
 
@@ -25,17 +26,22 @@ int main() {
 
   torch::nn::Sequential net(torch::nn::Linear(2, 64), torch::nn::ReLU(), torch::nn::Linear(64, 3));
   torch::optim::Adam optimizer(net->parameters(), 0.02);
+  lovely::Watch watch;
   for (int step = 0; step <= 300; ++step) {
     optimizer.zero_grad();
     const auto loss = torch::cross_entropy_loss(net->forward(points), labels);
     loss.backward();
-    if (step % 150 == 0) {
+    watch.add(step, net);
+    watch.add(step, "loss", loss);
+    if (step % 300 == 0) {
       std::cout << "\nstep " << step << '\n';
       show("loss", loss);
       for (const auto& parameter : net->named_parameters()) show(parameter.key(), *parameter);
     }
     optimizer.step();
   }
+
+  std::cout << '\n' << watch << '\n';
 
   const torch::NoGradGuard no_grad;
   const auto logits = net->forward(points);

@@ -63,9 +63,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& des
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Description> : lovely::detail::FormatsAsString<lovely::Description> {
-};
+LOVELY_FORMAT_AS_STRING(lovely::Description)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/describe/json-inl.hpp"

@@ -42,9 +42,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const DeviceMemory& me
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::DeviceMemory>
-    : lovely::detail::FormatsAsString<lovely::DeviceMemory> {};
+LOVELY_FORMAT_AS_STRING(lovely::DeviceMemory)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/describe/device_memory-inl.hpp"

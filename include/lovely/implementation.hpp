@@ -8,6 +8,7 @@
 
 #define LOVELY_IMPLEMENTATION
 
+#include "lovely/check.hpp"
 #include "lovely/compare.hpp"
 #include "lovely/divergence.hpp"
 #include "lovely/graph.hpp"

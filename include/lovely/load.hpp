@@ -59,8 +59,14 @@ LOVELY_LOAD_API std::ostream& operator<<(std::ostream& stream, const TensorFile&
 
 }  // namespace lovely
 
+LOVELY_FORMAT_AS_STRING(lovely::TensorFile)
+
+#if defined(__cpp_lib_format_ranges)
+// It is a range too, which would make the choice of its formatter ambiguous.
 template <>
-struct fmt::formatter<lovely::TensorFile> : lovely::detail::FormatsAsString<lovely::TensorFile> {};
+inline constexpr std::range_format std::format_kind<lovely::TensorFile> =
+    std::range_format::disabled;
+#endif
 
 #if !defined(LOVELY_LOAD_COMPILED) || defined(LOVELY_LOAD_IMPLEMENTATION)
 #include "lovely/detail/load/listing-inl.hpp"

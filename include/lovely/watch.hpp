@@ -122,8 +122,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Watch& watch);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Watch> : lovely::detail::FormatsAsString<lovely::Watch> {};
+LOVELY_FORMAT_AS_STRING(lovely::Watch)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/watch/watch-inl.hpp"

@@ -1,17 +1,24 @@
 find_package(Git QUIET)
 list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
-foreach(case installed archive fetch readme nothing_behind_a_consumer
-    load_without_its_dependencies python conda download)
+lovely_setting(LOVELY_CURRENT_CXX "")
+foreach(case installed archive fetch readme std_format demo_is_quiet nothing_behind_a_consumer
+    load_without_its_dependencies python conda download archives_by_system)
+  set(compiler "${CMAKE_CXX_COMPILER}")
+  if(case STREQUAL "std_format")
+    set(compiler "${LOVELY_CURRENT_CXX}")
+  endif()
   # If fmt was built from source, there is no package of it for a consumer to find.
-  if(NOT fmt_DIR AND case MATCHES "^(installed|archive|fetch|readme)$")
+  if(NOT fmt_DIR AND case MATCHES "^(installed|archive|fetch|readme|std_format|demo_is_quiet)$")
     lovely_skip_test("cmake: ${case}" "an installed fmt")
+  elseif(NOT compiler)
+    lovely_skip_test("cmake: ${case}" LOVELY_CURRENT_CXX)
   elseif(NOT GIT_FOUND AND case STREQUAL "fetch")
     lovely_skip_test("cmake: ${case}" git)
   else()
     add_test(NAME "cmake: ${case}" COMMAND "${CMAKE_COMMAND}" -DCASE=${case}
       "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
       "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}"
-      "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+      "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${compiler}"
       "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
       "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" "-DLIBRARY=$<TARGET_FILE:lovely_compiled>"
       -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")

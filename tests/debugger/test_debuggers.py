@@ -1,63 +1,21 @@
-"""Drives real debuggers over the program in $DEBUGGEE, and compares with its own lines."""
+"""Compares what debuggers print for the tensors of debuggee.cpp with that program's own lines."""
 
 import os
 import re
-import shutil
-import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-SCRIPTS = HERE.parent.parent / "include" / "lovely" / "debugger"
-DEBUGGEE = os.environ.get("DEBUGGEE", "")
+from session import DEBUGGEE, HERE, INVALID, SCRIPTS, Session, printed
+
 LINE = (
     "tensor[3] x∈[0., 2.000] μ=1.000 σ=1.000 grad={ x∈[1.000, 1.000] μ=1.000 σ=0. } "
     "[0., 1.000, 2.000]"
 )
 LARGE = "tensor[1000000] 3.81 MiB x∈[0. |██████████| 1.000e+06] μ=5.000e+05 σ=2.887e+05"
 LOCAL = "tensor grad (non-leaf) torch::autograd::CppNode<(anonymous namespace)::Maß> 3.000"
-INVALID = "<not a tensor: unconstructed or freed>"
 STOP = ["break checkpoint", "run", "up"]
 
 
-class Session(unittest.TestCase):
-    maxDiff = None
-
-    def setUp(self):
-        self.folder = Path(tempfile.mkdtemp())
-        self.addCleanup(shutil.rmtree, self.folder)
-        self.expected = self.folder / "expected"
-
-    def execute(self, command, stdin="", **environment):
-        environment = {
-            **os.environ,
-            "LC_ALL": "C.UTF-8",
-            "PYTHONDONTWRITEBYTECODE": "1",
-            **environment,
-        }
-        done = subprocess.run(
-            command,
-            input=stdin,
-            env=environment,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=200,
-        )
-        output = done.stdout + done.stderr
-        self.assertNotRegex(output, "Traceback|Python Exception")
-        return output
-
-    def gdb_command(self, symbols):
-        # Loading LibTorch's symbols takes most of a session, so users turn it off too.
-        settings = [f"add-auto-load-safe-path {DEBUGGEE}", f"set auto-solib-add {int(symbols)}"]
-        return ["gdb", "-q", "-nx", *(word for text in settings for word in ("-iex", text))]
-
-    def gdb(self, *commands, core=None, symbols=False, **environment):
-        flags = [word for command in commands for word in ("-ex", command)]
-        target = [DEBUGGEE, core] if core else ["--args", DEBUGGEE, self.expected]
-        return self.execute([*self.gdb_command(symbols), "-batch", *flags, *target], **environment)
-
+class Samples(Session):
     def print_samples(self):
         count = "int(gdb.parse_and_eval('samples._M_impl._M_finish - samples._M_impl._M_start'))"
         return f"python [gdb.execute(f'print first_sample[{{i}}]') for i in range({count})]"
@@ -68,16 +26,8 @@ class Session(unittest.TestCase):
         self.assertEqual([pair for pair in zip(lines, expected) if pair[0] != pair[1]], [])
         self.assertEqual(len(lines), len(expected))
 
-    def assert_has(self, output, *parts):
-        for part in parts:
-            self.assertIn(part, output)
 
-
-def printed(output):
-    return re.findall(r"^\$\d+ = (.*)$", output, re.MULTILINE)
-
-
-class Gdb(Session):
+class Gdb(Samples):
     def test_the_same_lines_live_and_on_a_core(self):
         core = self.folder / "core"
         self.assert_samples(printed(self.gdb(*STOP, self.print_samples(), f"gcore {core}")))
@@ -219,7 +169,7 @@ class Gdb(Session):
         self.assert_samples([line.split(" = {")[0] for line in printed(console)])
 
 
-class Preload(Session):
+class Preload(Samples):
     """For a DEBUGGEE that never included lovely/debugger.hpp."""
 
     def test_sourced_script_and_preloaded_library(self):
@@ -234,27 +184,17 @@ class Preload(Session):
             self.assert_has(self.gdb(*commands, symbols=symbols), f"$1 = {LINE}", LARGE)
 
 
-class Lldb(Session):
+class Lldb(Samples):
     def test_the_same_lines(self):
         first = "lldb.debugger.GetSelectedTarget().FindFirstGlobalVariable('first_sample')"
         each = f"{first}.GetChildAtIndex(i, 0, True)"
         count = f"len(open('{self.expected}').readlines())"
         commands = [
-            f"command script import {SCRIPTS / 'lovely_lldb.py'}",
-            "settings set target.disable-aslr false",
-            "breakpoint set -n checkpoint",
-            "run",
-            "up",
             "frame variable tensor pointer list local invalid[0] invalid[2]",
+            "frame variable standard own none boxed integer view view[0]",
             f"script _ = [print('$0 =', {each}.GetSummary()) for i in range({count})]",
         ]
-        flags = [word for command in commands for word in ("-o", command)]
-        # Debian's lldb does not find its own Python module, and takes the first Python on PATH.
-        packages = os.pathsep.join(
-            map(str, Path("/usr/lib").glob("llvm-*/lib/python3.*/dist-packages"))
-        )
-        launch = [shutil.which("lldb"), "-b", "-x", *flags, "--", DEBUGGEE, self.expected]
-        output = self.execute(launch, PYTHONPATH=packages, PATH=os.defpath)
+        output = self.lldb("checkpoint", *commands)
         self.assert_samples(printed(output))
         self.assert_has(
             output,
@@ -262,6 +202,11 @@ class Lldb(Session):
             f"local = {LOCAL}",
             f"invalid[0] = {INVALID}",
             f"invalid[2] = {INVALID}",
+            *(f") {name} = {LINE}" for name in ("standard", "own", "boxed", "view[0]")),
+            "none = nullopt",
+            "integer = IValue Int",
+            f"list = std::vector of 2 {{\n  [0] = {LINE}\n  [1] = tensor undefined\n}}",
+            f"view = ArrayRef of 2 {{\n  [0] = {LINE}\n  [1] = tensor undefined\n}}",
         )
 
 

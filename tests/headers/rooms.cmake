@@ -21,8 +21,8 @@ set(hook_uses base libtorch)
 set(layers base values numeric format files checks libtorch memory classify source reduce inspect walk hook)
 
 # A feature may include any layer, and the public headers of another feature.
-set(features compare debugger describe divergence graph helpers image load plot repr save shards summarize
-  table trace watch)
+set(features check compare debugger describe divergence graph helpers image load plot print repr save shards
+  summarize table trace watch)
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)
@@ -32,6 +32,7 @@ set(describe_headers description device_memory)
 set(helpers_headers cast collect dbg hash masked meta_assignment safe_division split to_vector)
 set(image_headers png)
 set(load_headers tensor_file)
+set(print_headers fmt)
 set(umbrella_headers implementation lovely)
 
 # These reach no header of LibTorch, however indirectly.

@@ -7,6 +7,9 @@ using namespace std;
 using namespace torch;
 
 #include <lovely/catch2.hpp>
+#include <lovely/check.hpp>
+#include <lovely/divergence.hpp>
+#include <lovely/fmt.hpp>
 #include <lovely/graph.hpp>
 #include <lovely/image.hpp>
 #include <lovely/lovely.hpp>
@@ -14,6 +17,7 @@ using namespace torch;
 #include <lovely/shards.hpp>
 #include <lovely/table.hpp>
 #include <lovely/trace.hpp>
+#include <lovely/watch.hpp>
 
 TEST_CASE("It works beside using namespace std and torch") {
   const vector<Tensor> batch{torch::ones({2, 2}), torch::zeros({3})};

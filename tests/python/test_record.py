@@ -102,7 +102,8 @@ def test_hints_tell_of_the_weights(path):
     def hints(change, dtype):
         port = copy.deepcopy(model)
         change(port[1])
-        report = bridge.trace(path, lambda p=port.to(dtype), x=x.to(dtype): p(x))
+        port, rounded = port.to(dtype), x.to(dtype)
+        report = bridge.trace(path, lambda: port(rounded))
         assert report["first"] == "1"
         return "\n".join(report["hints"])
 

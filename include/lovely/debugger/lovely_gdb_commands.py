@@ -2,115 +2,158 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import gdb
+import lovely_files
+import lovely_gdb_calls as calls
 import lovely_gdb_target as target
-from lovely_gdb_printers import tensor_at
-from lovely_line import INVALID, OPTIMIZED_OUT, obstacle, state_without_values
+from lovely_containers import Contents, printable
+from lovely_gdb_walk import checked_contents
+from lovely_line import obstacle, state_without_values
 from lovely_memory import Invalid
 from lovely_values import has_nan
 
-# The arguments of lovely_debug_text; see lovely/debugger.hpp.
+# The views of lovely_debug_text; see lovely/debugger.hpp.
 VIEWS = {"plain": 1, "verbose": 2, "describe": 3, "plot": 4, "rgb": 5, "chans": 6}
-ASCII, ONE_THREAD, COLOR = 1, 2, 4
-# SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV: the program may have died holding malloc's lock.
-FATAL_SIGNALS = (4, 6, 7, 8, 11)
+NARROWEST_TABLE = 40
 
 
-def checked_impl(value: gdb.Value) -> int:
-    """The address of a valid TensorImpl; anything else is an error for the user."""
-    if target.kind_of(value.type)[0] not in ("tensor", "optional", "ivalue"):
-        raise gdb.GdbError(f"lovely: the value must be a tensor, but has the type {value.type}")
-    try:
-        impl = target.impl_of(value)
-        if impl is None:
-            raise gdb.GdbError("lovely: the value holds no tensor")
-        target.reader().tensor(impl)
-    except Invalid:
-        raise gdb.GdbError(INVALID) from None
-    except gdb.error:
-        raise gdb.GdbError(OPTIMIZED_OUT) from None
-    return impl
+@dataclass
+class Request:
+    """The arguments of the command."""
+
+    expression: str
+    view: int = 0
+    depth: int = 0
+    file: str = ""
+    compares: bool = False
 
 
-def why_not_call() -> str:
-    """Why running code in the program is impossible or unsafe, or ""."""
-    if not target.is_live():
-        return "this is a core dump"
-    with contextlib.suppress(gdb.error):
-        if int(gdb.parse_and_eval("$_siginfo.si_signo")) in FATAL_SIGNALS:
-            return "the program has crashed"
-    return ""
-
-
-@contextlib.contextmanager
-def undisturbed_call() -> Iterator[None]:
-    """No breakpoint stops inside the call, and a crash there unwinds to where we were."""
-    enabled = [point for point in gdb.breakpoints() if point.enabled]
-    unwinds = "is on" in gdb.execute("show unwindonsignal", to_string=True)
-    gdb.execute("set unwindonsignal on", to_string=True)
-    for point in enabled:
-        point.enabled = False
-    try:
-        yield
-    finally:
-        for point in enabled:
-            point.enabled = True
-        gdb.execute(f"set unwindonsignal {'on' if unwinds else 'off'}", to_string=True)
-
-
-def call_program(impl: int, view: int, depth: int) -> str:
-    """With other threads locked, LibTorch's pool would never answer."""
-    flags = ASCII * target.needs_ascii() | ONE_THREAD * (gdb.parameter("scheduler-locking") == "on")
-    flags |= COLOR * (os.isatty(1) and bool(gdb.parameter("style enabled")))
-    function = "((const char* (*)(unsigned long, int, int, int))lovely_debug_text)"
-    with undisturbed_call():
-        return str(
-            gdb.parse_and_eval(f"{function}({impl}, {view}, {depth}, {flags})").string("utf-8")
-        )
-
-
-def parse(arguments: str) -> tuple[int, int, str]:
-    """The view, the depth and the expression."""
-    view = depth = 0
-    while flag := re.match(r"\s*--?([a-z]+)(?:\s+|=|$)", arguments):
-        arguments = arguments[flag.end() :]
-        if flag[1] == "depth" and (levels := re.match(r"\d{1,2}\s+", arguments)):
-            depth, arguments = int(levels[0]), arguments[levels.end() :]
+def parse(arguments: str) -> Request:
+    """Raises gdb.GdbError for flags that do not exist, or do not go together."""
+    request = Request(arguments)
+    while flag := re.match(r"\s*--?([a-z]+)(?:\s+|=|$)", request.expression):
+        rest = request.expression[flag.end() :]
+        if flag[1] == "depth" and (levels := re.match(r"\d{1,2}\s+", rest)):
+            request.depth, rest = int(levels[0]), rest[levels.end() :]
+        elif flag[1] == "save" and (file := re.match(r'"([^"]+)"|(\S+)', rest)):
+            request.file, rest = file[1] or file[2], rest[file.end() :]
+        elif flag[1] == "compare":
+            request.compares = True
         elif flag[1] in VIEWS:
-            view = VIEWS[flag[1]]
+            request.view = VIEWS[flag[1]]
         else:
             raise gdb.GdbError(
-                f"lovely: -{flag[1]} is no flag, or lacks its number; see `help lovely`"
+                f"lovely: -{flag[1]} is no flag, or lacks its argument; see `help lovely`"
             )
-    if not arguments.strip():
+        request.expression = rest
+    request.expression = request.expression.strip()
+    if not request.expression:
         raise gdb.GdbError("lovely: expected an expression; see `help lovely`")
-    return view, depth, arguments
+    if sum(map(bool, (request.view or request.depth, request.file, request.compares))) > 1:
+        raise gdb.GdbError("lovely: -save and -compare take no other flag; see `help lovely`")
+    return request
 
 
-def evaluate(expression: str) -> gdb.Value:
-    """Also `list[3]`, where the program has no operator[] for gdb to call."""
-    if indexed := re.fullmatch(r"(.+)\[(\d+)\]\s*", expression):
-        outer = gdb.parse_and_eval(indexed[1])
-        kind, is_indirect = target.kind_of(outer.type)
-        if kind in ("vector", "array") and outer.type.strip_typedefs().code != gdb.TYPE_CODE_PTR:
-            address = int((outer.referenced_value() if is_indirect else outer).address)
-            try:
-                handles = target.reader().list_handles(address, kind == "vector")
-                return tensor_at(handles[int(indexed[2])])
-            except (Invalid, IndexError):
-                raise gdb.GdbError(f"lovely: the list has no element {indexed[2]}") from None
-    return gdb.parse_and_eval(expression)
+def two_expressions(text: str) -> tuple[str, str]:
+    """Splits at the one comma outside brackets and quotes, or else at the one space."""
+    masked = re.sub(r'"(?:[^"\\]|\\.)*"', lambda found: "_" * len(found[0]), text)
+    while inner := re.search(r"[(\[][^()\[\]]*[)\]]", masked):
+        masked = masked[: inner.start()] + "_" * len(inner[0]) + masked[inner.end() :]
+    gaps = list(re.finditer(r"\s*,\s*" if "," in masked else r"\s+", masked))
+    if len(gaps) != 1 or gaps[0].start() == 0 or gaps[0].end() == len(text):
+        raise gdb.GdbError(
+            "lovely: -compare takes two expressions; put a comma between any with spaces"
+        )
+    return text[: gaps[0].start()], text[gaps[0].end() :]
+
+
+def in_program_or(call: Callable[[], str], from_memory: Callable[[str], str]) -> str:
+    """`from_memory` gets the reason why the program did not answer."""
+    reason = calls.why_not_call()
+    if not reason:
+        try:
+            return call()
+        except gdb.error as error:
+            reason = f"the call failed: {str(error).splitlines()[0]}"
+    return from_memory(reason)
+
+
+def show(contents: Contents, view: int, depth: int) -> str:
+    """A view of one tensor, or a table."""
+
+    def from_memory(reason: str) -> str:
+        printer = target.printer()
+        printer.limit, printer.advice = 1 << 63, reason
+        rows = [(entry.name, printer.line(entry.impl)) for entry in contents.entries]
+        rows += [(name, f"<not shown: cannot look into {kind}>") for name, kind in contents.unseen]
+        rows = [(printable(name, printer.ascii), line) for name, line in rows] or [
+            ("", "no tensors")
+        ]
+        width = max((len(name) + 2 for name, _ in rows if name), default=0)
+        lines = [name.ljust(width) + line for name, line in rows]
+        return "\n".join([*lines, f"(read from memory, without flags: {reason})"])
+
+    if contents.is_one_tensor():
+        return in_program_or(
+            lambda: calls.view_of(contents.entries[0].impl, view, depth), from_memory
+        )
+    if view or depth:
+        raise gdb.GdbError(
+            'lovely: that flag needs one tensor; pick it as in EXPR["name"] or EXPR[0]'
+        )
+    columns = gdb.parameter("width")
+    width = max(columns, NARROWEST_TABLE) if columns else 0
+    return in_program_or(lambda: calls.ask("table", contents, width), from_memory)
+
+
+def save(contents: Contents, expression: str, file: str) -> str:
+    """A lone tensor is named by its expression, or by the name that picked it."""
+    path = Path(file).expanduser().absolute()
+    if contents.is_one_tensor():
+        picked = re.search(r'\["([^"]*)"\]$', expression)
+        contents.entries[0].name = picked[1] if picked else expression
+
+    def from_memory(reason: str) -> str:
+        try:
+            lovely_files.save(target.reader(), contents, path)
+        except (lovely_files.Refused, OSError) as error:
+            return f"lovely: cannot save from memory, as {reason}: {error}"
+        except Invalid:
+            return "lovely: cannot save: the memory of a tensor is not mapped"
+        return ""
+
+    if failure := in_program_or(lambda: calls.ask("save", contents, str(path)), from_memory):
+        raise gdb.GdbError(failure)
+    return f"saved {printable(str(path), target.needs_ascii())}"
+
+
+def compare(actual: Contents, expected: Contents) -> str:
+    """By lovely::compare, under its default tolerance."""
+
+    def refuse(reason: str) -> str:
+        raise gdb.GdbError(
+            f"lovely: -compare must call into the program, but {reason}; -save may work"
+        )
+
+    command = (
+        "compare tensors" if actual.is_one_tensor() and expected.is_one_tensor() else "compare"
+    )
+    return in_program_or(lambda: calls.ask(command, actual, expected), refuse)
 
 
 class Command(gdb.Command):  # type: ignore[misc]
-    """Summarize a tensor by calling lovely in the program.
+    """Summarize a tensor, or print a table of many, by calling lovely in the program.
     Usage: lovely [-depth N] [-plain | -verbose | -describe | -plot | -rgb | -chans] EXPR
+           lovely -save FILE EXPR
+           lovely -compare ACTUAL EXPECTED
 
+    EXPR is a tensor, a module, or a vector, a map or an OrderedDict of those.
+    EXPR["name"] and EXPR[0] pick an entry, or all that lies under a name.
     Reads CUDA, sparse and large tensors, which `print` does not.
       -depth N    also summarize slices, N levels down
       -plain      print the values, as Python does
@@ -119,7 +162,10 @@ class Command(gdb.Command):  # type: ignore[misc]
       -plot       draw a large histogram
       -rgb        draw [..., C, H, W] as images
       -chans      draw [..., H, W] through a colour map
-    On a core dump or after a crash it reads memory instead, at any size, and flags do not apply.
+      -save       write safetensors, or NumPy's format if FILE ends in .npy
+      -compare    say whether and how two values differ
+    On a core dump or after a crash it reads dense CPU tensors from memory instead, at any size.
+    Of the flags, only -save works there.
 
     `print` reads at most `show lovely-limit` elements.
     For conditional breakpoints: break LOCATION if $lovely_has_nan(EXPR)"""
@@ -128,21 +174,14 @@ class Command(gdb.Command):  # type: ignore[misc]
         super().__init__("lovely", gdb.COMMAND_DATA, gdb.COMPLETE_EXPRESSION)
 
     def invoke(self, arguments: str, _from_tty: bool) -> None:
-        view, depth, expression = parse(arguments)
-        try:
-            impl = checked_impl(evaluate(expression))
-        except gdb.error as error:
-            raise gdb.GdbError(str(error)) from None
-        reason = why_not_call()
-        if not reason:
-            try:
-                gdb.write(call_program(impl, view, depth) + "\n")
-                return
-            except gdb.error as error:
-                reason = f"the call failed: {str(error).splitlines()[0]}"
-        printer = target.printer()
-        printer.limit, printer.advice = 1 << 63, reason
-        gdb.write(f"{printer.line(impl)}\n(read from memory, without flags: {reason})\n")
+        request = parse(arguments)
+        if request.compares:
+            text = compare(*map(checked_contents, two_expressions(request.expression)))
+        elif request.file:
+            text = save(checked_contents(request.expression), request.expression, request.file)
+        else:
+            text = show(checked_contents(request.expression), request.view, request.depth)
+        gdb.write(text + "\n")
 
 
 class HasNan(gdb.Function):  # type: ignore[misc]
@@ -153,7 +192,12 @@ class HasNan(gdb.Function):  # type: ignore[misc]
         super().__init__("lovely_has_nan")
 
     def invoke(self, value: gdb.Value) -> int:
-        tensor = target.reader().tensor(checked_impl(value))
+        contents = checked_contents(value)
+        if not contents.is_one_tensor():
+            raise gdb.GdbError(
+                f"$lovely_has_nan: the value must be a tensor, but has the type {value.type}"
+            )
+        tensor = target.reader().tensor(contents.entries[0].impl)
         if tensor is None or state_without_values(tensor) == "empty":
             return 0
         if reason := state_without_values(tensor) or obstacle(tensor):

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import gdb
 import lovely_gdb_target as target
+from lovely_containers import LISTS, MAPS, Containers, printable
 from lovely_line import INVALID, OPTIMIZED_OUT
 from lovely_memory import Invalid
 
 TEXT_MARK = b"\0lovely\0"
+# A row of text holds 4096 bytes, and a character takes up to four.
+LONGEST_NAME = 1000
 
 
-def runs_under_an_ide() -> bool:
-    """gdb has no way to ask, and its console would print every child after the line."""
+@functools.cache
+def ide_protocol() -> str:
+    """Which of mi and dap an IDE speaks, if any. gdb has no way to ask."""
     try:
         arguments = Path("/proc/self/cmdline").read_bytes().replace(b"\0", b" ")
     except OSError:
-        return False
-    return bool(re.search(rb" --?(i|interp\w*|ui)[= ](mi\d?|dap) ", arguments))
+        return ""
+    found = re.search(rb" --?(?:i|interp\w*|ui)[= ](mi|dap)\d? ", arguments)
+    return found[1].decode() if found else ""
 
 
 def tensor_at(address: int) -> gdb.Value:
@@ -109,10 +115,10 @@ class ExpandingTensorPrinter(TensorPrinter):
 class ListPrinter:
     """For a std::vector, whose own printer does not load with conda's libstdc++, or an ArrayRef."""
 
-    def __init__(self, address: int, is_vector: bool) -> None:
+    def __init__(self, kind: str, address: int) -> None:
         try:
-            self._handles = target.reader().list_handles(address, is_vector)
-            self._title = f"{'std::vector' if is_vector else 'ArrayRef'} of {len(self._handles)}"
+            self._handles = Containers(target.reader()).elements(address, kind == "vector")
+            self._title = f"{LISTS[kind]} of {len(self._handles)}"
         except Invalid:
             self._handles, self._title = range(0), "<not a list of tensors: unconstructed or freed>"
 
@@ -127,15 +133,46 @@ class ListPrinter:
             yield f"[{index}]", tensor_at(handle)
 
 
+class MapPrinter:
+    """For an OrderedDict or a map, from strings to tensors."""
+
+    def __init__(self, kind: str, address: int) -> None:
+        try:
+            self._items = Containers(target.reader()).named(kind, address)
+            self._title = f"{MAPS[kind]} of {len(self._items)}"
+        except Invalid:
+            self._items, self._title = [], "<not a map of tensors: unconstructed or freed>"
+
+    def to_string(self) -> str:
+        return self._title
+
+    def display_hint(self) -> str | None:
+        """DAP would show the keys and the values of a map as separate rows."""
+        return None if ide_protocol() == "dap" else "map"
+
+    def children(self) -> Iterator[tuple[str, gdb.Value]]:
+        ascii_only = target.needs_ascii()
+        for index, (name, handle) in enumerate(self._items):
+            key = f'"{printable(name, ascii_only)[:LONGEST_NAME]}"'
+            if self.display_hint():
+                yield f"[{2 * index}]", text_row(key)
+                yield f"[{2 * index + 1}]", tensor_at(handle)
+            else:
+                yield f"[{key}]", tensor_at(handle)
+
+
 class Lookup:
     """The entry in gdb.pretty_printers; `disable pretty-printer global lovely` turns it off."""
 
     def __init__(self) -> None:
         self.name = "lovely"
         self.enabled = True
-        self._for_tensors = ExpandingTensorPrinter if runs_under_an_ide() else TensorPrinter
+        # The console would print every child after the line.
+        self._for_tensors = ExpandingTensorPrinter if ide_protocol() else TensorPrinter
 
-    def __call__(self, value: gdb.Value) -> TensorPrinter | ListPrinter | TextPrinter | None:
+    def __call__(
+        self, value: gdb.Value
+    ) -> TensorPrinter | ListPrinter | MapPrinter | TextPrinter | None:
         if (text := text_in(value)) is not None:
             return TextPrinter(text)
         kind = target.kind_of(value.type)[0]
@@ -144,11 +181,13 @@ class Lookup:
             return None
         try:
             is_pointer = value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR
-            if is_pointer and (kind in ("vector", "array") or int(value) == 0):
+            is_container = kind in LISTS or kind in MAPS
+            if is_pointer and (is_container or int(value) == 0):
                 return None
-            if kind in ("vector", "array"):
+            if is_container:
                 address = target.referent(value).address
-                return None if address is None else ListPrinter(int(address), kind == "vector")
+                printer = ListPrinter if kind in LISTS else MapPrinter
+                return None if address is None else printer(kind, int(address))
             if kind == "ivalue" and target.impl_of(value) is None:
                 return None
         except (Invalid, gdb.error):

@@ -6,18 +6,9 @@ import functools
 import re
 
 import gdb
+from lovely_containers import Containers, kind_named
 from lovely_line import DEFAULT_LIMIT, Printer
 from lovely_memory import LAYOUT_SYMBOL, NO_LAYOUT, Invalid, Reader
-
-TENSOR = r"at::Tensor(?:Base)?"
-KINDS = {
-    "tensor": TENSOR,
-    "optional": rf"(?:std|c10)::(?:__1::)?optional<{TENSOR} ?>",
-    "vector": rf"std::(?:__1::)?vector<{TENSOR}(?:, ?std::(?:__1::)?allocator<{TENSOR} ?> ?)?>",
-    "array": rf"c10::ArrayRef<{TENSOR} ?>",
-    "ivalue": "c10::IValue",
-}
-PATTERN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in KINDS.items()))
 
 
 class Limit(gdb.Parameter):  # type: ignore[misc]
@@ -41,12 +32,24 @@ class GdbTarget:
             raise Invalid from error
 
     def demangled(self, name: str) -> str:
-        command = f"with demangle-style auto -- demangle -l c++ _ZTS{name}"
+        # Under the C locale a command must be ASCII, so other text gets a stand-in of its length.
+        runs = dict.fromkeys(re.findall(r"[^\0-\x7f]+", name))
+        stand_ins = {
+            run: f"${chr(65 + i % 26)}".ljust(len(run.encode()), "$") for i, run in enumerate(runs)
+        }
+        mangled = re.sub(r"[^\0-\x7f]+", lambda run: stand_ins[run[0]], name)
         try:
-            text = gdb.execute(command, to_string=True)
-        except (gdb.error, UnicodeError):
+            text = gdb.execute(
+                f"with demangle-style auto -- demangle -l c++ _ZTS{mangled}", to_string=True
+            )
+        except gdb.error:
             return ""
-        return str(text).removeprefix("typeinfo name for ").strip()
+        # Under MI, a current gdb answers in that protocol's records.
+        found = re.search(r'typeinfo name for ([^\n\\"]*)', text)
+        plain = found[1] if found else ""
+        for run, stand_in in stand_ins.items():
+            plain = plain.replace(stand_in, run)
+        return plain
 
 
 @functools.lru_cache(maxsize=1)
@@ -88,13 +91,12 @@ def printer() -> Printer:
 
 
 def kind_of(value_type: gdb.Type) -> tuple[str, bool]:
-    """A key of KINDS or "", and whether the type points or refers to that."""
+    """A key of lovely_containers.KINDS or "", and whether the type points or refers to that."""
     bare = value_type.strip_typedefs()
     indirect = bare.code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
     if indirect:
         bare = bare.target().strip_typedefs()
-    found = PATTERN.fullmatch(bare.unqualified().tag or "")
-    return (found.lastgroup or "") if found else "", indirect
+    return kind_named(bare.unqualified().tag or ""), indirect
 
 
 def referent(value: gdb.Value) -> gdb.Value:
@@ -109,10 +111,6 @@ def impl_of(value: gdb.Value) -> int | None:
         return int(value["impl_"]["target_"])
     if value.address is None:
         raise gdb.error("optimized out")
-    handle: int | None = int(value.address)
-    if kind == "optional":
-        is_standard = str(value.type.strip_typedefs().unqualified().tag).startswith("std::")
-        handle = reader().optional_handle(int(value.address), is_standard)
-    elif kind == "ivalue" and not reader().holds_tensor(int(value.address)):
-        handle = None
+    type_name = str(value.type.strip_typedefs().unqualified().tag)
+    handle = Containers(reader()).lone_handle(kind, int(value.address), type_name)
     return None if handle is None else reader().number(handle)

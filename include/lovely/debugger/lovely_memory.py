@@ -105,7 +105,12 @@ class Reader:
 
         It comes from the type information, since LibTorch's symbols may not be loaded.
         """
-        start = self.number(self.number(self.number(address) - 8) + 8)
+        return self.type_name(self.number(self.number(address) - 8))
+
+    def type_name(self, type_info: int) -> str:
+        """The name in a std::type_info, or "" if it has none."""
+        # Apple's arm64 sets the top bit of the pointer if other libraries may have the type too.
+        start = self.number(type_info + 8) & ~(1 << 63)
         name = b""
         # Byte by byte: in a core, nothing after the name need be readable.
         while len(name) < 4096 and (byte := self.target.read(start + len(name), 1)) != b"\0":
@@ -113,6 +118,34 @@ class Reader:
         # g++ puts a star before the name of a class that is local to its file.
         found = re.fullmatch(rb"\*?([\w$.\x80-\xff]+)", name)
         return self.target.demangled(found[1].decode(errors="replace")) if found else ""
+
+    def base_in(self, address: int, base: str) -> int | None:
+        """The address of an object's base class `base`, if it has one.
+
+        Debug information lacks LibTorch's classes, so this follows the type information.
+        """
+
+        def search(type_info: int, start: int, depth: int) -> int | None:
+            if self.type_name(type_info) == base:
+                return start
+            kind = self.class_of(type_info) if depth < 64 else ""
+            if kind.endswith("__si_class_type_info"):
+                return search(self.number(type_info + 16), start, depth + 1)
+            count = (
+                self.number(type_info + 20, "I") if kind.endswith("__vmi_class_type_info") else 0
+            )
+            for entry in range(type_info + 24, type_info + 24 + 16 * count, 16):
+                flags = self.number(entry + 8, "q")
+                # The offset of a virtual base is kept in the virtual table.
+                offset = (
+                    self.number(self.number(start) + (flags >> 8), "q") if flags & 1 else flags >> 8
+                )
+                if (found := search(self.number(entry), start + offset, depth + 1)) is not None:
+                    return found
+            return None
+
+        table = self.number(address)
+        return search(self.number(table - 8), address + self.number(table - 16, "q"), 0)
 
     def tensor(self, impl: int) -> Tensor | None:
         """The tensor whose TensorImpl is at `impl`; None if it is undefined."""
@@ -209,25 +242,3 @@ class Reader:
         grad = self.number(tensor.grad_handle)
         if tensor.keeps_grad and self.class_of(grad) != "c10::UndefinedTensorImpl":
             tensor.grad = grad
-
-    def optional_handle(self, address: int, is_standard: bool) -> int | None:
-        """The address of the Tensor in a std::optional or an old c10::optional, if any."""
-        flag, handle = (address + 8, address) if is_standard else (address, address + 8)
-        engaged = self.number(flag, "B")
-        if engaged > 1:
-            raise Invalid
-        return handle if engaged else None
-
-    def holds_tensor(self, ivalue: int) -> bool:
-        """Whether the IValue at this address is a tensor, which is then its first field."""
-        return self.number(ivalue + self.at["ivalue_tag"], "I") == self.at["tensor_tag"]
-
-    def list_handles(self, address: int, is_vector: bool) -> range:
-        """The addresses of the Tensors in a std::vector or an ArrayRef."""
-        begin, second = self.number(address), self.number(address + 8)
-        end = second if is_vector else begin + 8 * second
-        if not begin <= end <= begin + (8 << 24) or (end - begin) % 8:
-            raise Invalid
-        if end > begin:
-            self.number(end - 8)
-        return range(begin, end, 8)

@@ -69,7 +69,17 @@
 // accurate, so `detail` switches it off. Standard functions such as std::isnan were parsed before
 // that and stay unreliable: use numeric/float_bits.hpp. See
 // Note [Floating-point environment].
-#if defined(__clang__)
+#if defined(__clang__) && defined(__aarch64__) && !defined(LOVELY_HAS_FLOAT_CONTROL) && \
+    __clang_major__ < (defined(__apple_build_version__) ? 15 : 16)
+// These releases ignore the pragma on this processor, unless they get a flag that the CMake targets
+// pass on.
+#if LOVELY_DEFINITIONS && (defined(__FAST_MATH__) || __FINITE_MATH_ONLY__)
+#error \
+    "with -ffast-math, lovely needs -Xclang -fexperimental-strict-floating-point -DLOVELY_HAS_FLOAT_CONTROL"
+#endif
+#define LOVELY_BEGIN_STRICT
+#define LOVELY_END_STRICT
+#elif defined(__clang__)
 #define LOVELY_BEGIN_STRICT _Pragma("float_control(precise, on, push)")
 #define LOVELY_END_STRICT _Pragma("float_control(pop)")
 #elif __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \

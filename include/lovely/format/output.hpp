@@ -33,12 +33,9 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, Number number);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Stats> : lovely::detail::FormatsAsString<lovely::Stats> {};
-template <>
-struct fmt::formatter<lovely::Number> : lovely::detail::FormatsAsString<lovely::Number> {};
-template <>
-struct fmt::formatter<lovely::Summary> : lovely::detail::FormatsAsString<lovely::Summary> {};
+LOVELY_FORMAT_AS_STRING(lovely::Stats)
+LOVELY_FORMAT_AS_STRING(lovely::Number)
+LOVELY_FORMAT_AS_STRING(lovely::Summary)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/format/output-inl.hpp"

@@ -109,11 +109,8 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const ContainerCompari
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Comparison> : lovely::detail::FormatsAsString<lovely::Comparison> {};
-template <>
-struct fmt::formatter<lovely::ContainerComparison>
-    : lovely::detail::FormatsAsString<lovely::ContainerComparison> {};
+LOVELY_FORMAT_AS_STRING(lovely::Comparison)
+LOVELY_FORMAT_AS_STRING(lovely::ContainerComparison)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/compare/json-inl.hpp"

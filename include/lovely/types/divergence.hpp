@@ -83,8 +83,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Divergence& dive
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Divergence> : lovely::detail::FormatsAsString<lovely::Divergence> {};
+LOVELY_FORMAT_AS_STRING(lovely::Divergence)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/divergence/json-inl.hpp"

@@ -53,8 +53,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Graph& graph);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Graph> : lovely::detail::FormatsAsString<lovely::Graph> {};
+LOVELY_FORMAT_AS_STRING(lovely::Graph)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/graph/json-inl.hpp"

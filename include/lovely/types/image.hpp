@@ -75,8 +75,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Image& image);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Image> : lovely::detail::FormatsAsString<lovely::Image> {};
+LOVELY_FORMAT_AS_STRING(lovely::Image)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/image/text-inl.hpp"

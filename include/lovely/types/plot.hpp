@@ -56,8 +56,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Plot& plot);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Plot> : lovely::detail::FormatsAsString<lovely::Plot> {};
+LOVELY_FORMAT_AS_STRING(lovely::Plot)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/plot/json-inl.hpp"

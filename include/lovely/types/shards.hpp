@@ -29,9 +29,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const ShardSummary& su
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::ShardSummary>
-    : lovely::detail::FormatsAsString<lovely::ShardSummary> {};
+LOVELY_FORMAT_AS_STRING(lovely::ShardSummary)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/shards/json-inl.hpp"

@@ -68,8 +68,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Table& table);
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::Table> : lovely::detail::FormatsAsString<lovely::Table> {};
+LOVELY_FORMAT_AS_STRING(lovely::Table)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/table/json-inl.hpp"

@@ -85,8 +85,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& find
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::NanFinding> : lovely::detail::FormatsAsString<lovely::NanFinding> {};
+LOVELY_FORMAT_AS_STRING(lovely::NanFinding)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/trace/json-inl.hpp"

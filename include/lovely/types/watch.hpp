@@ -36,8 +36,7 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const WatchEvent& even
 
 }  // namespace lovely
 
-template <>
-struct fmt::formatter<lovely::WatchEvent> : lovely::detail::FormatsAsString<lovely::WatchEvent> {};
+LOVELY_FORMAT_AS_STRING(lovely::WatchEvent)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/watch/event-inl.hpp"

@@ -8,12 +8,9 @@
 #include <utility>
 
 #include "lovely/debugger.hpp"
-#include "lovely/describe.hpp"
+#include "lovely/detail/debugger/answers.hpp"
 #include "lovely/detail/debugger/layout_table.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
-#include "lovely/image.hpp"
-#include "lovely/plot.hpp"
-#include "lovely/summarize.hpp"
 
 #if defined(__ELF__)
 #include "lovely/debugger/embedded.inc"
@@ -21,32 +18,28 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// The values of the arguments of lovely_debug_text, which the scripts also know.
-enum DebugView {
-  kLineView,
-  kPlainView,
-  kVerboseView,
-  kDescribeView,
-  kPlotView,
-  kRgbView,
-  kChansView
-};
-enum DebugFlag { kAsciiFlag = 1, kOneThreadFlag = 2, kColorFlag = 4 };
+/// Holds a request on its way in, and then the answer.
+inline std::string& debug_buffer() {
+  thread_local std::string buffer;
+  return buffer;
+}
 
-inline std::string debug_text(const at::Tensor& t, int view, int depth, int flags) {
-  Options options;
-  options.ascii = (flags & kAsciiFlag) != 0;
-  options.color = (flags & kColorFlag) != 0;
-  options.depth = depth;
-  options.plain = view == kPlainView;
-  options.verbose = view == kVerboseView;
-  const OptionsGuard guard(options);
-  if (view <= kVerboseView) return to_string(summarize(t));
-  if (view == kDescribeView) return to_string(describe(t));
-  if (view == kPlotView) return to_string(plot(t));
-  Image image = view == kRgbView ? rgb(t) : chans(t);
-  image.max_columns = 80;  // The debugger's terminal may not be the program's.
-  return to_string(image);
+/// Runs `answer` so that the stopped program notices nothing. An error comes back as its message.
+template <class Answer>
+const char* answer_debugger(int flags, Answer answer) noexcept {
+  const int saved_errno = errno;
+  std::string& text = debug_buffer();
+  const bool was_one_thread = std::exchange(stay_on_one_thread(), (flags & kOneThreadFlag) != 0);
+  try {
+    text = answer();
+  } catch (const c10::Error& error) {
+    text = error.msg();
+  } catch (const std::exception& error) {
+    text = error.what();
+  }
+  stay_on_one_thread() = was_one_thread;
+  errno = saved_errno;
+  return text.c_str();
 }
 
 LOVELY_END_DETAIL
@@ -67,26 +60,25 @@ LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
 
 LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int depth,
                                                   int flags) noexcept {
-  thread_local std::string text;
-  const int saved_errno = errno;
-  const bool was_one_thread = std::exchange(lovely::detail::stay_on_one_thread(),
-                                            (flags & lovely::detail::kOneThreadFlag) != 0);
-  try {
+  return lovely::detail::answer_debugger(flags, [&] {
     TORCH_CHECK_VALUE(impl != nullptr,
                       "lovely_debug_text: impl must be a TensorImpl, but got null");
     TORCH_CHECK_VALUE(view >= 0 && view <= lovely::detail::kChansView,
                       "lovely_debug_text: view must be from 0 to 6, but got ", view);
-    const at::Tensor t(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
-        static_cast<c10::TensorImpl*>(impl)));
-    text = lovely::detail::debug_text(t, view, depth, flags);
-  } catch (const c10::Error& error) {
-    text = error.msg();
-  } catch (const std::exception& error) {
-    text = error.what();
-  }
-  lovely::detail::stay_on_one_thread() = was_one_thread;
-  errno = saved_errno;
-  return text.c_str();
+    return lovely::detail::debug_text(lovely::detail::tensor_of(impl), view, depth, flags);
+  });
+}
+
+/// Private to the scripts: room for a request. gdb could pass a string only if it had malloc's
+/// symbol.
+LOVELY_FOR_DEBUGGER const char* lovely_debug_reserve(size_t size) noexcept {
+  return lovely::detail::answer_debugger(0, [&] { return std::string(size, ' '); });
+}
+
+/// Private to the scripts: carries out the request that they have written there.
+LOVELY_FOR_DEBUGGER const char* lovely_debug_answer(int flags) noexcept {
+  using namespace lovely::detail;
+  return answer_debugger(flags, [&] { return debug_answer(DebugRequest(debug_buffer()), flags); });
 }
 
 }  // extern "C"

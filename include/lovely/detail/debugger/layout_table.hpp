@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "lovely/detail/libtorch/internals.hpp"
@@ -88,6 +89,10 @@ constexpr std::array<char, 4096> make_table() {
   table.add("view_version", view_version());
   table.add("ivalue_tag", kTagInIValue);
   table.add("tensor_tag", kTensorTag);
+  table.add("dict_items", kItemsInDict);
+  table.add("dict_label", kLabelInDict);
+  table.add("module_dicts", kDictsInModule);
+  table.add("string_size", sizeof(std::string));
   table.add("negative_key", key_bits(c10::DispatchKey::Negative));
   table.add("conjugate_key", key_bits(c10::DispatchKey::Conjugate));
   table.add("zero_key", key_bits(c10::DispatchKey::ZeroTensor));

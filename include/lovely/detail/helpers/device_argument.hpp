@@ -9,6 +9,7 @@
 #include <string_view>
 #include <variant>
 
+#include "lovely/detail/libtorch/optional.hpp"
 #include "lovely/detail/walk/traits.hpp"
 
 namespace lovely::detail {
@@ -25,10 +26,12 @@ struct DeviceArgument {
       choice = static_cast<int64_t>(device);
     } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
       choice = std::string(device);
-    } else if constexpr (!std::is_same_v<T, std::nullopt_t> && !std::is_same_v<T, c10::nullopt_t>) {
-      static_assert(std::is_convertible_v<const T&, c10::Device>,
-                    "expected a device; to change only the dtype, pass std::nullopt before it");
+    } else if constexpr (std::is_convertible_v<const T&, c10::Device>) {
       choice = c10::Device(device);
+    } else {
+      static_assert(
+          std::is_same_v<T, std::nullopt_t> || std::is_convertible_v<const T&, OptionalDevice>,
+          "expected a device; to change only the dtype, pass std::nullopt before it");
     }
   }
 

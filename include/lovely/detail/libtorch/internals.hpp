@@ -50,9 +50,11 @@
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
+#include <unordered_map>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/optional.hpp"
 #include "lovely/detail/libtorch/probes.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 
@@ -102,7 +104,7 @@ LOVELY_FIND_MEMBER(view_version, ViewMeta, attr_version_)
 // Mirrored layouts. The scripts check each tensor that they reach, so a wrong one shows as invalid.
 // NOLINTBEGIN(misc-definitions-in-headers): each file has its own, as it has the members above.
 // The old c10::optional has its flag before the value, and the standard one after.
-constexpr bool kFlagFirst = !std::is_same_v<c10::optional<int>, std::optional<int>>;
+constexpr bool kFlagFirst = !std::is_same_v<OptionalDevice, std::optional<c10::Device>>;
 constexpr size_t kDeviceInOptional = kFlagFirst ? 1 : 0;
 constexpr size_t kBaseInViewInfo = kFlagFirst ? 8 : 0;
 constexpr size_t kFlagInViewInfo = kFlagFirst ? 0 : view_info().size - 8;
@@ -110,6 +112,12 @@ constexpr size_t kVersionInCounter = sizeof(c10::intrusive_ptr_target);
 // An IValue is a word of payload and then a tag, of which None is the first and Tensor the second.
 constexpr size_t kTagInIValue = 8;
 constexpr size_t kTensorTag = 1;
+// An OrderedDict is a hash table, a vector of pairs and a string that says what its keys are. A
+// Module has three of them after its virtual table and its weak pointer: parameters, buffers and
+// children.
+constexpr size_t kItemsInDict = sizeof(std::unordered_map<std::string, size_t>);
+constexpr size_t kLabelInDict = kItemsInDict + sizeof(std::vector<int>);
+constexpr size_t kDictsInModule = sizeof(void*) + sizeof(std::weak_ptr<int>);
 // NOLINTEND(misc-definitions-in-headers)
 
 }  // namespace

@@ -47,7 +47,7 @@ class Look {
       reading_.identity = {std::make_shared<WeakTensor>(named.tensor.getIntrusivePtr()),
                            &impl_of(named.tensor)};
     } else if (named.role != NamedTensor::Role::Plain) {
-      reading_.kind = Reading::Kind::State;
+      reading_.kind = Reading::Kind::Stored;
     } else if (facts.numel == 1 && facts.dtype != nullptr &&
                facts.dtype->values_per_element() == 1) {
       reading_.kind = Reading::Kind::Scalar;

@@ -37,8 +37,8 @@ struct Measure {
 };
 
 struct Reading {
-  /// It decides which rules apply. State is a buffer, or what an optimizer keeps.
-  enum class Kind { Scalar, Activation, Parameter, State };
+  /// It decides which rules apply. Stored is a buffer, or an optimizer's state.
+  enum class Kind { Scalar, Activation, Parameter, Stored };
 
   std::string name;
   Kind kind = Kind::Activation;

@@ -45,7 +45,7 @@ class Rules {
     check_finite(look, reading.values, false);
     check_finite(look, reading.gradient, true);
     // Once a tensor is broken, the size of what is left of it means nothing.
-    if (has_said(Kind::NotFinite) || reading.kind == Reading::Kind::State || !reading.is_float)
+    if (has_said(Kind::NotFinite) || reading.kind == Reading::Kind::Stored || !reading.is_float)
       return;
     if (!reading.silent.empty()) check_units(look);
     if (reading.gradient) check_size(look, gradient_, *reading.gradient->rms(), true);

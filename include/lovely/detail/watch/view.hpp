@@ -134,7 +134,7 @@ class ViewWriter {
       const auto rank = [&](const ShownRow& item) {
         return item.is_troubled
                    ? trouble_.at(item.row->latest.name)
-                   : trouble_.size() + (item.row->latest.kind == Reading::Kind::State ? 1 : 0);
+                   : trouble_.size() + (item.row->latest.kind == Reading::Kind::Stored ? 1 : 0);
       };
       std::stable_sort(shown.begin(), shown.end(),
                        [&](const ShownRow& a, const ShownRow& b) { return rank(a) < rank(b); });

@@ -1,0 +1,203 @@
+"""Finds the tensors of an expression in gdb. It only reads memory."""
+
+from __future__ import annotations
+
+import re
+
+import gdb
+import lovely_gdb_target as target
+from lovely_containers import (
+    LISTS,
+    MAPS,
+    STRING,
+    Containers,
+    Contents,
+    Entry,
+    child_path,
+    kind_named,
+)
+from lovely_line import INVALID, OPTIMIZED_OUT
+from lovely_memory import Invalid
+
+LONE = ("tensor", "optional", "ivalue")
+MODULE = "torch::nn::Module"
+POINTERS = (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
+INTEGERS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_ENUM, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_CHAR)
+TEMPLATES = {
+    "std::vector": "vector",
+    "c10::ArrayRef": "array",
+    "torch::OrderedDict": "dict",
+    "std::map": "map",
+    "std::unordered_map": "unordered_map",
+    "std::pair": "pair",
+    "std::shared_ptr": "pointer",
+    "std::unique_ptr": "pointer",
+}
+DEEPEST = 64
+
+
+def bare(value_type: gdb.Type) -> gdb.Type:
+    """Without typedefs and qualifiers."""
+    return value_type.strip_typedefs().unqualified()
+
+
+def value_at(address: int, value_type: gdb.Type) -> gdb.Value:
+    """It is read only when it is used."""
+    return gdb.Value(address).cast(value_type.pointer()).dereference()
+
+
+def ancestry(value_type: gdb.Type) -> list[gdb.Type]:
+    """A class and all its bases, as far as the debug information has them."""
+    bases = [bare(field.type) for field in value_type.fields() if field.is_base_class]
+    return [value_type, *(ancestor for base in bases for ancestor in ancestry(base))]
+
+
+class Walker:
+    """Goes by gdb's types as far as a module, and from there by the program's type information."""
+
+    def __init__(self) -> None:
+        self.contents = Contents()
+        self._reader = target.reader()
+        self._containers = Containers(self._reader)
+
+    def walk(self, value_type: gdb.Type, address: int, path: str, depth: int = 0) -> None:
+        """Adds what the value of this type at this address holds."""
+        value_type = bare(value_type)
+        name = value_type.tag or ""
+        if (kind := kind_named(name)) in LONE:
+            if (handle := self._containers.lone_handle(kind, address, name)) is not None:
+                self.contents.entries.append(Entry(path, self._reader.number(handle)))
+            elif kind == "ivalue":
+                self.contents.unseen.append((path, name))
+        elif depth < DEEPEST and (parts := self._parts(value_type, address)) is not None:
+            for key, part_type, part in parts:
+                self.walk(
+                    part_type, part, path if key is None else child_path(path, key), depth + 1
+                )
+        elif (module := self._module(value_type, address)) is not None:
+            self.contents.entries += self._containers.module_entries(module, path)
+        elif not path or not self._is_plain(value_type):
+            self.contents.unseen.append((path, str(value_type)))
+
+    def _is_plain(self, value_type: gdb.Type) -> bool:
+        is_number = value_type.code in (*INTEGERS, gdb.TYPE_CODE_FLT)
+        return is_number or bool(re.fullmatch(STRING, value_type.tag or ""))
+
+    def _size(self, value_type: gdb.Type) -> int:
+        """The debug information may only declare these two."""
+        name = bare(value_type).tag or ""
+        if re.fullmatch(STRING, name):
+            return self._containers.string_size
+        return 8 if kind_named(name) == "tensor" else int(value_type.sizeof)
+
+    def _parts(
+        self, value_type: gdb.Type, address: int
+    ) -> list[tuple[str | None, gdb.Type, int]] | None:
+        """The key, type and address of each part of a container or a pointer; else None."""
+        kind = TEMPLATES.get((value_type.tag or "").replace("__1::", "").split("<")[0], "")
+        if value_type.code in POINTERS or kind == "pointer":
+            pointee = value_type.template_argument(0) if kind else value_type.target()
+            pointer = self._reader.number(address)
+            return [(None, pointee, pointer)] if pointer else []
+        if kind == "pair":
+            fields = (value_type["first"], value_type["second"])
+            return [(str(i), f.type, address + f.bitpos // 8) for i, f in enumerate(fields)]
+        if kind not in LISTS and kind not in MAPS:
+            return None
+        element = value_type.template_argument(int(kind in MAPS))
+        if self._is_plain(bare(element)):
+            return []
+        if kind in LISTS:
+            addresses = self._containers.elements(address, kind == "vector", self._size(element))
+            return [(str(index), element, each) for index, each in enumerate(addresses)]
+        key = bare(value_type.template_argument(0))
+        # Whatever holds a tensor is aligned as a pointer is.
+        offset = -(-self._size(key) // 8) * 8
+        pairs = self._containers.pairs(kind, address, offset + self._size(element))
+        return [
+            (self._key(key, pair, index), element, pair + offset)
+            for index, pair in enumerate(pairs)
+        ]
+
+    def _key(self, key_type: gdb.Type, address: int, index: int) -> str:
+        if key_type.code in INTEGERS:
+            return str(int(value_at(address, key_type)))
+        is_text = re.fullmatch(STRING, key_type.tag or "")
+        return self._containers.string(address) if is_text else f"#{index}"
+
+    def _module(self, value_type: gdb.Type, address: int) -> int | None:
+        """The address of the Module that a value is or holds."""
+        if value_type.code != gdb.TYPE_CODE_STRUCT:
+            return None
+        classes = ancestry(value_type)
+        if any((each.tag or "").startswith("torch::nn::ModuleHolder<") for each in classes):
+            if (address := self._reader.number(address)) == 0:
+                raise Invalid
+        elif not any(
+            re.match(r"torch::nn::(Module$|Cloneable<)", each.tag or "") for each in classes
+        ):
+            # Of a class whose virtual functions are in another file, there is only a declaration.
+            if all(each.sizeof > 0 for each in classes):
+                return None
+            try:
+                return self._reader.base_in(address, MODULE)
+            except Invalid:
+                return None
+        if (module := self._reader.base_in(address, MODULE)) is None:
+            raise Invalid
+        return module
+
+
+def contents_of(value: gdb.Value) -> Contents:
+    """Raises gdb.GdbError for a value that can hold no tensor. It does not check the entries."""
+    if target.kind_of(value.type)[0] in LONE:
+        if (impl := target.impl_of(value)) is None:
+            raise gdb.GdbError("lovely: the value holds no tensor")
+        return Contents([Entry("", impl)])
+    referent = value.referenced_value() if bare(value.type).code in POINTERS else value
+    walker = Walker()
+    if bare(referent.type).code == gdb.TYPE_CODE_STRUCT:
+        if referent.address is None:
+            raise gdb.GdbError(OPTIMIZED_OUT)
+        walker.walk(referent.type, int(referent.address), "")
+        if [name for name, _ in walker.contents.unseen] != [""]:
+            return walker.contents
+    raise gdb.GdbError(
+        f"lovely: the value must be a tensor, but has the type {value.type}; "
+        "it may also be a module, or a vector, a map or an OrderedDict of those"
+    )
+
+
+def pick(contents: Contents, key: str) -> Contents:
+    """`key` is an index, or a name in quotes."""
+    picked = contents.under(key[1:-1].replace('\\"', '"') if key[0] == '"' else key)
+    if not picked.entries and not picked.unseen:
+        raise gdb.GdbError(f"lovely: the value has no element {key}")
+    return picked
+
+
+def evaluate(expression: str) -> Contents | gdb.Value:
+    """Subscripts are ours: the program may lack operator[], and that of a map would insert."""
+    if indexed := re.fullmatch(r'(.+?)\[\s*(\d+|"(?:[^"\\]|\\.)*")\s*\]\s*', expression):
+        outer, key = evaluate(indexed[1]), indexed[2]
+        if isinstance(outer, Contents):
+            return pick(outer, key)
+        code = bare(outer.type).code
+        is_raw = code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY)
+        if key[0] == '"' or not (is_raw or target.kind_of(outer.type)[0] in LONE):
+            return pick(contents_of(outer), key)
+    return gdb.parse_and_eval(expression)
+
+
+def checked_contents(source: str | gdb.Value) -> Contents:
+    """Of an expression or a value. An entry that is no valid tensor is an error for the user."""
+    try:
+        found = evaluate(source) if isinstance(source, str) else source
+        contents = found if isinstance(found, Contents) else contents_of(found)
+        for entry in contents.entries:
+            target.reader().tensor(entry.impl)
+    except Invalid:
+        raise gdb.GdbError(INVALID) from None
+    except gdb.error as error:
+        raise gdb.GdbError(OPTIMIZED_OUT if "optimized out" in str(error) else str(error)) from None
+    return contents
