@@ -1,4 +1,4 @@
-# Finds or installs what lovely's own build needs. docs/building.md gives the order.
+# Finds or installs what lovely's own build needs. docs/maintaining.md gives the order.
 include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
 
 find_program(LOVELY_CONDA NAMES micromamba mamba conda DOC "Installs missing dependencies")

@@ -18,8 +18,16 @@
 namespace lovely {
 
 namespace detail {
+
 struct TraceState;
-}
+
+/// Not a bool either, or `NanTracer({true})` could mean a copy of a tracer of the model `true`.
+template <class T>
+inline constexpr bool kCanBeModel =
+    !std::is_convertible_v<const T&, TraceOptions> &&
+    (std::is_pointer_v<T> || !std::is_convertible_v<const T&, bool>);
+
+}  // namespace detail
 
 /// While alive, watches the operators of every thread, forward and backward, for the first that
 /// turns clean inputs into NaN.
@@ -37,8 +45,7 @@ class NanTracer {
 
   /// The same, and a finding names the tensors of `model` that take part, and their gradients. That
   /// is a module, an optimizer or a nest of them, whose tensors the tracer then holds.
-  template <class Model,
-            class = std::enable_if_t<!std::is_convertible_v<const Model&, TraceOptions>>>
+  template <class Model, class = std::enable_if_t<detail::kCanBeModel<Model>>>
   explicit NanTracer(const Model& model, TraceOptions options = {})
       : NanTracer(std::move(options),
                   detail::Walker("NanTracer").contents_of_argument(model).tensors) {}

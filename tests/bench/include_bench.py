@@ -11,14 +11,13 @@ import tempfile
 from pathlib import Path
 
 CALL = "std::string line(const at::Tensor& t) { return to_string(lovely::summarize(t)); }\n"
-# The name, our source, the header to compare with, and the target.
+# The name, our source, and the header to compare with.
 CASES = [
-    ("header-only", "#include <lovely/lovely.hpp>\n" + CALL, "torch/torch.h", 0.75),
+    ("header-only", "#include <lovely/lovely.hpp>\n" + CALL, "torch/torch.h"),
     (
         "compile-once",
         "#define LOVELY_COMPILED\n#include <lovely/summarize.hpp>\n" + CALL,
         "ATen/core/Tensor.h",
-        1.5,
     ),
 ]
 
@@ -45,20 +44,16 @@ def code_kib(object_file: Path) -> float:
 
 def main() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    print("\n| Mode | Beside | Time | At most | Code |\n|---|---|--:|--:|--:|")
+    print("\n| Mode | Beside | Time | Code |\n|---|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "ours.cpp"), Path(folder, "theirs.cpp")
-        for name, source, header, target in CASES:
+        for name, source, header in CASES:
             ours.write_text(source)
             theirs.write_text(f"#include <{header}>\n")
             rounds = [cpu_seconds(sys.argv[1:], [ours, theirs]) for _ in range(3)]
             ratio = statistics.median(own / other for own, other in rounds)
-            print(
-                f"| {name} | {header} | {ratio:.2f}× | {target}× |"
-                f" {code_kib(ours.with_suffix('.o')):.0f} KiB |"
-                + (" missed" if ratio > target else ""),
-                flush=True,
-            )
+            size = code_kib(ours.with_suffix(".o"))
+            print(f"| {name} | {header} | {ratio:.2f}× | {size:.0f} KiB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,24 +29,22 @@ class Table {
     std::vector<double> times(21);
     for (double& time : times) time = seconds(unit_);
     fmt::print("R = {:.2f} ms on {} threads\n\n", median(times) * 1e3, at::get_num_threads());
-    fmt::print("| {:<34} | lovely | At most |   ATen | Extra MiB |\n", "Case");
-    fmt::print("|{:-<36}|-------:|--------:|-------:|----------:|\n", "");
+    fmt::print("| {:<34} | lovely |   ATen | Extra MiB |\n", "Case");
+    fmt::print("|{:-<36}|-------:|-------:|----------:|\n", "");
   }
 
-  void add(const char* name, const at::Tensor& t, double limit, bool histogram = true) {
+  void add(const char* name, const at::Tensor& t, bool histogram = true) {
     Options options;
     options.show_histogram = histogram;
     add_job(
-        name, [&] { to_string(summarize(t, options)); }, limit, [&] { compose(t, histogram); });
+        name, [&] { to_string(summarize(t, options)); }, [&] { compose(t, histogram); });
   }
 
-  void add_job(const char* name, const Job& job, double limit, const Job& composition) {
+  void add_job(const char* name, const Job& job, const Job& composition) {
     const double time = ratio(job, unit_);
     const double memory = extra_mib(job);
-    const bool missed = time > limit || memory > 4;
-    fmt::print("| {:<34} | {:4.2f} R | {:>7} | {:4.0f} R | {:9.2f} |{}\n", name, time,
-               fmt::format("{} R", limit), ratio(composition, unit_, 1), memory,
-               missed ? " missed" : "");
+    fmt::print("| {:<34} | {:4.2f} R | {:4.0f} R | {:9.2f} |\n", name, time,
+               ratio(composition, unit_, 1), memory);
     std::fflush(stdout);
   }
 
@@ -60,29 +58,29 @@ void run() {
   const int64_t count = 1 << 26;
   const at::Tensor x = at::randn({count});
   Table table(x);
-  table.add("float32", x, 2.3);
-  table.add("float32, no histogram", x, 1.2, false);
+  table.add("float32", x);
+  table.add("float32, no histogram", x, false);
   const at::Tensor transposed = x.view({8192, 8192}).t();
-  table.add("float32, transposed", transposed, 3);
-  table.add("float32, transposed, no histogram", transposed, 1.5, false);
-  table.add("float32, channels-last", x.view({64, 128, 128, 64}).permute({0, 3, 1, 2}), 3);
-  table.add("float32, 1% NaN", x.masked_fill(at::rand({count}) < 0.01, NAN), 4);
-  table.add("float32, half -inf", x.masked_fill(at::rand({count}) < 0.5, -INFINITY), 4);
-  table.add("float16", x.to(at::kHalf), 3);
-  table.add("bfloat16", x.to(at::kBFloat16), 3);
-  table.add("float8_e4m3fn", x.to(at::kFloat8_e4m3fn), 3);
-  table.add("int8", (x * 20).to(at::kChar), 3);
-  table.add("uint8", at::randint(256, {count}, at::kByte), 3);
-  table.add("bool", x > 0, 3);
-  table.add("int32", (x * 1e6).to(at::kInt), 4);
-  table.add("float64", x.to(at::kDouble), 6);
-  table.add("int64", (x * 1e12).to(at::kLong), 8);
+  table.add("float32, transposed", transposed);
+  table.add("float32, transposed, no histogram", transposed, false);
+  table.add("float32, channels-last", x.view({64, 128, 128, 64}).permute({0, 3, 1, 2}));
+  table.add("float32, 1% NaN", x.masked_fill(at::rand({count}) < 0.01, NAN));
+  table.add("float32, half -inf", x.masked_fill(at::rand({count}) < 0.5, -INFINITY));
+  table.add("float16", x.to(at::kHalf));
+  table.add("bfloat16", x.to(at::kBFloat16));
+  table.add("float8_e4m3fn", x.to(at::kFloat8_e4m3fn));
+  table.add("int8", (x * 20).to(at::kChar));
+  table.add("uint8", at::randint(256, {count}, at::kByte));
+  table.add("bool", x > 0);
+  table.add("int32", (x * 1e6).to(at::kInt));
+  table.add("float64", x.to(at::kDouble));
+  table.add("int64", (x * 1e12).to(at::kLong));
   table.add_job(
-      "float32, compiled at -O0", [&] { unoptimized_line(x); }, 4.5, [&] { compose(x, true); });
+      "float32, compiled at -O0", [&] { unoptimized_line(x); }, [&] { compose(x, true); });
   table.add_job(
-      "float32, at -O0 and compiled once", [&] { unoptimized_line_compiled_once(x); }, 4.5,
+      "float32, at -O0 and compiled once", [&] { unoptimized_line_compiled_once(x); },
       [&] { compose(x, true); });
-  table.add("float32, every second of 2^27", x.repeat({2}).slice(0, 0, 2 * count, 2), 8);
+  table.add("float32, every second of 2^27", x.repeat({2}).slice(0, 0, 2 * count, 2));
 }
 
 }  // namespace

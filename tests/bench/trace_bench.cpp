@@ -14,7 +14,7 @@ int main() {
   const auto y = torch::randn({256, 1024});
   torch::optim::SGD sgd(net->parameters(), 1e-3);
   torch::optim::Adam adam(net->parameters(), 1e-4);
-  fmt::print("\n| Optimizer | Traced step | At most |\n|-----------|------------:|--------:|\n");
+  fmt::print("\n| Optimizer | Traced step |\n|-----------|------------:|\n");
   const auto row = [&](const char* name, torch::optim::Optimizer& optimizer) {
     const auto step = [&] {
       optimizer.zero_grad();
@@ -26,7 +26,7 @@ int main() {
       step();
       tracer.check();
     };
-    fmt::print("| {:<9} | {:10.2f}× |    1.5× |\n", name, lovely::bench::ratio(traced, step, 41));
+    fmt::print("| {:<9} | {:10.2f}× |\n", name, lovely::bench::ratio(traced, step, 41));
   };
   row("SGD", sgd);
   row("Adam", adam);

@@ -76,7 +76,10 @@ TEST_CASE("The line of shards is that of their concatenation, with the bad ranks
   const at::Tensor t = torch::tensor({{1.0, kNan}, {2.0, 3.0}, {kNan, -kInf}});
   const ShardSummary whole =
       across({t.slice(0, 0, 1), at::Tensor(), t.slice(0, 1), at::empty({0})});
-  CHECK(to_string(whole) == line(t) + " (Inf on rank 2) (NaN on ranks 0, 2)");
+  CHECK(
+      to_string(whole) ==
+      "tensor[3, 2] n=6 x∈[1.000, 3.000] μ=2.000 σ=1.000 -Inf! NaN! [[1.000, nan], [2.000, 3.000], "
+      "[nan, -inf]] (Inf on rank 2) (NaN on ranks 0, 2)");
   CHECK_THAT(to_json(whole), EndsWith(R"(,"ranks":4,"nan_ranks":[0,2],"inf_ranks":[2]})"));
   CHECK(to_string(across({at::zeros({2, 3}), at::zeros({7})})) == "tensor[13] all_zeros");
   CHECK(to_string(across({at::zeros({0, 3}), at::zeros({0, 3})})) == "tensor[0, 3] n=0 empty");

@@ -35,7 +35,7 @@ class TensorFormatter {
     if (is_alignment(peek())) ++next;
     read_number();
     fmt::format_parse_context layout(
-        {context.begin(), static_cast<size_t>(next - context.begin())});
+        fmt::string_view(context.begin(), static_cast<size_t>(next - context.begin())));
     text_.parse(layout);
 
     if (peek() == '.' && is_digit(peek(1))) {
