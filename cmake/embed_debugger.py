@@ -9,7 +9,8 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent.parent / "include" / "lovely" / "debugger"
 # Each after the modules that it imports.
 MODULES = ["memory", "containers", "values", "line", "files"]
-MODULES += ["gdb_target", "gdb_printers", "gdb_walk", "gdb_calls", "gdb_commands", "gdb"]
+MODULES += ["gdb_target", "gdb_printers", "gdb_walk", "gdb_expressions", "gdb_calls"]
+MODULES += ["gdb_commands", "gdb"]
 LOADER = """import sys, types
 def lovely_load(name, lines):
     if name not in sys.modules:

@@ -40,6 +40,7 @@ void open_a_checkpoint(nn::Sequential& model) {
 
 void check_a_port(nn::Sequential& model) {
   auto reference = lovely::load("reference.safetensors");
+  model->eval();
   lovely::DivergenceTracer tracer(reference);
   model->forward(reference.at("input.0"));
   std::cout << tracer.report() << '\n';
@@ -48,6 +49,7 @@ void check_a_port(nn::Sequential& model) {
 void watch_a_run(nn::Sequential& model) {
   const auto x = lovely::load("reference.safetensors").at("input.0");
   const auto y = x.narrow(1, 0, 4);
+  model->train();
   torch::optim::SGD optimizer(model->parameters(), 0.05);
   lovely::Watch watch({.tensorboard = "runs/a", .width = 90});
   for (int step = 0; step < 46; ++step) {

@@ -17,5 +17,6 @@ for parameter in model.parameters():
 x = torch.randint(-8, 9, (16, 8)) / 8
 
 torch.save({"model": model.state_dict(), "epoch": 3}, "checkpoint.pt")
+model.eval()
 with lovely_record.record(model, "reference.safetensors"):
     model(x)

@@ -10,16 +10,18 @@
 /// device.
 ///
 ///     LOVELY_CHECK_FINITE(loss);
-#define LOVELY_CHECK_FINITE(...) \
-  ::lovely::detail::check_finite({__func__, __FILE__, __LINE__, #__VA_ARGS__}, (__VA_ARGS__))
+#define LOVELY_CHECK_FINITE(...)                                                           \
+  ::lovely::detail::check_finite({__builtin_FUNCTION(), __FILE__, __LINE__, #__VA_ARGS__}, \
+                                 (__VA_ARGS__))
 
 /// Throws such an error unless the tensor has these sizes, of which -1 stands for any. It reads no
 /// data, until it has failed and makes the summary.
 ///
 ///     LOVELY_CHECK_SHAPE(x, {batch, -1, 64});
 ///     LOVELY_CHECK_SHAPE(output, target.sizes());
-#define LOVELY_CHECK_SHAPE(tensor, ...) \
-  ::lovely::detail::check_shape({__func__, __FILE__, __LINE__, #tensor}, (tensor), __VA_ARGS__)
+#define LOVELY_CHECK_SHAPE(tensor, ...)                                                        \
+  ::lovely::detail::check_shape({__builtin_FUNCTION(), __FILE__, __LINE__, #tensor}, (tensor), \
+                                __VA_ARGS__)
 
 #if LOVELY_DEFINITIONS
 #include "lovely/detail/check/check-inl.hpp"

@@ -84,6 +84,12 @@ void show_containers(const std::filesystem::path& folder) {
   const std::map<int, std::vector<at::Tensor>> by_step{{-1, {x}}, {10, {x, y}}, {200, {}}};
   const std::vector<std::pair<Trainer*, nn::Linear>> pairs{{nullptr, head}};
   const std::vector<Tagged> opaque(1);
+  const std::vector<int> numbers{1};
+  const torch::OrderedDict<std::string, at::Tensor> swapped{{"1", x}, {"0", y}};
+  const auto& item = *swapped.begin();
+  const std::string present = "relu";
+  const std::string absent = "absent";
+  const size_t end = list.size();
   const std::map<std::string, at::Tensor> awkward = awkward_tensors();
   const std::vector<uint64_t> garbage(32, 0x1234567);
   const auto* invalid_map =
@@ -104,7 +110,11 @@ void show_containers(const std::filesystem::path& folder) {
   lovely::save(model, folder / "model.safetensors");
   lovely::save(x, folder / "x.npy");
   among_containers();
-  asm volatile("" : : "r"(self), "r"(&linear), "r"(invalid_map), "r"(invalid_module) : "memory");
+  asm volatile(""
+               :
+               : "r"(self), "r"(&item), "r"(&end), "r"(&linear), "r"(invalid_map),
+                 "r"(invalid_module)
+               : "memory");
 }
 
 }  // namespace debuggee

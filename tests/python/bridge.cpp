@@ -26,7 +26,7 @@ const char* keep(std::string text) {
 }
 
 lovely::TensorFile loaded;
-std::optional<lovely::DivergenceTracer> tracer;
+std::optional<lovely::DivergenceTracer> port_tracer;
 std::optional<lovely::Watch> watch;
 
 }  // namespace
@@ -41,11 +41,11 @@ const char* bridge_line(c10::TensorImpl* impl, int depth, int color, int precisi
   return keep(to_string(lovely::summarize(tensor_at(impl), options)));
 }
 
-void bridge_start_tracing(const char* path) { tracer.emplace(lovely::load(path)); }
+void bridge_start_tracing(const char* path) { port_tracer.emplace(lovely::load(path)); }
 
 const char* bridge_stop_tracing(int as_json) {
-  const lovely::Divergence report = tracer->report();
-  tracer.reset();
+  const lovely::Divergence report = port_tracer->report();
+  port_tracer.reset();
   return keep(as_json != 0 ? to_json(report) : to_string(report));
 }
 

@@ -80,6 +80,32 @@ def test_it_filters_by_name(path):
         assert names_in(path) == ["input.0", *expected, "output"]
 
 
+def test_parts_of_the_output_can_be_left_out(path):
+    model = nn.LSTM(2, 3)
+    with record(model, path, exclude="output.1.*"):
+        model(torch.ones(4, 2))
+    assert names_in(path) == ["input.0", "output.0"]
+    (path.parent / "plain").touch()
+    assert path.stat().st_mode == (path.parent / "plain").stat().st_mode
+
+
+def test_calling_forward_warns(path):
+    model = nn.Sequential(nn.Tanh())
+    with pytest.warns(match="not forward"), record(model, path):
+        model.forward(torch.ones(2))
+
+
+def test_padded_places_have_the_values_that_a_port_computes(path):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad(), record(model, path):
+        model(x, src_key_padding_mask=padding)
+    slow = model(x, src_key_padding_mask=padding).detach()
+    torch.testing.assert_close(safetensors.torch.load_file(path)["output"], slow)
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_a_failure_removes_the_hooks_and_keeps_the_old_file(path):
     model = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
     path.write_text("old")

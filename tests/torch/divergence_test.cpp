@@ -167,7 +167,8 @@ TEST_CASE("a tensor that a fused operator never makes is not seen") {
   const Divergence report = traced(model.reference, [&] { run_convnet(model, "folded"); });
   CHECK(report);
   CHECK(row_named(report, "b.0.first.conv").status == Divergence::Status::NotSeen);
-  CHECK_THAT(to_string(report), ContainsSubstring("5 not seen"));
+  CHECK_THAT(to_string(report), ContainsSubstring("5 not seen") &&
+                                    ContainsSubstring("\nNot seen, and so unchecked: stem.conv, "));
 
   PortedModel broken = model;
   broken.weights["b.1.first.bn.bias"] = torch::zeros(8);
@@ -194,6 +195,88 @@ TEST_CASE("a match on another branch, or in a noisy sum, excuses nothing") {
           const at::Tensor in = narrow * 100;
           (void)(in + (narrow + 0.2).sin());
         })) == "branch");
+  // A norm of the sum is within its limit, but far above the noise before it.
+  const auto normed = [](const at::Tensor& t) { return torch::layer_norm(t, {16}); };
+  const Named block{{"in", x * 20}, {"branch", x.sin()}, {"norm", normed(x * 20 + x.sin())}};
+  CHECK(first_of(traced(block, [&] {
+          const at::Tensor in = narrow * 20;
+          normed(in + narrow.cos());
+        })) == "branch");
+}
+
+TEST_CASE("nothing excuses a result of the model, in whichever order the port computes them") {
+  torch::manual_seed(0);
+  const at::Tensor x = torch::randn({16, 16});
+  const at::Tensor body = x.tanh();
+  const Named heads{{"body", body},
+                    {"policy", body.sum(0)},
+                    {"value", body.exp()},
+                    {"output.0", body.sum(0)},
+                    {"output.1", body.exp()}};
+  const auto with_policy = [&](const std::function<at::Tensor(const at::Tensor&)>& policy) {
+    return traced(heads, [&] {
+      const at::Tensor h = x.tanh();
+      (void)h.exp();
+      policy(h);
+    });
+  };
+  const Divergence good = with_policy([](const at::Tensor& h) { return h.sum(0); });
+  CHECK((good && good.hints.empty()));
+  CHECK(with_policy([](const at::Tensor& h) { return h.sum(1); }).first == "policy");
+  CHECK(with_policy([](const at::Tensor& h) { return h; }).first == "policy");
+  CHECK(hints_of(with_policy([](const at::Tensor& h) { return h.sum(0).softmax(0); })) ==
+        "the run goes on from output.0 with aten::softmax: does the port return that instead?");
+}
+
+TEST_CASE("a value that waits on TorchScript's stack is no argument of the next operator") {
+  torch::manual_seed(0);
+  const at::Tensor x = torch::randn({16, 16});
+  torch::jit::Module script("m");
+  script.define("def forward(self, x, y):\n  return x.sum(1), y.mm(x).sqrt()\n");
+  const at::Tensor y = torch::eye(16);
+  CHECK(first_of(traced(Named{{"a", x.abs().sum(0)}, {"b", x.abs().sqrt()}}, [&] {
+          script.forward({x.abs(), y});
+        })) == "a");
+  const NanTracer tracer;
+  script.forward({x, y});
+  const NanFinding finding = tracer.first().value();
+  REQUIRE((finding.call.inputs.size() == 1 && finding.call.outputs.size() == 1));
+  CHECK(finding.call.inputs[0].summary.shape == x.sizes().vec());
+  CHECK(finding.output == "result");
+}
+
+TEST_CASE("a wrong branch is blamed, and not the sum that resembles the block's input") {
+  torch::manual_seed(0);
+  const at::Tensor x = torch::randn({16, 32});
+  const at::Tensor up = torch::randn({32, 64}) / 8;
+  const at::Tensor down = torch::randn({64, 32}) / 16;
+  const at::Tensor other = torch::randn({64, 32}) / 16;
+  const Named block{
+      {"in", x}, {"up", (x * 3).mm(up).tanh()}, {"down", (x * 3).mm(up).tanh().mm(down)}};
+  Named reference = block;
+  reference.insert("output", x * 3 + block["down"]);
+  CHECK(first_of(traced(reference, [&] {
+          const at::Tensor h = x.neg().neg() * 3;
+          (void)(h + h.mm(up).tanh().mm(other));
+        })) == "down");
+}
+
+TEST_CASE("near ties in an arg max and flat channels in a norm are noise in bfloat16") {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    torch::manual_seed(seed);
+    const at::Tensor x = torch::randn({4096, 5});
+    const at::Tensor narrow = x.to(c10::kBFloat16);
+    const Named classes{{"scores", x.tanh()}, {"output", x.tanh().argmax(1)}};
+    CHECK(traced(classes, [&] { (void)narrow.tanh().argmax(1); }));
+    CHECK_FALSE(traced(classes, [&] { (void)narrow.tanh().argmin(1); }));
+
+    const at::Tensor image = torch::randn({2, 8, 1, 1}) + torch::randn({2, 8, 16, 16}) * 0.03;
+    const auto norm = [](const at::Tensor& t) {
+      return torch::instance_norm(t, {}, {}, {}, {}, true, 0, 1e-5, false);
+    };
+    const at::Tensor low = image.to(c10::kBFloat16);
+    CHECK(traced(Named{{"conv", image * 2}, {"norm", norm(image * 2)}}, [&] { norm(low * 2); }));
+  }
 }
 
 TEST_CASE("one wrong value among a million is found") {
@@ -402,6 +485,11 @@ TEST_CASE("divergence gives the same report by key") {
   CHECK(hints_of(divergence(Named{{"a", x.t()}}, Named{{"a", x}})) ==
         "actual has its axes permuted as [1, 0]");
   CHECK(hints_of(divergence(Named{{"a", x[0]}}, Named{{"a", x}})) == "the shapes differ");
+  CHECK(hints_of(divergence(Named{{"a", x.narrow(0, 0, 3).reshape({4, 6})}},
+                            Named{{"a", x.narrow(0, 0, 3).reshape({6, 4})}})) ==
+        "the shapes differ");
+  CHECK(hints_of(divergence(Named{{"a", at::Tensor()}, {"b", x}}, Named{{"a", x}, {"b", x}})) ==
+        "actual is undefined");
   CHECK_THAT(hints_of(divergence(Named{{"m.a", x}, {"m.b", x}}, Named{{"a", x}, {"b", x}})),
              ContainsSubstring("start with \"m.\""));
   CHECK(divergence(Named{{"k.weight", x}, {"k.bias", x[0] * 1e-7}},

@@ -31,6 +31,7 @@ struct Recipe {
   /// From this step on, most units of the second layer have a very negative bias.
   int64_t killed_at = -1;
   c10::ScalarType dtype = c10::kFloat;
+  int64_t detached_from = 0;
 };
 
 struct Perceptron : torch::nn::Module {
@@ -63,7 +64,8 @@ std::vector<WatchEvent> events_of_training(const Recipe& recipe, uint64_t seed,
           .relu();
     };
     const at::Tensor lower = activate(model.first(x.to(recipe.dtype)));
-    const at::Tensor hidden = activate(model.second(recipe.is_detached ? lower.detach() : lower));
+    const at::Tensor hidden = activate(
+        model.second(recipe.is_detached && step >= recipe.detached_from ? lower.detach() : lower));
     const at::Tensor output = model.last(hidden).to(c10::kFloat);
     const at::Tensor loss = recipe.is_regression
                                 ? torch::mse_loss(output, x.matmul(teacher))
@@ -144,10 +146,57 @@ TEST_CASE("sick runs give the right first event") {
           "step 0, first.weight: it has never had a gradient\nstep 0, first.bias: it has never had "
           "a gradient");
 
-    Recipe stuck{false, 1e-8, 25};
+    cut.detached_from = 4;
+    CHECK_THAT(texts_of(events_of_training(cut, seed)),
+               StartsWith("step 4, first.weight: it no longer gets a gradient"));
+
+    Recipe stuck{true, 1e-6, 25};
     stuck.dtype = c10::kBFloat16;
-    CHECK(events_of_training(stuck, seed).at(0).kind == EventKind::Unchanged);
+    CHECK_THAT(
+        texts_of(events_of_training(stuck, seed)),
+        ContainsSubstring("step 0, second.weight: it has a gradient, but has hardly changed"));
+    stuck.rate = 3e-3;
+    CHECK(texts_of(events_of_training(stuck, seed)).empty());
   }
+}
+
+TEST_CASE(
+    "a loss is judged by its rise over its recent level, and other scalars once they have "
+    "settled") {
+  const auto events_of = [](const char* name, const std::function<double(double)>& value) {
+    Watch watch;
+    for (int step = 0; step < 200; ++step) watch.add(step, name, value(step));
+    return texts_of(watch.events());
+  };
+  CHECK(events_of("loss", [](double s) {
+          return s < 10 ? 2.3 : s < 150 ? 0.1 : 2.0;
+        }) == "step 150, loss: it exploded from 0.1 to 2");
+  CHECK(events_of("loss", [](double s) { return s < 10 || s == 150 ? 2.3 : 0.1; }).empty());
+  CHECK(events_of("loss", [](double s) { return s < 150 ? -100 : 500; }) ==
+        "step 150, loss: it exploded from -100 to 500");
+  CHECK(events_of("loss", [](double s) { return 0.6 - 30 * s; }).empty());
+  CHECK(events_of("loss", [](double s) { return std::sin(s * s); }).empty());
+  CHECK(events_of("speed", [](double s) { return s < 1 ? 30 : 5000; }).empty());
+  CHECK(events_of("norm", [](double s) { return s < 50 ? 30 : 5000; }) ==
+        "step 50, norm: it exploded from 30 to 5e+03");
+}
+
+TEST_CASE("a cause comes before its gradients, and a mistake of the caller's shows in the view") {
+  Perceptron model;
+  const Perceptron namesake;
+  const at::Tensor x = torch::full({2, 8}, kNan);
+  model.first(x).sum().backward();
+  Watch watch;
+  watch.add(0, model);
+  watch.add(0, namesake);
+  watch.add(0, "x", x);
+  CHECK(watch.events().at(0).name == "x");
+  CHECK_THAT(to_string(watch), ContainsSubstring("a second tensor of this name"));
+
+  model.zero_grad(false);
+  Watch idle;
+  idle.add(0, model);
+  CHECK_THAT(to_string(idle), ContainsSubstring("all gradients are zero"));
 }
 
 TEST_CASE("ReLUs that a high rate kills are found, and a deep sigmoid's gradient") {
@@ -472,7 +521,11 @@ TEST_CASE("a NanTracer that is given the model names the parameter") {
   tracer.reset();
   (void)model.second->weight.grad()[3].div(0);
   CHECK_THAT(to_string(tracer.first().value()),
-             StartsWith("NaN made by aten::div, in result at [0], from second.weight.grad\n"));
+             StartsWith("NaN made by aten::div, in result at [0], with second.weight.grad\n"));
+  model.first->weight.data()[1][0] = kInf;
+  tracer.reset();
+  (void)model.first(torch::zeros({2, 8}));
+  CHECK_THAT(to_string(tracer.first().value()), ContainsSubstring(", from first.weight\n"));
 }
 
 }  // namespace

@@ -63,14 +63,15 @@ def check(name: str, tensor: Tensor, as_npy: bool) -> None:
     reason = "" if reason == "empty" else reason or obstacle(tensor)
     if tensor.negative and tensor.dtype.name.startswith("float8"):
         reason = "a negative view of float8"
-    if not DTYPES.get(tensor.dtype.name, ("", ""))[as_npy]:
-        reason = reason or f"{tensor.dtype.name}, which this format lacks"
     if tensor.numel * tensor.dtype.size >= 1 << 48:
         reason = "larger than a disk"
     if reason:
         raise Refused(
             f'each tensor must be a dense CPU one, but "{printable(name, True)}" is {reason}'
         )
+    if not DTYPES.get(tensor.dtype.name, ("", ""))[as_npy]:
+        got = f'"{printable(name, True)}" is {tensor.dtype.name}'
+        raise Refused(f"each dtype must be one that the format has, but {got}")
 
 
 def npy_header(tensor: Tensor) -> bytes:
@@ -142,6 +143,8 @@ def save(reader: Reader, contents: Contents, path: Path) -> None:
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise Refused(f"the path must name a regular file, but got {path}")
+    if not path.parent.is_dir():
+        raise Refused(f"its folder must exist, but got {path.parent}: No such file or directory")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / "draft"
         with draft.open("wb") as file:

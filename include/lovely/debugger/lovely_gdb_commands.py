@@ -12,7 +12,7 @@ import lovely_files
 import lovely_gdb_calls as calls
 import lovely_gdb_target as target
 from lovely_containers import Contents, printable
-from lovely_gdb_walk import checked_contents
+from lovely_gdb_expressions import checked_contents, masked
 from lovely_line import obstacle, state_without_values
 from lovely_memory import Invalid
 from lovely_values import has_nan
@@ -61,10 +61,8 @@ def parse(arguments: str) -> Request:
 
 def two_expressions(text: str) -> tuple[str, str]:
     """Splits at the one comma outside brackets and quotes, or else at the one space."""
-    masked = re.sub(r'"(?:[^"\\]|\\.)*"', lambda found: "_" * len(found[0]), text)
-    while inner := re.search(r"[(\[][^()\[\]]*[)\]]", masked):
-        masked = masked[: inner.start()] + "_" * len(inner[0]) + masked[inner.end() :]
-    gaps = list(re.finditer(r"\s*,\s*" if "," in masked else r"\s+", masked))
+    outside = masked(text)
+    gaps = list(re.finditer(r"\s*,\s*" if "," in outside else r"\s+", outside))
     if len(gaps) != 1 or gaps[0].start() == 0 or gaps[0].end() == len(text):
         raise gdb.GdbError(
             "lovely: -compare takes two expressions; put a comma between any with spaces"
@@ -96,7 +94,8 @@ def show(contents: Contents, view: int, depth: int) -> str:
         ]
         width = max((len(name) + 2 for name, _ in rows if name), default=0)
         lines = [name.ljust(width) + line for name, line in rows]
-        return "\n".join([*lines, f"(read from memory, without flags: {reason})"])
+        ignored = ", so only as a line" if view or depth else ""
+        return "\n".join([*lines, f"(read from memory{ignored}: {reason})"])
 
     if contents.is_one_tensor():
         return in_program_or(

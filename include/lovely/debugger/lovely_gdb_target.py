@@ -22,6 +22,12 @@ class Limit(gdb.Parameter):  # type: ignore[misc]
         self.value = DEFAULT_LIMIT
 
 
+def output_of(command: str) -> str:
+    """Under MI, gdb 18 would also capture the text that a printer's caller has yet to flush."""
+    gdb.flush()
+    return gdb.execute(command, to_string=True) or ""
+
+
 class GdbTarget:
     """Implements lovely_memory.Target."""
 
@@ -39,9 +45,7 @@ class GdbTarget:
         }
         mangled = re.sub(r"[^\0-\x7f]+", lambda run: stand_ins[run[0]], name)
         try:
-            text = gdb.execute(
-                f"with demangle-style auto -- demangle -l c++ _ZTS{mangled}", to_string=True
-            )
+            text = output_of(f"with demangle-style auto -- demangle -l c++ _ZTS{mangled}")
         except gdb.error:
             return ""
         # Under MI, a current gdb answers in that protocol's records.
@@ -72,7 +76,7 @@ def reader() -> Reader:
 
 def needs_ascii() -> bool:
     """A printer's text passes through both of gdb's character sets."""
-    shown = (gdb.execute(f"show {side}-charset", to_string=True) for side in ("host", "target"))
+    shown = (output_of(f"show {side}-charset") for side in ("host", "target"))
     return not all("UTF-8" in text.upper() for text in shown)
 
 

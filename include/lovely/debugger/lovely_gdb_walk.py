@@ -1,4 +1,4 @@
-"""Finds the tensors of an expression in gdb. It only reads memory."""
+"""Finds the tensors of a value in gdb. It only reads memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lovely_containers import (
     child_path,
     kind_named,
 )
-from lovely_line import INVALID, OPTIMIZED_OUT
+from lovely_line import OPTIMIZED_OUT
 from lovely_memory import Invalid
 
 LONE = ("tensor", "optional", "ivalue")
@@ -30,8 +30,8 @@ TEMPLATES = {
     "std::map": "map",
     "std::unordered_map": "unordered_map",
     "std::pair": "pair",
-    "std::shared_ptr": "pointer",
-    "std::unique_ptr": "pointer",
+    "std::shared_ptr": "shared",
+    "std::unique_ptr": "unique",
 }
 DEEPEST = 64
 
@@ -44,6 +44,12 @@ def bare(value_type: gdb.Type) -> gdb.Type:
 def value_at(address: int, value_type: gdb.Type) -> gdb.Value:
     """It is read only when it is used."""
     return gdb.Value(address).cast(value_type.pointer()).dereference()
+
+
+def container_kind(value_type: gdb.Type) -> str:
+    """A value of TEMPLATES, or "". A class inside one of those, such as its Item, is not it."""
+    tag = (value_type.tag or "").replace("__1::", "")
+    return TEMPLATES.get(tag.split("<")[0], "") if tag.endswith(">") else ""
 
 
 def ancestry(value_type: gdb.Type) -> list[gdb.Type]:
@@ -80,6 +86,8 @@ class Walker:
             self.contents.unseen.append((path, str(value_type)))
 
     def _is_plain(self, value_type: gdb.Type) -> bool:
+        if (kind := container_kind(value_type)) in LISTS or kind in MAPS:
+            return self._is_plain(bare(value_type.template_argument(int(kind in MAPS))))
         is_number = value_type.code in (*INTEGERS, gdb.TYPE_CODE_FLT)
         return is_number or bool(re.fullmatch(STRING, value_type.tag or ""))
 
@@ -94,19 +102,21 @@ class Walker:
         self, value_type: gdb.Type, address: int
     ) -> list[tuple[str | None, gdb.Type, int]] | None:
         """The key, type and address of each part of a container or a pointer; else None."""
-        kind = TEMPLATES.get((value_type.tag or "").replace("__1::", "").split("<")[0], "")
-        if value_type.code in POINTERS or kind == "pointer":
+        kind = container_kind(value_type)
+        if re.fullmatch(r"torch::OrderedDict<.*>::Item", value_type.tag or ""):
+            return [(None, *self._halves(bare(value_type["pair_"].type), address)[1])]
+        # A deleter with a state lies before the pointer.
+        if kind == "unique" and value_type.sizeof != 8:
+            return None
+        if value_type.code in POINTERS or kind in ("shared", "unique"):
             pointee = value_type.template_argument(0) if kind else value_type.target()
             pointer = self._reader.number(address)
             return [(None, pointee, pointer)] if pointer else []
         if kind == "pair":
-            fields = (value_type["first"], value_type["second"])
-            return [(str(i), f.type, address + f.bitpos // 8) for i, f in enumerate(fields)]
-        if kind not in LISTS and kind not in MAPS:
+            return [(str(i), *half) for i, half in enumerate(self._halves(value_type, address))]
+        if (kind not in LISTS and kind not in MAPS) or self._is_plain(value_type):
             return None
         element = value_type.template_argument(int(kind in MAPS))
-        if self._is_plain(bare(element)):
-            return []
         if kind in LISTS:
             addresses = self._containers.elements(address, kind == "vector", self._size(element))
             return [(str(index), element, each) for index, each in enumerate(addresses)]
@@ -118,6 +128,15 @@ class Walker:
             (self._key(key, pair, index), element, pair + offset)
             for index, pair in enumerate(pairs)
         ]
+
+    def _halves(self, pair_type: gdb.Type, address: int) -> list[tuple[gdb.Type, int]]:
+        fields = (pair_type["first"], pair_type["second"])
+        return [(field.type, address + field.bitpos // 8) for field in fields]
+
+    def keys(self, value: gdb.Value) -> list[str | None]:
+        """Those of a container, in its order."""
+        parts = self._parts(bare(value.type), int(value.address))
+        return [key for key, _, _ in parts or []]
 
     def _key(self, key_type: gdb.Type, address: int, index: int) -> str:
         if key_type.code in INTEGERS:
@@ -132,7 +151,7 @@ class Walker:
         classes = ancestry(value_type)
         if any((each.tag or "").startswith("torch::nn::ModuleHolder<") for each in classes):
             if (address := self._reader.number(address)) == 0:
-                raise Invalid
+                raise gdb.GdbError("lovely: the holder of a module is empty")
         elif not any(
             re.match(r"torch::nn::(Module$|Cloneable<)", each.tag or "") for each in classes
         ):
@@ -166,38 +185,3 @@ def contents_of(value: gdb.Value) -> Contents:
         f"lovely: the value must be a tensor, but has the type {value.type}; "
         "it may also be a module, or a vector, a map or an OrderedDict of those"
     )
-
-
-def pick(contents: Contents, key: str) -> Contents:
-    """`key` is an index, or a name in quotes."""
-    picked = contents.under(key[1:-1].replace('\\"', '"') if key[0] == '"' else key)
-    if not picked.entries and not picked.unseen:
-        raise gdb.GdbError(f"lovely: the value has no element {key}")
-    return picked
-
-
-def evaluate(expression: str) -> Contents | gdb.Value:
-    """Subscripts are ours: the program may lack operator[], and that of a map would insert."""
-    if indexed := re.fullmatch(r'(.+?)\[\s*(\d+|"(?:[^"\\]|\\.)*")\s*\]\s*', expression):
-        outer, key = evaluate(indexed[1]), indexed[2]
-        if isinstance(outer, Contents):
-            return pick(outer, key)
-        code = bare(outer.type).code
-        is_raw = code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY)
-        if key[0] == '"' or not (is_raw or target.kind_of(outer.type)[0] in LONE):
-            return pick(contents_of(outer), key)
-    return gdb.parse_and_eval(expression)
-
-
-def checked_contents(source: str | gdb.Value) -> Contents:
-    """Of an expression or a value. An entry that is no valid tensor is an error for the user."""
-    try:
-        found = evaluate(source) if isinstance(source, str) else source
-        contents = found if isinstance(found, Contents) else contents_of(found)
-        for entry in contents.entries:
-            target.reader().tensor(entry.impl)
-    except Invalid:
-        raise gdb.GdbError(INVALID) from None
-    except gdb.error as error:
-        raise gdb.GdbError(OPTIMIZED_OUT if "optimized out" in str(error) else str(error)) from None
-    return contents

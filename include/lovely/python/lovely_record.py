@@ -39,7 +39,8 @@ def record(
     """Records what runs inside the block, and writes the file when the block ends without error.
 
     `include` and `exclude` choose modules by name. Each is a pattern such as "h.*.mlp", several of
-    those, or a function. The model's own inputs and output are always recorded.
+    those, or a function. The model's own inputs and output are recorded too, but for parts of
+    the output that `exclude` names, such as "output.1".
 
     Raises TypeError for a TorchScript module, which has no hooks, and RuntimeError if nothing ran.
     """
@@ -65,27 +66,49 @@ def record(
             if not isinstance(module, torch.jit.ScriptModule):
                 hook = partial(recording.add_output, _layer_name(name))
                 hooks.enter_context(module.register_forward_hook(hook))
+        hooks.enter_context(_without_fast_attention())
         yield
     if not recording.tensors:
         raise RuntimeError("lovely_record.record: the model must run in the block, but did not")
+    if not recording.has_begun:
+        message = "lovely_record: the inputs and the output are missing; call model(x), not forward"
+        warnings.warn(message, stacklevel=3)
+    tensors = {
+        name: tensor
+        for name, tensor in recording.tensors.items()
+        if not (name.startswith("output.") and is_excluded(name) and not is_excluded("output"))
+    }
     weights = [
         _weight_line(f"{_layer_name(name)}.{key}", weight)
         for name, module in chosen.items()
         for key, weight in [*module.named_parameters("", False), *_statistics(module)]
         if weight.is_floating_point() and _is_plain(weight) and weight.numel() > 0
     ]
-    _save(recording.tensors, "\n".join(weights), Path(path))
+    _save(tensors, "\n".join(weights), Path(path))
+
+
+@contextmanager
+def _without_fast_attention() -> Iterator[None]:
+    """The fast path of nn.Transformer leaves zeros in padding, where a port computes values."""
+    mha = getattr(torch.backends, "mha", None)
+    with ExitStack() as undo:
+        if mha is not None:
+            undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+            mha.set_fastpath_enabled(False)
+        yield
 
 
 class _Recording:
     def __init__(self, model: torch.nn.Module) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
+        self.has_begun = False
         self._calls: Counter[str] = Counter()
         dropouts = [m for m in model.modules() if "Dropout" in type(m).__name__]
         if any(dropout.training and getattr(dropout, "p", 0) for dropout in dropouts):
             warnings.warn("lovely_record: a dropout is active; call model.eval()", stacklevel=4)
 
     def add_inputs(self, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self.has_begun = True
         self._add("input", args)
         self._add("input", kwargs)
 
@@ -176,5 +199,8 @@ def _save(tensors: dict[str, torch.Tensor], weights: str, path: Path) -> None:
     # A program that has the old file mapped keeps it, and a failure leaves it whole.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / "draft"
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         safetensors.torch.save_file(tensors, draft, metadata)
+        draft.chmod(usual_mode)
         draft.replace(path)

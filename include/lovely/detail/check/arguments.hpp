@@ -22,8 +22,8 @@ struct CheckSite {
 struct ExpectedSize {
   template <class Integer,
             class = std::enable_if_t<std::is_integral_v<Integer> || std::is_enum_v<Integer>>>
-  ExpectedSize(Integer size)
-      : value(static_cast<int64_t>(size)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  ExpectedSize(Integer size) : value(static_cast<int64_t>(size)) {}
 
   int64_t value;
 };

@@ -24,9 +24,7 @@ class KeyedVerdict {
  public:
   KeyedVerdict(const Contents& actual, const Standard& standard)
       : standard_(standard), noise_(standard.options) {
-    for (const NamedTensor& named : actual.tensors) {
-      if (named.tensor.defined()) actual_.emplace(named.name, named.tensor);
-    }
+    for (const NamedTensor& named : actual.tensors) actual_.emplace(named.name, named.tensor);
     for (const Reference& reference : standard.references)
       expected_.emplace(reference.name, &reference);
   }
@@ -63,6 +61,8 @@ class KeyedVerdict {
     if (layout != 0) row.note = axes_text(reference, layout);
     if (layout != 0 && !is_plainly_another_layout(opened.values.sizes().vec(), reference, layout)) {
       row.error = reference.error(opened.values, 0);
+    } else if (layout == 0 && !has_its_shape(opened, reference)) {
+      row.note = "another shape";
     } else if (row.error <= row.limit) {
       row.status = Status::Matches;
       noise_.note_match(reference, *row.error);
@@ -75,6 +75,10 @@ class KeyedVerdict {
 
   static bool is_comparable(const Opened& opened, const Reference& reference) {
     return opened.values.defined() && opened.values.numel() == reference.values.numel();
+  }
+
+  static bool has_its_shape(const Opened& opened, const Reference& reference) {
+    return is_regrouping(opened.values.sizes().vec(), reference.values.sizes().vec());
   }
 
   static size_t layout_of(const Opened& opened, const Reference& reference) {
@@ -105,7 +109,8 @@ class KeyedVerdict {
     }
     report.actual = bare_summary(found->second, standard_.printing);
     const Opened opened = open_values(found->second, true);
-    if (is_comparable(opened, reference))
+    if (is_comparable(opened, reference) &&
+        (layout_of(opened, reference) != 0 || has_its_shape(opened, reference)))
       return add_value_hints(report, row, opened.sample, reference, layout_of(opened, reference));
     report.hints.push_back(opened.values.defined() ? "the shapes differ"
                                                    : "actual is " + opened.failure);

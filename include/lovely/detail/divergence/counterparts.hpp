@@ -60,6 +60,19 @@ class Counterparts {
 
   bool is_taken(size_t output) const { return is_taken_[original(output)]; }
 
+  /// An output of the same size that was computed from this one, and leads to no match.
+  std::optional<size_t> sequel(size_t output) const {
+    const auto is_it = [&](size_t argument) { return original(argument) == original(output); };
+    for (size_t i = output + 1; i < std::min(record_.outputs.size(), output + kFarthest); ++i) {
+      const Output& later = record_.outputs[i];
+      const std::vector<size_t>& arguments = record_.calls[later.call].arguments;
+      if (later.is_computed && later.numel == record_.outputs[output].numel && !is_taken(i) &&
+          !witness(i) && std::any_of(arguments.begin(), arguments.end(), is_it))
+        return i;
+    }
+    return std::nullopt;
+  }
+
   /// The outputs that have the reference's size, and match no other.
   std::vector<size_t> free_outputs(const Reference& reference, Span span) const {
     std::vector<size_t> found;

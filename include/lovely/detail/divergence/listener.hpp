@@ -63,7 +63,7 @@ class DivergenceListener final : public Listener {
       for (const at::Tensor& t : read) arguments_.push_back(listener.argument(t, takes_a_part));
     }
 
-    void finish(const std::vector<c10::IValue>& results, bool threw) override {
+    void finish(c10::ArrayRef<c10::IValue> results, bool threw) override {
       if (threw) return;
       const size_t written = outputs_.size();
       if (written == 0) {

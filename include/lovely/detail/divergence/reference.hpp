@@ -43,6 +43,7 @@ struct Reference {
   std::optional<size_t> repeats = std::nullopt;
 
   bool is_input() const { return name == "input" || name.rfind("input.", 0) == 0; }
+  bool is_output() const { return name == "output" || name.rfind("output.", 0) == 0; }
   bool is_constant() const {
     return values.numel() > 1 && summary.stats->min == summary.stats->max;
   }

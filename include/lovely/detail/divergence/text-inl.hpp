@@ -33,6 +33,7 @@ class DivergenceWriter {
     if (divergence_.could_hide > 0)
       report_.add("Noise could hide a bug that changes a layer by up to " +
                   brief(divergence_.could_hide) + '.');
+    add_unchecked();
     if (!divergence_.not_compared.empty())
       report_.add(report_.writer().alert("not compared: ") +
                   first_few(divergence_.not_compared,
@@ -105,6 +106,17 @@ class DivergenceWriter {
     if (!divergence_.operators.empty()) report_.add("  operators  " + operators_text());
     if (divergence_.actual) report_.add("  actual     " + report_.line(*divergence_.actual));
     if (divergence_.expected) report_.add("  expected   " + report_.line(*divergence_.expected));
+  }
+
+  /// The bound on the noise does not cover these, and their rows may be folded away.
+  void add_unchecked() {
+    std::vector<std::string> names;
+    for (auto row = divergence_.rows.cbegin(), end = first_departing(); row != end; ++row) {
+      if (row->status == Status::NotSeen) names.push_back(row->name);
+    }
+    if (!names.empty() && divergence_.problem.empty())
+      report_.add("Not seen, and so unchecked: " +
+                  first_few(names, [&](const std::string& name) { return report_.path(name); }));
   }
 
   std::string operators_text() const {

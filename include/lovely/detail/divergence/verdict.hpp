@@ -6,6 +6,7 @@
 // stream whose noise covers the error. So the reference departs if the run has an output that it
 // could be, and no match that was computed from that output is exact enough to vouch for it. After
 // the last match nothing can vouch, and only a sign of fusing moves the blame to a later layer.
+// What the model returns cannot be fused away, so nothing vouches for that either.
 #pragma once
 
 #include <algorithm>
@@ -40,6 +41,7 @@ class Verdict {
           {&reference, record.closest[reference.repeats.value_or(index)], {reference.name}});
     }
     find_matches();
+    find_lost_results();
     find_departure();
   }
 
@@ -60,6 +62,8 @@ class Verdict {
       const Entry& entry = entries_[*first];
       explain(report, *first, {*entry.reference, entry.pair, is_related_, span_of(*first).begin},
               counterparts_, standard_, record_);
+    } else {
+      add_doubts(report.hints);
     }
     if (is_reordered_)
       report.hints.emplace_back(
@@ -75,12 +79,31 @@ class Verdict {
     /// The outputs of the nearest matching layers before and after it.
     std::optional<size_t> before = std::nullopt;
     std::optional<size_t> after = std::nullopt;
+    /// No layer matches from here to a result of the model, which does not match either.
+    bool leads_to_lost_result = false;
+    /// It has no match, and a later one has vouched for an output that it could be.
+    bool is_excused = false;
 
     bool matches() const { return row.status == Status::Matches; }
     bool is_own_layer() const { return !reference->is_input() && !reference->repeats; }
     /// Zeros match any zeros, and so show nothing about the run.
     bool is_evidence() const { return matches() && is_own_layer() && !reference->is_constant(); }
   };
+
+  /// What could be wrong with a run that passes.
+  void add_doubts(std::vector<std::string>& hints) const {
+    constexpr int kMostDoubted = 8;
+    int doubted = 0;
+    for (const Entry& entry : entries_) {
+      if (entry.is_excused && ++doubted <= kMostDoubted)
+        add_weight_hints(hints, entry.row.name, standard_.weights, record_);
+      if (!entry.reference->is_output() || !entry.matches() || ++doubted > 2 * kMostDoubted)
+        continue;
+      if (const std::optional<size_t> sequel = counterparts_.sequel(entry.pair->output))
+        hints.push_back("the run goes on from " + entry.row.name + " with " +
+                        record_.op_of(*sequel) + ": does the port return that instead?");
+    }
+  }
 
   void find_matches() {
     Noise noise(standard_.options);
@@ -110,11 +133,26 @@ class Verdict {
     }
   }
 
+  void find_lost_results() {
+    std::set<const Reference*> results;
+    for (const Reference& reference : standard_.references) {
+      if (reference.is_output())
+        results.insert(reference.repeats ? &standard_.references[*reference.repeats] : &reference);
+    }
+    bool is_lost = false;
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      if (entry->is_evidence()) is_lost = false;
+      is_lost |= entry->is_own_layer() && !entry->matches() && results.count(entry->reference) > 0;
+      entry->leads_to_lost_result = is_lost;
+    }
+  }
+
   Span span_of(size_t i) const {
     const Entry& entry = entries_[i];
     const size_t begin = entry.before ? *entry.before + 1 : 0;
-    // An input can be first used anywhere.
-    if (entry.reference->is_input() || !entry.after) return {begin, record_.outputs.size()};
+    // An input can be first used anywhere, and a port may compute its results in another order.
+    if (entry.reference->is_input() || !entry.after || entry.leads_to_lost_result)
+      return {begin, record_.outputs.size()};
     return {begin, std::max(begin, *entry.after)};
   }
 
@@ -133,7 +171,7 @@ class Verdict {
         if (is_wrongly_permuted(entry, usual_orders)) break;
       } else if (entry.reference->is_input()) {
         if (input_departs(i)) break;
-      } else if ((entry.after || ends_well(i)) && !spreads_from(i)) {
+      } else if (!entry.leads_to_lost_result && (entry.after || ends_well(i)) && !spreads_from(i)) {
         if (departs_among_matches(i)) break;
       } else {
         i = first_of_the_rest(i);
@@ -184,6 +222,10 @@ class Verdict {
     const Reference& reference = *entries_[i].reference;
     const double error = pair.error.value_or(pair.estimate);
     if (3 * *later.pair->error > error) return false;
+    // In 16 bits a damped error can pass as a match, so the witness must show no jump of its own.
+    if (is_narrow(record_.outputs[witness->output].epsilon) && !standard_.options.threshold &&
+        *later.pair->error > later.row.limit * 3 / 8)
+      return false;
     // A sum passes an error on at its full size, so its own must be clearly smaller.
     const bool is_sum =
         later.reference->values.numel() == reference.values.numel() &&
@@ -216,6 +258,7 @@ class Verdict {
     for (const size_t output : suspects(i, span_of(i))) {
       if (!is_vouched_for(i, counterparts_.pair_of(*entries_[i].reference, output)))
         doubted.push_back(output);
+      entries_[i].is_excused = true;
     }
     return !doubted.empty() &&
            blame(i, counterparts_.likeliest(*entries_[i].reference, doubted), false);
@@ -267,6 +310,8 @@ class Verdict {
     for (size_t k = 0; k < layers.size(); ++k) {
       const std::optional<Pair> related = related_to(layers[k]);
       if (!related || (k + 1 < layers.size() && fits_far_better(layers[k + 1], *related))) continue;
+      // A residual block's own input can resemble its output more than a wrong output does.
+      if (k > 0 && counterparts_.original(related->output) < span.begin) continue;
       span.end = std::max(span.begin, counterparts_.original(related->output));
       if (!std::all_of(layers.begin(), layers.begin() + static_cast<ptrdiff_t>(k),
                        [&](size_t i) { return seems_fused(i, span); }))
@@ -276,9 +321,15 @@ class Verdict {
     }
     const std::optional<Pair> related = related_to(first);
     span.end = std::min(span.end, span.begin + 64);
-    blame(first,
-          related ? related
-                  : counterparts_.likeliest(*entries_[first].reference, suspects(first, span)),
+    std::vector<size_t> found = suspects(first, span);
+    if (found.empty() && entries_[first].reference->is_output()) {
+      // The port may have computed this result before its last match.
+      for (const size_t output :
+           suspects(first, {span.begin - std::min<size_t>(span.begin, 1000), span.begin})) {
+        if (!counterparts_.witness(output)) found.push_back(output);
+      }
+    }
+    blame(first, related ? related : counterparts_.likeliest(*entries_[first].reference, found),
           related.has_value());
     return first;
   }

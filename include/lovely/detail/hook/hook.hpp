@@ -63,6 +63,13 @@ inline NodeNumber next_node_number() {
   return {at::RecordFunction::currentThreadId(), at::sequence_number::peek()};
 }
 
+/// A call from TorchScript comes with the interpreter's whole stack, of which only the top is its
+/// own.
+template <class Value>
+c10::ArrayRef<Value> top_of(c10::ArrayRef<Value> stack, size_t count) {
+  return stack.size() > count ? c10::ArrayRef<Value>(stack.end() - count, count) : stack;
+}
+
 class EventContext : public at::ObserverContext {
  public:
   virtual void finish(const at::RecordFunction& record) = 0;
@@ -71,15 +78,18 @@ class EventContext : public at::ObserverContext {
 /// The events of all listeners for one outermost operator or one node.
 class HookContext final : public EventContext {
  public:
+  /// A node has no `role`.
   template <class Start>
-  HookContext(std::shared_ptr<const Listeners> listeners, bool is_operator, Start start)
-      : listeners_(std::move(listeners)), is_counted_(is_operator && !at::in_parallel_region()) {
+  HookContext(std::shared_ptr<const Listeners> listeners, const OperatorRole* role, Start start)
+      : listeners_(std::move(listeners)),
+        result_count_(role != nullptr ? role->result_count : 0),
+        is_counted_(role != nullptr && !at::in_parallel_region()) {
     for (const auto& listener : *listeners_) {
       if (listener->is_resting()) continue;
       if (auto event = start(*listener)) events_.push_back(std::move(event));
     }
     // The operators of a backward node are outermost, even if an operator started the pass.
-    running_operator() = is_operator ? this : nullptr;
+    running_operator() = role != nullptr ? this : nullptr;
     if (is_counted_) ++hook().running;
   }
 
@@ -87,7 +97,8 @@ class HookContext final : public EventContext {
     running_operator() = outer_;
     if (is_counted_) --hook().running;
     const bool threw = std::uncaught_exceptions() != exceptions_;
-    for (const auto& event : events_) event->finish(record.outputs(), threw);
+    for (const auto& event : events_)
+      event->finish(top_of<c10::IValue>(record.outputs(), result_count_), threw);
   }
 
   bool watches_inner_operators() const {
@@ -104,6 +115,7 @@ class HookContext final : public EventContext {
  private:
   std::shared_ptr<const Listeners> listeners_;
   std::vector<std::unique_ptr<HookEvent>> events_;
+  size_t result_count_;
   bool is_counted_;
   at::ObserverContext* outer_ = running_operator();
   int exceptions_ = std::uncaught_exceptions();
@@ -177,14 +189,15 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
 
   const at::DisableRecordFunctionGuard no_recursion;
   if (backward) {
-    return std::make_unique<HookContext>(std::move(listeners), false, [&](Listener& listener) {
+    return std::make_unique<HookContext>(std::move(listeners), nullptr, [&](Listener& listener) {
       return listener.backward_node_starts(*backward);
     });
   }
   const auto name = record.operator_name();
   if (!name) return nullptr;
-  const OperatorCall call{name->name, role_for(*name), arguments_of(record)};
-  return std::make_unique<HookContext>(std::move(listeners), true, [&](Listener& listener) {
+  const OperatorRole& role = role_for(*name);
+  const OperatorCall call{name->name, role, top_of(arguments_of(record), role.parameters.size())};
+  return std::make_unique<HookContext>(std::move(listeners), &role, [&](Listener& listener) {
     return listener.operator_starts(call);
   });
 }

@@ -41,11 +41,11 @@ class HookEvent {
   virtual ~HookEvent() = default;
 
   /// A backward node has no results. If `threw`, the operator has left nothing worth reading.
-  virtual void finish(const std::vector<c10::IValue>& results, bool threw) = 0;
+  virtual void finish(c10::ArrayRef<c10::IValue> results, bool threw) = 0;
 
   /// If this is true, `inner_operator_finished` is called for each operator that this one calls.
   virtual bool watches_inner_operators() const { return false; }
-  virtual void inner_operator_finished(const std::vector<c10::IValue>& /*results*/) {}
+  virtual void inner_operator_finished(c10::ArrayRef<c10::IValue> /*results*/) {}
 };
 
 /// Its functions are called on any thread, and may return null to skip an event. The operators that

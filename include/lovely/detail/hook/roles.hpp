@@ -24,6 +24,7 @@ struct OperatorRole {
     bool is_aligned;
   };
   std::vector<Parameter> parameters;
+  size_t result_count = 0;
   /// Its result is uninitialised memory.
   bool allocates = false;
   /// It passes values on without computing, so a NaN that it meets may be uninitialised memory.
@@ -126,6 +127,7 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
       name.size() > 5 && (name.substr(name.size() - 5) == "_like" || name.substr(0, 4) == "new_");
 
   OperatorRole role;
+  role.result_count = schema.returns().size();
   role.allocates =
       name.find("empty") != std::string_view::npos || is_one_of({"resize_", "resize_as_", "set_"});
   role.only_moves = is_listed(kMovers);

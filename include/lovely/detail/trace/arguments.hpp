@@ -49,7 +49,7 @@ class CallOperands {
   }
 
   /// Completes the outputs, after the operator has run. A view of an argument holds nothing new.
-  void add_results(const std::vector<c10::IValue>& results) {
+  void add_results(c10::ArrayRef<c10::IValue> results) {
     Operands returned;
     for (size_t i = 0; i < results.size(); ++i) {
       if (i == role_.scratch_result) continue;

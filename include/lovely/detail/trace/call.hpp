@@ -55,7 +55,7 @@ class CallJudge {
   /// Whether the call may keep tensors of its own for the backward pass.
   bool may_save_tensors() const { return may_save_tensors_; }
 
-  void note_intermediates(const std::vector<c10::IValue>& results) {
+  void note_intermediates(c10::ArrayRef<c10::IValue> results) {
     for (const c10::IValue& result : results) {
       if (!result.isTensor() || !can_hold_nan(result.toTensor())) continue;
       const at::Tensor& t = result.toTensor();
@@ -65,7 +65,7 @@ class CallJudge {
   }
 
   /// Judges the outputs, after the operator has run.
-  void finish(const std::vector<c10::IValue>& results, BackwardFrame* frame) {
+  void finish(c10::ArrayRef<c10::IValue> results, BackwardFrame* frame) {
     operands_.add_results(results);
     if (operands_.outputs.empty()) return;
     if (frame != nullptr) {

@@ -44,11 +44,11 @@ class OperatorEvent final : public HookEvent {
   }
 
   bool watches_inner_operators() const override { return judge_ && judge_->may_save_tensors(); }
-  void inner_operator_finished(const std::vector<c10::IValue>& results) override {
+  void inner_operator_finished(c10::ArrayRef<c10::IValue> results) override {
     judge_->note_intermediates(results);
   }
 
-  void finish(const std::vector<c10::IValue>& results, bool threw) override {
+  void finish(c10::ArrayRef<c10::IValue> results, bool threw) override {
     record_origins();
     if (judge_ && !threw) judge_->finish(results, trace_thread().frame);
   }
@@ -87,7 +87,7 @@ class BackwardEvent final : public HookEvent {
   }
 
   /// See Note [Suspects].
-  void finish(const std::vector<c10::IValue>& /*results*/, bool /*threw*/) override {
+  void finish(c10::ArrayRef<c10::IValue> /*results*/, bool /*threw*/) override {
     trace_thread() = outer_;
     if (!frame_.suspect) return;
     std::vector<at::Tensor>& held = frame_.bad_tensors;

@@ -23,7 +23,8 @@ inline std::string call_name(const Report& report, const TracedCall& call) {
   return report.name(call.backward_node + " (" + call.op + forward + ')');
 }
 
-/// Names the model's tensor that was written, or else the first that the bad output came from.
+/// Names the model's tensor that was written, or that brought a NaN or an Inf, or else all that
+/// took part.
 inline std::string parameter_text(const NanFinding& finding) {
   const auto item_of = [](const std::string& name) {
     return name.substr(std::min(name.find('['), name.size()));
@@ -33,11 +34,16 @@ inline std::string parameter_text(const NanFinding& finding) {
       return ", which is " + output.parameter;
   }
   const bool is_foreach = finding.call.op.find("_foreach_") != std::string::npos;
+  std::vector<std::string> innocent;
   for (const TracedCall::Argument& input : finding.call.inputs) {
-    if (!input.parameter.empty() && (!is_foreach || item_of(input.name) == item_of(finding.output)))
-      return ", from " + input.parameter;
+    if (input.parameter.empty() || (is_foreach && item_of(input.name) != item_of(finding.output)))
+      continue;
+    if (has_nan_or_inf(input.summary)) return ", from " + input.parameter;
+    innocent.push_back(input.parameter);
   }
-  return "";
+  return innocent.empty()
+             ? ""
+             : ", with " + first_few(innocent, [](const std::string& name) { return name; });
 }
 
 inline std::string finding_text(const NanFinding& finding) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -62,13 +63,13 @@ class Journal {
 
   const std::vector<WatchRow>& rows() const { return rows_; }
 
-  /// Within a step, what starves a gradient comes before that gradient.
+  /// Within a step, values come before the gradients that they spoil.
   std::vector<WatchEvent> events() const {
     std::vector<WatchEvent> sorted = events_;
     const auto rank = [](const WatchEvent& event) {
-      return std::pair(event.step,
-                       event.is_gradient && (event.kind == WatchEvent::Kind::Vanishing ||
-                                             event.kind == WatchEvent::Kind::NoGradient));
+      const bool is_starved =
+          event.kind == WatchEvent::Kind::Vanishing || event.kind == WatchEvent::Kind::NoGradient;
+      return std::tuple(event.step, event.is_gradient, event.is_gradient && is_starved);
     };
     std::stable_sort(sorted.begin(), sorted.end(),
                      [&](const WatchEvent& a, const WatchEvent& b) { return rank(a) < rank(b); });
@@ -101,7 +102,12 @@ class Journal {
       skip(reading.name, reading.failure + ", at step " + std::to_string(step));
     if (!reading.values) return false;
     if (const auto place = places_.find(reading.name); place != places_.end()) {
-      if (WatchRow& row = rows_[place->second]; step >= row.step) {
+      WatchRow& row = rows_[place->second];
+      if (step == row.step && reading.identity && row.latest.identity != reading.identity) {
+        skip(reading.name, "a second tensor of this name; give each model a name");
+        return false;
+      }
+      if (step >= row.step) {
         row.latest = reading;
         row.step = step;
       }

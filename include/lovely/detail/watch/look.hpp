@@ -39,6 +39,7 @@ class Look {
     reading_.name = named.name;
     reading_.requires_gradient = grad == Summary::Grad::None || grad == Summary::Grad::Present;
     reading_.is_float = facts.dtype != nullptr && is_floating(facts.dtype->value_encoding().scalar);
+    reading_.is_narrow = reading_.is_float && facts.element_size <= 2;
     reading_.is_matrix = facts.shape.size() > 1;
     if (named.role == NamedTensor::Role::Parameter ||
         (reading_.requires_gradient && subject.autograd.node_name.empty())) {
@@ -108,8 +109,9 @@ class Look {
 
   void request_units(Batch& batch, std::optional<int64_t> unit_dim) {
     const at::Tensor t = bare();
-    const int64_t dim = unit_dim.value_or(t.dim() >= 4 ? 1 : -1);
-    if (dim < -t.dim() || dim >= t.dim()) return;
+    // The option serves all tensors, and some may lack that dimension.
+    const bool fits = unit_dim && -t.dim() <= *unit_dim && *unit_dim < t.dim();
+    const int64_t dim = fits ? *unit_dim : t.dim() >= 4 ? 1 : -1;
     reading_.silent.resize(static_cast<size_t>(t.size(dim)));
     // On the host the statistics are known already.
     if (reading_.values && reading_.values->stats.zeros < t.numel() / t.size(dim)) return;

@@ -43,6 +43,8 @@ struct Reading {
   std::string name;
   Kind kind = Kind::Activation;
   bool is_float = false;
+  /// It is a float of 16 bits or fewer.
+  bool is_narrow = false;
   /// Unlike a bias, it has two or more dimensions.
   bool is_matrix = false;
   bool requires_gradient = false;

@@ -139,6 +139,12 @@ class RowsWriter {
     narrow_name(24);
     narrow_curves(8);
     narrow_name(16);
+    for (const Column column : {Over, Under, GradientOver, GradientUnder}) {
+      const auto is_zero = [&](const Cells& cells) {
+        return cells[column].empty() || cells[column] == "0%";
+      };
+      if (std::all_of(cells_.begin(), cells_.end(), is_zero)) drop({column});
+    }
     drop({Zeros, Curve, GradientCurve});
     narrow_name(10);
     drop({Over, Under, GradientOver, GradientUnder, Update, Dead});

@@ -49,9 +49,13 @@ class Rules {
       return;
     if (!reading.silent.empty()) check_units(look);
     if (reading.gradient) check_size(look, gradient_, *reading.gradient->rms(), true);
-    // A bias starts near zero, and takes whatever offset the data has.
-    if (reading.kind != Reading::Kind::Parameter || reading.name.find("bias") == std::string::npos)
+    if (reading.kind == Reading::Kind::Scalar && is_named_loss(reading.name)) {
+      check_loss(look);
+    } else if (reading.kind != Reading::Kind::Parameter ||
+               reading.name.find("bias") == std::string::npos) {
+      // A bias is left out, since it starts near zero and takes whatever offset the data has.
       check_size(look, values_, *reading.values->rms(), false);
+    }
     if (reading.kind == Reading::Kind::Parameter && reading.requires_gradient) check_learning(look);
   }
 
@@ -91,6 +95,15 @@ class Rules {
                           value_count(stats), is_gradient ? " of its gradient" : ""));
   }
 
+  /// A loss that falls below zero is doing well.
+  void check_loss(const Look& look) {
+    const double loss = *look.reading.level();
+    if (const auto rise = relapse_.add(look.step, loss))
+      say(look, rise->step, Kind::Explosion, false,
+          fmt::format("it exploded from {:.3g} to {:.3g}", rise->from, rise->to));
+    check_size(look, values_, std::max(loss, 0.0), false);
+  }
+
   void check_size(const Look& look, Series& series, double size, bool is_gradient) {
     if (!series.trend.has_begun()) return series.trend.add(size);
     const char* what = is_gradient                                  ? "its gradient's RMS"
@@ -121,6 +134,8 @@ class Rules {
     const Reading::Kind kind = look.reading.kind;
     const bool is_scalar = !is_gradient && kind == Reading::Kind::Scalar;
     const bool is_loss = is_scalar && is_named_loss(look.reading.name);
+    // An accuracy or a throughput starts from next to nothing.
+    if (is_scalar && !is_loss && trend.is_young()) return std::nullopt;
     const double large = is_gradient ? std::min(10 * look.around.gradients.settled(), 1.0)
                          : kind == Reading::Kind::Parameter ? 1
                                                             : 20;
@@ -134,7 +149,8 @@ class Rules {
 
   /// The gradient of a bias before a norm is nothing but rounding.
   static bool is_only_rounding(const Look& look, const Trend& gradient) {
-    return !look.reading.is_matrix && gradient.early() < 1e-4 * look.around.gradients.early();
+    const double share = look.reading.is_narrow ? 3e-2 : 1e-4;
+    return !look.reading.is_matrix && gradient.early() < share * look.around.gradients.early();
   }
 
   static bool is_faint(const Look& look, const Series& series, double size, bool is_gradient) {
@@ -180,23 +196,37 @@ class Rules {
           fmt::format("{} of {} units are dead", count(), reading.units()));
   }
 
-  /// Equal statistics show that a parameter has not changed, without a copy of it.
+  /// Equal statistics show that a parameter has not changed, without a copy of it. In 16 bits the
+  /// few values near zero still move when all others are stuck, which barely shows in the moments.
+  static bool has_changed(const Reading& reading, const Stats& first) {
+    const Stats& stats = reading.values->stats;
+    const double slack = reading.is_narrow ? first.stddev().value_or(0) : 0;
+    return stats.min != first.min || stats.max != first.max ||
+           magnitude(*stats.mean() - *first.mean()) > 1e-3 * slack ||
+           magnitude(stats.stddev().value_or(0) - first.stddev().value_or(0)) > 3e-5 * slack;
+  }
+
   void check_learning(const Look& look) {
-    const Stats& stats = look.reading.values->stats;
-    if (!first_stats_) first_stats_ = stats;
-    has_changed_ |= stats.min != first_stats_->min || stats.max != first_stats_->max ||
-                    stats.mean() != first_stats_->mean() ||
-                    stats.stddev() != first_stats_->stddev();
+    const Reading& reading = look.reading;
+    if (!first_stats_) first_stats_ = reading.values->stats;
+    has_changed_ |= has_changed(reading, *first_stats_);
     const int64_t patience = look.around.patience;
-    if (gradient_.trend.has_begun()) {
+    const bool had_gradient = gradient_.trend.has_begun();
+    if (had_gradient && reading.gradient) {
+      starved_.length = 0;
       if (!has_changed_ && ++looks_with_gradient_ >= 2 * patience && !has_said(Kind::Vanishing) &&
           !is_only_rounding(look, gradient_.trend))
-        say(look, first_step_, Kind::Unchanged, false, "it has a gradient, but has never changed");
-    } else if (look.around.gradients.has_begun() && look.reading.failure.empty() &&
-               ++looks_without_gradient_ >= patience) {
-      say(look, first_step_, Kind::NoGradient, true,
-          look.reading.gradient ? "its gradient has always been zero"
-                                : "it has never had a gradient");
+        say(look, first_step_, Kind::Unchanged, false,
+            reading.is_narrow
+                ? "it has a gradient, but has hardly changed: rounding may eat its updates"
+                : "it has a gradient, but has never changed");
+    } else if ((had_gradient ? look.around.largest_gradient > 0
+                             : look.around.gradients.has_begun()) &&
+               reading.failure.empty() && starved_.extend(true, look.step) >= patience) {
+      say(look, had_gradient ? starved_.since : first_step_, Kind::NoGradient, true,
+          had_gradient       ? "it no longer gets a gradient"
+          : reading.gradient ? "its gradient has always been zero"
+                             : "it has never had a gradient");
     }
   }
 
@@ -205,6 +235,7 @@ class Rules {
   int64_t first_step_ = 0;
   Series values_;
   Series gradient_;
+  Relapse relapse_;
 
   std::optional<double> first_dead_share_;
   std::vector<bool> still_silent_;
@@ -215,7 +246,7 @@ class Rules {
   std::optional<Stats> first_stats_;
   bool has_changed_ = false;
   int64_t looks_with_gradient_ = 0;
-  int64_t looks_without_gradient_ = 0;
+  Streak starved_;
 };
 
 LOVELY_END_DETAIL

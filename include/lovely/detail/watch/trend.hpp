@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -52,6 +54,43 @@ struct Streak {
     if (length == 0) since = step;
     return length = holds ? length + 1 : 0;
   }
+};
+
+/// Finds the rise of a loss that undoes its training, which may stay below where it began.
+class Relapse {
+ public:
+  struct Rise {
+    int64_t step;
+    double from;
+    double to;
+  };
+
+  /// One hard batch is no relapse, so the loss must also stay up for three looks in a row.
+  std::optional<Rise> add(int64_t step, double loss) {
+    if (recent_.empty()) first_ = loss;
+    recent_.push_back(loss);
+    if (recent_.size() > kKept) recent_.erase(recent_.begin());
+    if (recent_.size() < kFewest) return std::nullopt;
+    // The newer half is left out, so that a rise over several steps does not lift its own bar.
+    const auto [low, high] = std::minmax_element(
+        recent_.begin(), recent_.begin() + static_cast<std::ptrdiff_t>(recent_.size() / 2));
+    const double bar = *high + (*high > 0 ? 9 : 2) * std::max(-*low, *high);
+    if (high_.length == 0) rise_ = {step, *high, loss};
+    rise_.to = std::max(rise_.to, loss);
+    const double raised = *high + (bar - *high) / 3;
+    const bool has_lasted = high_.extend(bar != 0 && loss > raised, step) >= 3;
+    const bool is_large = rise_.to > bar && rise_.to > first_ - magnitude(first_) / 2;
+    return has_lasted && is_large ? std::optional(rise_) : std::nullopt;
+  }
+
+ private:
+  static constexpr size_t kFewest = 20;
+  static constexpr size_t kKept = 60;
+
+  double first_ = 0;
+  std::vector<double> recent_;
+  Streak high_;
+  Rise rise_{};
 };
 
 LOVELY_END_DETAIL

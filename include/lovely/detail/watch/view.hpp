@@ -49,8 +49,13 @@ class ViewWriter {
                                         : counted(static_cast<int64_t>(events_.size()), "event")));
     add_events();
     if (!log_failure.empty()) add_alert(report_.name(log_failure));
-    if (journal_.lacks_gradients())
-      add_alert("no gradient was seen: add the model after backward() and before zero_grad()");
+    if (journal_.lacks_gradients()) {
+      const auto has_one = [](const WatchRow& row) { return row.latest.gradient.has_value(); };
+      add_alert(
+          std::any_of(rows.begin(), rows.end(), has_one)
+              ? "all gradients are zero: the model cannot learn, or zero_grad() came before add"
+              : "no gradient was seen: add the model after backward() and before zero_grad()");
+    }
     if (const std::vector<Skipped> skipped = journal_.skipped(); !skipped.empty())
       add_alert("not watched: " +
                 first_few(skipped, [&](const Skipped& item) { return report_.skipped(item); }));
