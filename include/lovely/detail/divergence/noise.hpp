@@ -35,20 +35,14 @@ class Noise {
 
   /// `epsilon` is that of the coarsest dtype that the counterpart was computed from, by `op`.
   double limit(const Reference& reference, double epsilon, const std::string& op) const {
-    if (options_.threshold) return *options_.threshold;
-    if (reference.epsilon == 0) return limit_of_integers(epsilon, op);
-    epsilon = std::max({epsilon, reference.epsilon, reference_epsilon_});
-    if (reference.is_input()) return 2 * epsilon;
-    // A wide dtype has room to spare between its noise and any bug.
-    double noise = std::max(largest_, (is_narrow(epsilon) ? 2 : 4) * epsilon);
-    // A softmax turns an absolute error into a relative one, and a norm takes the mean away.
-    if (op.find("softmax") != std::string::npos) noise = std::max(noise, last_absolute_);
-    if (op.find("_norm") != std::string::npos) noise = std::max(noise, last_centred_);
-    if (op == "aten::instance_norm") noise = std::max(noise, last_centred_by_channel());
-    // A few values can happen to be small, which makes their relative error large.
-    const double chance = 1 + 4 / std::sqrt(static_cast<double>(reference.values.numel()));
-    const double ceiling = std::min(30 * std::sqrt(epsilon), 0.3);
-    return std::min(options_.jump.value_or(is_narrow(epsilon) ? 4 : 16) * noise * chance, ceiling);
+    return options_.threshold ? *options_.threshold : limit_for(reference, epsilon, op, 2);
+  }
+
+  /// The largest error with which a match can vouch for what it was computed from. In 16 bits a
+  /// damped error can pass as a match, so there it must show no jump of its own.
+  double vouching_limit(const Reference& reference, double epsilon, const std::string& op) const {
+    if (options_.threshold || !is_narrow(epsilon)) return limit(reference, epsilon, op);
+    return limit_for(reference, epsilon, op, 1) * 3 / 8;
   }
 
   void note_match(const Reference& reference, double error) {
@@ -63,6 +57,24 @@ class Noise {
   }
 
  private:
+  /// In a narrow dtype, the noise is taken to be at least `roundings` times its epsilon.
+  double limit_for(const Reference& reference, double epsilon, const std::string& op,
+                   double roundings) const {
+    if (reference.epsilon == 0) return limit_of_integers(epsilon, op);
+    epsilon = std::max({epsilon, reference.epsilon, reference_epsilon_});
+    if (reference.is_input()) return 2 * epsilon;
+    // A wide dtype has room to spare between its noise and any bug.
+    double noise = std::max(largest_, (is_narrow(epsilon) ? roundings : 4) * epsilon);
+    // A softmax turns an absolute error into a relative one, and a norm takes the mean away.
+    if (op.find("softmax") != std::string::npos) noise = std::max(noise, last_absolute_);
+    if (op.find("_norm") != std::string::npos) noise = std::max(noise, last_centred_);
+    if (op == "aten::instance_norm") noise = std::max(noise, last_centred_by_channel());
+    // A few values can happen to be small, which makes their relative error large.
+    const double chance = 1 + 4 / std::sqrt(static_cast<double>(reference.values.numel()));
+    const double ceiling = std::min(30 * std::sqrt(epsilon), 0.3);
+    return std::min(options_.jump.value_or(is_narrow(epsilon) ? 4 : 16) * noise * chance, ceiling);
+  }
+
   /// Noise decides near ties, so some share of the indices of an arg max may differ altogether.
   double limit_of_integers(double epsilon, const std::string& op) const {
     const bool picks = op == "aten::argmax" || op == "aten::argmin" || op == "aten::max" ||

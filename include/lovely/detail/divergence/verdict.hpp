@@ -83,6 +83,8 @@ class Verdict {
     bool leads_to_lost_result = false;
     /// It has no match, and a later one has vouched for an output that it could be.
     bool is_excused = false;
+    /// It matches well enough to vouch for what it was computed from.
+    bool is_steady = false;
 
     bool matches() const { return row.status == Status::Matches; }
     bool is_own_layer() const { return !reference->is_input() && !reference->repeats; }
@@ -121,6 +123,8 @@ class Verdict {
         continue;
       entry.row.status = Status::Matches;
       epsilon = record_.outputs[pair->output].epsilon;
+      entry.is_steady = *pair->error <= noise.vouching_limit(*entry.reference, epsilon,
+                                                             record_.op_of(pair->output));
       noise.note_match(*entry.reference, *pair->error);
       counterparts_.take(pair->output, i, entry.is_evidence());
       if (entry.is_evidence()) before = pair->output;
@@ -221,11 +225,7 @@ class Verdict {
     const Entry& later = entries_[witness->reference];
     const Reference& reference = *entries_[i].reference;
     const double error = pair.error.value_or(pair.estimate);
-    if (3 * *later.pair->error > error) return false;
-    // In 16 bits a damped error can pass as a match, so the witness must show no jump of its own.
-    if (is_narrow(record_.outputs[witness->output].epsilon) && !standard_.options.threshold &&
-        *later.pair->error > later.row.limit * 3 / 8)
-      return false;
+    if (3 * *later.pair->error > error || !later.is_steady) return false;
     // A sum passes an error on at its full size, so its own must be clearly smaller.
     const bool is_sum =
         later.reference->values.numel() == reference.values.numel() &&
