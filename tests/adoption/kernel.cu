@@ -2,14 +2,7 @@
 #include <ATen/ops/arange.h>
 
 #include <iostream>
-#include <lovely/compare.hpp>
-#include <lovely/graph.hpp>
-#include <lovely/image.hpp>
 #include <lovely/lovely.hpp>
-#include <lovely/plot.hpp>
-#include <lovely/shards.hpp>
-#include <lovely/table.hpp>
-#include <lovely/trace.hpp>
 
 __global__ void twice(float* x) { *x *= 2; }
 

@@ -78,6 +78,10 @@ using ViewMeta = torch::autograd::DifferentiableViewMeta;
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1427  // The same warning, as nvcc has it.
+#endif
 // NOLINTBEGIN
 LOVELY_FIND_MEMBER(record_inputs, at::RecordFunction, inputs_)
 LOVELY_FIND_MEMBER(storage, c10::TensorImpl, storage_)
@@ -99,6 +103,9 @@ LOVELY_FIND_MEMBER(is_view, AutogradMeta, is_view_)
 LOVELY_FIND_MEMBER(view_info, ViewMeta, backward_info_)
 LOVELY_FIND_MEMBER(view_version, ViewMeta, attr_version_)
 // NOLINTEND
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic pop
+#endif
 #pragma GCC diagnostic pop
 
 // Mirrored layouts. The scripts check each tensor that they reach, so a wrong one shows as invalid.

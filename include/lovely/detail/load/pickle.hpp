@@ -274,11 +274,11 @@ class Pickle {
     return object;
   }
 
-  void push_global(std::string_view module, std::string_view name) {
-    if (module.size() + name.size() > 1024) Node::damaged("the name of a class");
+  void push_global(std::string_view owner, std::string_view name) {
+    if (owner.size() + name.size() > 1024) Node::damaged("the name of a class");
     // Python 2 and protocol 2 have older names for these modules.
-    module = module == "__builtin__" ? "builtins" : module == "copy_reg" ? "copyreg" : module;
-    push(Type::Global).text = *names_.insert(std::string(module) + '.' + std::string(name)).first;
+    owner = owner == "__builtin__" ? "builtins" : owner == "copy_reg" ? "copyreg" : owner;
+    push(Type::Global).text = *names_.insert(std::string(owner) + '.' + std::string(name)).first;
   }
 
   /// Protocol 1 writes bools as "00" and "01".

@@ -82,18 +82,18 @@ inline cuda_api::Module load_module(const cuda_api::Runtime& runtime, int index,
                            attribute(cuda_api::kComputeCapabilityMinor);
   const std::string cubin = compile_kernels(runtime.load_nvrtc(), scalar, architecture);
 
-  cuda_api::Module module;
-  module.processors = attribute(cuda_api::kMultiprocessorCount);
+  cuda_api::Module kernels;
+  kernels.processors = attribute(cuda_api::kMultiprocessorCount);
   check_driver(driver, "cuDevicePrimaryCtxRetain",
-               driver.cuDevicePrimaryCtxRetain(&module.context, device));
-  const ContextScope scope(driver, module.context);
+               driver.cuDevicePrimaryCtxRetain(&kernels.context, device));
+  const ContextScope scope(driver, kernels.context);
   cuda_api::Handle loaded = nullptr;
   check_driver(driver, "cuModuleLoadData", driver.cuModuleLoadData(&loaded, cubin.data()));
   check_driver(driver, "cuModuleGetFunction",
-               driver.cuModuleGetFunction(&module.scan, loaded, "lovely_scan"));
+               driver.cuModuleGetFunction(&kernels.scan, loaded, "lovely_scan"));
   check_driver(driver, "cuModuleGetFunction",
-               driver.cuModuleGetFunction(&module.count, loaded, "lovely_count"));
-  return module;
+               driver.cuModuleGetFunction(&kernels.count, loaded, "lovely_count"));
+  return kernels;
 }
 
 /// A failure is remembered too, so that it costs its time only once.
@@ -107,9 +107,9 @@ inline cuda_api::Module module_for(cuda_api::Runtime& runtime, int index, Scalar
       runtime.modules[key].failure = failure.what();
     }
   }
-  const cuda_api::Module& module = runtime.modules[key];
-  if (!module.failure.empty()) throw cuda_api::Failure(module.failure);
-  return module;
+  const cuda_api::Module& kernels = runtime.modules[key];
+  if (!kernels.failure.empty()) throw cuda_api::Failure(kernels.failure);
+  return kernels;
 }
 
 LOVELY_END_DETAIL

@@ -40,7 +40,7 @@ inline at::Tensor hard_sample(c10::ScalarType dtype, int64_t half) {
 
 /// Which of the device's results is wrong, or null.
 inline const char* first_difference(const cuda_api::Runtime& runtime,
-                                    const cuda_api::Module& module, const at::Tensor& here,
+                                    const cuda_api::Module& kernels, const at::Tensor& here,
                                     const at::Tensor& there) {
   CpuReducer host(dtype_of(here).encoding());
   host.scan(here, 1);
@@ -48,7 +48,7 @@ inline const char* first_difference(const cuda_api::Runtime& runtime,
   const Edges edges = edges_between(*right.min, *right.max);
   host.count(here, 1, edges);
 
-  CudaReducer device(runtime, module, there, true);
+  CudaReducer device(runtime, kernels, there, true);
   Readback readback;
   device.scan(there, 1, readback);
   readback.fetch();
@@ -69,8 +69,8 @@ inline const char* first_difference(const cuda_api::Runtime& runtime,
 /// Throws cuda_api::Failure, now and at every later call, if the kernels are wrong or missing.
 inline cuda_api::Module checked_module_for(cuda_api::Runtime& runtime, const at::Tensor& part) {
   const Scalar scalar = dtype_of(part).scalar;
-  cuda_api::Module module = module_for(runtime, part.device().index(), scalar);
-  if (module.is_checked) return module;
+  cuda_api::Module kernels = module_for(runtime, part.device().index(), scalar);
+  if (kernels.is_checked) return kernels;
 
   constexpr int64_t kHalf = 24000;
   const at::Tensor here = hard_sample(part.scalar_type(), kHalf);
@@ -80,18 +80,18 @@ inline cuda_api::Module checked_module_for(cuda_api::Runtime& runtime, const at:
     const at::Tensor t = reinterpret(bits, part.scalar_type());
     return std::array{t.narrow(0, 1, kHalf - 3), t.view({-1, 100}).narrow(1, 3, 91)};
   };
-  for (size_t i = 0; i < 2 && module.failure.empty(); ++i) {
-    if (const char* wrong = first_difference(runtime, module, views(here)[i], views(there)[i])) {
-      module.failure = std::string("the fused kernel failed its self-check, in the ") + wrong;
+  for (size_t i = 0; i < 2 && kernels.failure.empty(); ++i) {
+    if (const char* wrong = first_difference(runtime, kernels, views(here)[i], views(there)[i])) {
+      kernels.failure = std::string("the fused kernel failed its self-check, in the ") + wrong;
     }
   }
-  module.is_checked = true;
+  kernels.is_checked = true;
   {
     const std::lock_guard<std::mutex> lock(runtime.mutex);
-    runtime.modules[{part.device().index(), static_cast<int>(scalar)}] = module;
+    runtime.modules[{part.device().index(), static_cast<int>(scalar)}] = kernels;
   }
-  if (!module.failure.empty()) throw cuda_api::Failure(module.failure);
-  return module;
+  if (!kernels.failure.empty()) throw cuda_api::Failure(kernels.failure);
+  return kernels;
 }
 
 LOVELY_END_DETAIL
