@@ -6,9 +6,13 @@ add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(test_settings INTERFACE lovely_warnings Threads::Threads)
 target_compile_features(test_settings INTERFACE cxx_std_17)
+
+# Every target below gets Catch2's runtime, since the released programs link none of our settings.
 get_target_property(catch_is_prebuilt Catch2::Catch2 IMPORTED)
 if(catch_is_prebuilt)
-  lovely_link_conda_runtime(test_settings "${Catch2_DIR}")
+  add_library(catch_runtime INTERFACE)
+  lovely_link_conda_runtime(catch_runtime "${Catch2_DIR}")
+  link_libraries(catch_runtime)
 endif()
 
 add_library(reference STATIC support/reference.cpp support/samples.cpp)
