@@ -17,6 +17,10 @@ import torch
 from bridge import RefusalError
 from torch import nn
 
+# PyTorch 2.16 has no public way to write TorchScript, but people still have such files.
+from torch.jit._script import script
+from torch.jit._trace import trace
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
@@ -148,12 +152,12 @@ def test_a_whole_module(tmp_path, protocol, zipped):
 
 def test_torchscript_and_nested_tensors(tmp_path):
     model = checkpoints.Net()
-    torch.jit.trace(model, torch.arange(4), check_trace=False).save(tmp_path / "traced")
+    trace(model, torch.arange(4), check_trace=False).save(tmp_path / "traced")
     tensors = bridge.load(tmp_path / "traced")[0]
     assert_same({name: tensors[name] for name in model.state_dict()}, model.state_dict())
 
     quantized = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 2)))
-    torch.jit.script(quantized).save(tmp_path / "quantized")
+    script(quantized).save(tmp_path / "quantized")
     for tensors in (
         bridge.load(tmp_path / "quantized")[0],
         through_torch_save(quantized.state_dict(), tmp_path)[0],
