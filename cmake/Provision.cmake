@@ -55,8 +55,8 @@ macro(lovely_build_from_source name url)
   add_subdirectory("${lovely_source}" "${CMAKE_BINARY_DIR}/deps/${name}" EXCLUDE_FROM_ALL SYSTEM)
 endmacro()
 
-# The CMake files of a CUDA build warn about GPU architectures, even when asked to be quiet. This
-# build compiles no CUDA code, so only their errors are shown; `--log-level=STATUS` shows the rest.
+# LibTorch's CMake files warn about GPU architectures and a missing libkineto, even when asked to be
+# quiet. This build needs neither, so only errors are shown; `--log-level=STATUS` shows the rest.
 macro(lovely_find_torch mode)
   set(CMAKE_MESSAGE_LOG_LEVEL ERROR)
   find_package(Torch ${mode})
@@ -84,11 +84,6 @@ endmacro()
 # A second configure finds Torch_DIR in the cache, and needs the same search path for the rest.
 list(APPEND CMAKE_PREFIX_PATH ${LOVELY_PROVISIONED})
 set(lovely_given_prefixes "${CMAKE_PREFIX_PATH}")
-
-# LibTorch's CMake file warns if it finds no libkineto, which conda's builds lack and lovely never links.
-if(NOT DEFINED kineto_LIBRARY)
-  set(kineto_LIBRARY torch)
-endif()
 
 lovely_find_torch(QUIET)
 if(NOT Torch_FOUND)
