@@ -5,8 +5,8 @@ project(lovely_gpu CXX)
 set(CMAKE_CXX_STANDARD 20)
 
 file(GLOB libraries "${TORCH_FOLDER}/lib/libtorch_cuda.so" "${TORCH_FOLDER}/lib/libc10_cuda.so")
-add_executable(gpu_checks checks.cpp ../support/reference.cpp ../support/samples.cpp
-  ../support/tensor_samples.cpp)
+add_executable(gpu_checks main.cpp reducers.cpp features.cpp verdicts.cpp training.cpp bench.cpp
+  ../support/ports.cpp ../support/reference.cpp ../support/samples.cpp ../support/tensor_samples.cpp)
 target_compile_options(gpu_checks PRIVATE -O2)
 target_compile_definitions(gpu_checks PRIVATE FMT_HEADER_ONLY)
 target_include_directories(gpu_checks PRIVATE .. ../../include)
@@ -17,7 +17,9 @@ target_link_libraries(gpu_checks PRIVATE -Wl,--no-as-needed,--allow-shlib-undefi
   "${TORCH_FOLDER}/lib/libtorch_cpu.so" "${TORCH_FOLDER}/lib/libc10.so" ${CMAKE_DL_LIBS})
 
 enable_testing()
-foreach(check symbols reducers large stream capture assert bench)
+foreach(check symbols reducers large stream capture assert kinds helpers compare ports healthy nans
+    watch bench)
   add_test(NAME ${check} COMMAND gpu_checks ${check})
   set_tests_properties(${check} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+set_tests_properties(bench large PROPERTIES RUN_SERIAL ON)

@@ -1,42 +1,26 @@
-// Checks that need a real GPU, one for each run, because an assert on the device ends its use.
+// Both reducers on a real GPU: their results, and how they treat streams, captures and asserts.
 #include <ATen/ATen.h>
 #include <c10/core/StreamGuard.h>
-#include <fmt/format.h>
 
-#include <lovely/lovely.hpp>
-#include <map>
 #include <thread>
 
-#include "bench/measure.hpp"
-#include "lovely/detail/libtorch/devices.hpp"
-#include "lovely/table.hpp"
+#include "gpu/check.hpp"
+#include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/detail/reduce/cuda/module.hpp"
+#include "lovely/device_memory.hpp"
+#include "lovely/format/json.hpp"
+#include "lovely/summarize.hpp"
 #include "support/tensor_samples.hpp"
 
 namespace lovely::gpu {
 namespace {
-
-int failures = 0;
-
-void expect(bool holds, const std::string& what) {
-  if (!holds) fmt::print("FAILED: {}\n", what);
-  failures += holds ? 0 : 1;
-}
-
-Options using_kernel(bool fused, bool histogram = true) {
-  Options options;
-  options.cuda_kernel = fused;
-  options.show_histogram = histogram;
-  return options;
-}
-
-const at::Device kGpu(at::kCUDA, 0);
 
 c10::Stream side_stream() {
   return c10::impl::getDeviceGuardImpl(at::kCUDA)->getStreamFromGlobalPool(kGpu);
 }
 
 /// Needs a CUDA build of LibTorch, but no GPU.
-void check_symbols() {
+GPU_CHECK(symbols) {
   expect(detail::exported_stream_getter() != nullptr, "CUDAStream::stream is exported");
   expect(summarize(at::arange(3)).stats->mean() == 1, "a CPU tensor is summarized");
   const std::string& no_driver = detail::cuda_runtime()->driver.failure;
@@ -51,7 +35,7 @@ void check_symbols() {
          "LibTorch's NVRTC compiles");
 }
 
-void check_reducers() {
+GPU_CHECK(reducers) {
   test::Random random(1);
   for (const at::ScalarType dtype : test::real_dtypes()) {
     for (int recipe = 0; recipe < test::kRecipes; ++recipe) {
@@ -79,7 +63,7 @@ void check_reducers() {
   }
 }
 
-void check_large() {
+GPU_CHECK(large) {
   const int64_t count = (int64_t{1} << 32) + 5;
   const at::Tensor t = at::ones({count}, at::device(kGpu).dtype(at::kByte));
   t[count - 1] = 200;
@@ -95,7 +79,7 @@ void check_large() {
   }
 }
 
-void check_stream() {
+GPU_CHECK(stream) {
   const at::Tensor t = at::zeros({1 << 26}, kGpu);
   expect(summarize(t, using_kernel(true)).reducer == "cuda", "the kernel runs");
   std::thread([&] {
@@ -108,7 +92,7 @@ void check_stream() {
          "it runs after the stream's work: " + to_string(summary));
 }
 
-void check_capture() {
+GPU_CHECK(capture) {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
   const auto begin =
       reinterpret_cast<int (*)(void*, int)>(dlsym(driver, "cuStreamBeginCapture_v2"));
@@ -131,7 +115,7 @@ void check_capture() {
          "the capture survives");
 }
 
-void check_assert() {
+GPU_CHECK(assert) {
   const at::Tensor t = at::ones({100000}, kGpu);
   summarize(t, using_kernel(true));
   t.index_select(0, at::full({1}, 1 << 30, at::device(kGpu).dtype(at::kLong)));
@@ -143,81 +127,5 @@ void check_assert() {
   std::_Exit(failures);  // Freeing memory would fail now.
 }
 
-/// The operators that lovely-tensors 0.1.22 runs on a finite float tensor, with its waits.
-void as_lovely_tensors(const at::Tensor& t) {
-  for (int twice = 0; twice < 2; ++twice) {
-    t.amin().cpu();
-    t.amax().cpu();
-  }
-  t.flatten()
-      .index({at::randint(t.numel(), {10000}, t.options().dtype(at::kLong))})
-      .cpu()
-      .histc(10);
-  t.mean().item();
-  t.std().item();
-}
-
-void benchmark_table() {
-  std::vector<at::Tensor> parameters;
-  for (int i = 0; i < 300; ++i) {
-    parameters.push_back(at::randn({i % 2 == 0 ? 768 * 768 : 768}, kGpu).requires_grad_());
-    parameters.back().mutable_grad() = at::randn_like(parameters.back());
-  }
-  const bench::Job peer = [&] {
-    for (const at::Tensor& parameter : parameters) {
-      as_lovely_tensors(parameter.detach());
-      as_lovely_tensors(parameter.grad());
-    }
-  };
-  for (const bool fused : {true, false}) {
-    const bench::Job job = [&] { to_string(table(parameters, {}, using_kernel(fused))); };
-    job();
-    fmt::print("table of 300, {}: {:.2f} x lovely-tensors' operators\n", fused ? "fused" : "ATen",
-               bench::ratio(job, peer));
-  }
-}
-
-void benchmark() {
-  const at::Tensor t = at::randn({1 << 28}, kGpu);
-  const bench::Job sum = [&] { t.sum().item(); };
-  for (const bool fused : {true, false}) {
-    for (const bool histogram : {true, false}) {
-      const bench::Job job = [&] { to_string(summarize(t, using_kernel(fused, histogram))); };
-      job();
-      fmt::print("2^28 float32, {}, {} histogram: {:.2f} x sum().item()\n",
-                 fused ? "fused" : "ATen", histogram ? "with" : "without", bench::ratio(job, sum));
-    }
-  }
-  fmt::print("2^28 float32, lovely-tensors' operators: {:.2f} x sum().item()\n",
-             bench::ratio([&] { as_lovely_tensors(t); }, sum));
-  benchmark_table();
-  for (const int64_t count : {6, 4096, 20000}) {
-    const at::Tensor small = t.narrow(0, 0, count);
-    std::vector<double> times(201);
-    for (double& time : times)
-      time = bench::seconds([&] { to_string(summarize(small, using_kernel(true))); });
-    fmt::print("{} elements: {:.0f} us\n", count, bench::median(times) * 1e6);
-  }
-}
-
-int run(const std::string& name) {
-  const bool can_run = name == "symbols" ? c10::impl::hasDeviceGuardImpl(at::kCUDA)
-                                         : detail::device_count(at::kCUDA) > 0;
-  if (!can_run) {
-    fmt::print("Skipped: no GPU, or no CUDA in this LibTorch.\n");
-    return 77;
-  }
-  const std::map<std::string, void (*)()> checks{
-      {"symbols", check_symbols}, {"reducers", check_reducers}, {"large", check_large},
-      {"stream", check_stream},   {"capture", check_capture},   {"assert", check_assert},
-      {"bench", benchmark}};
-  checks.at(name)();
-  return failures == 0 ? 0 : 1;
-}
-
 }  // namespace
 }  // namespace lovely::gpu
-
-int main(int count, char** arguments) {
-  return lovely::gpu::run(count > 1 ? arguments[1] : "symbols");
-}
