@@ -3,11 +3,20 @@ include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
 
 find_program(LOVELY_CONDA NAMES micromamba mamba conda DOC "Installs missing dependencies")
 
+# Two configure steps can share the folder of dependencies. The second waits for the first, until the
+# function that calls this returns.
+macro(lovely_lock folder)
+  file(LOCK "${folder}.lock" GUARD FUNCTION TIMEOUT 3600)
+endmacro()
+
 # Installs conda-forge packages once, into a prefix named after them, and searches there.
 function(lovely_conda_install)
   string(MD5 digest "${ARGN}")
   string(SUBSTRING "${digest}" 0 8 digest)
   set(prefix "${LOVELY_DEPS_DIR}/conda-${digest}")
+  if(NOT EXISTS "${prefix}/.complete")
+    lovely_lock("${prefix}")
+  endif()
   if(NOT EXISTS "${prefix}/.complete")
     list(JOIN ARGN " " packages)
     message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}")
@@ -16,7 +25,7 @@ function(lovely_conda_install)
     execute_process(
       COMMAND "${LOVELY_CONDA}" create --yes --prefix "${prefix}" --override-channels
               --channel conda-forge ${ARGN}
-      RESULT_VARIABLE failed ERROR_VARIABLE errors)
+      RESULT_VARIABLE failed ERROR_VARIABLE errors TIMEOUT 3000)
     if(failed)
       message(FATAL_ERROR "lovely: ${LOVELY_CONDA} could not install ${packages}. To use a "
         "LibTorch of your own, set the environment variable CMAKE_PREFIX_PATH to its folder.\n"
@@ -27,23 +36,58 @@ function(lovely_conda_install)
   set(CMAKE_PREFIX_PATH ${CMAKE_PREFIX_PATH} "${prefix}" PARENT_SCOPE)
 endfunction()
 
+# Downloads an archive and unpacks it in `destination`. Sets `failure` to what went wrong, or to "".
+function(lovely_fetch url destination failure)
+  set(archive "${destination}/archive")
+  file(DOWNLOAD "${url}" "${archive}" SHOW_PROGRESS TLS_VERIFY ON STATUS status
+    INACTIVITY_TIMEOUT ${LOVELY_DOWNLOAD_PATIENCE} TIMEOUT 3000)
+  list(POP_FRONT status failed)
+  if(failed)
+    set(${failure} "${status}" PARENT_SCOPE)
+    return()
+  endif()
+  file(SHA256 "${archive}" found)
+  list(FIND LOVELY_KNOWN_ARCHIVES "${url}" place)
+  if(place GREATER -1)
+    math(EXPR place "${place} + 1")
+    list(GET LOVELY_KNOWN_ARCHIVES ${place} published)
+    if(NOT found STREQUAL published)
+      set(${failure} "its SHA-256 is ${found}, not ${published}" PARENT_SCOPE)
+      return()
+    endif()
+  endif()
+  # CMake reports a cut archive or a wrong checksum only on its error stream, and skips gzip's.
+  file(MAKE_DIRECTORY "${destination}/unpacked")
+  execute_process(COMMAND "${CMAKE_COMMAND}" -E tar xf ../archive
+    WORKING_DIRECTORY "${destination}/unpacked" RESULT_VARIABLE failed ERROR_VARIABLE errors)
+  file(READ "${archive}" magic LIMIT 2 HEX)
+  if(NOT failed AND NOT errors AND place EQUAL -1 AND magic STREQUAL "1f8b")
+    execute_process(COMMAND gzip -t INPUT_FILE "${archive}" RESULT_VARIABLE failed ERROR_VARIABLE errors)
+  endif()
+  file(REMOVE "${archive}")
+  set(${failure} "" PARENT_SCOPE)
+  if(failed OR errors)
+    set(${failure} "it is cut short or damaged: ${errors}" PARENT_SCOPE)
+  endif()
+endfunction()
+
 # Downloads and unpacks an archive once, and sets `folder` to its one top-level folder.
 function(lovely_download name url folder)
   string(MD5 digest "${url}")
   string(SUBSTRING "${digest}" 0 8 digest)
   set(destination "${LOVELY_DEPS_DIR}/${name}-${digest}")
   if(NOT EXISTS "${destination}/.complete")
+    lovely_lock("${destination}")
+  endif()
+  if(NOT EXISTS "${destination}/.complete")
     message(STATUS "lovely: downloading ${name} from ${url} into ${destination}")
     file(REMOVE_RECURSE "${destination}")
-    file(DOWNLOAD "${url}" "${destination}/archive" SHOW_PROGRESS TLS_VERIFY ON STATUS status)
-    list(POP_FRONT status failed)
-    if(failed)
+    lovely_fetch("${url}" "${destination}" failure)
+    if(failure)
       file(REMOVE_RECURSE "${destination}")
-      message(FATAL_ERROR "lovely: could not download ${name} from '${url}': ${status}. Install "
+      message(FATAL_ERROR "lovely: could not download ${name} from '${url}': ${failure}. Install "
         "it, and add its folder to the environment variable CMAKE_PREFIX_PATH.")
     endif()
-    file(ARCHIVE_EXTRACT INPUT "${destination}/archive" DESTINATION "${destination}/unpacked")
-    file(REMOVE "${destination}/archive")
     file(TOUCH "${destination}/.complete")
   endif()
   file(GLOB top LIST_DIRECTORIES true "${destination}/unpacked/*")

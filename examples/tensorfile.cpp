@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <lovely/compare.hpp>
@@ -127,49 +128,6 @@ lovely::Table table_of(const lovely::TensorFile& file) {
   return lovely::table(file, options);
 }
 
-/// The same as lovely::compare, but a tensor at a time, so that there is progress to show.
-lovely::ContainerComparison comparison_of(const lovely::TensorFile& actual,
-                                          const lovely::TensorFile& expected,
-                                          const lovely::Tolerance& tolerance) {
-  const auto lone_tensors = [](lovely::TensorFile file, const lovely::TensorFile& other) {
-    const lovely::TensorFile all = file;
-    file.clear();
-    for (const auto& entry : all) {
-      if (!other.contains(entry.first)) file.insert(file.end(), entry);
-    }
-    return file;
-  };
-  lovely::ContainerComparison result =
-      lovely::compare(lone_tensors(actual, expected), lone_tensors(expected, actual), tolerance);
-  Progress progress(expected.size());
-  for (const auto& [name, t] : expected) {
-    if (actual.contains(name)) {
-      using One = std::map<std::string, at::Tensor>;
-      for (auto& entry :
-           lovely::compare(One{{name, actual.at(name)}}, One{{name, t}}, tolerance).differing)
-        result.differing.push_back(std::move(entry));
-      ++result.compared;
-      result.problem.clear();
-    }
-    progress.advance();
-  }
-  return result;
-}
-
-/// Has `result` say what else keeps the files from being the same. Returns the exit code.
-int judge_the_rest(const lovely::TensorFile& actual, const lovely::TensorFile& expected,
-                   lovely::ContainerComparison& result) {
-  for (const auto& [name, value] : expected.metadata) {
-    const auto found = actual.metadata.find(name);
-    if (found == actual.metadata.end() || c10::str(found->second) == c10::str(value)) continue;
-    result.problem = c10::str("the metadata \"", name, "\" is ", found->second, ", not ", value);
-    return 1;
-  }
-  if (actual.skipped.empty() && expected.skipped.empty()) return 0;
-  result.problem = "a part could not be read; see --only-tensors";
-  return 2;
-}
-
 int run(const Request& request) {
   if (request.wants_help) return std::cout << kHelp, 0;
   const auto print = [&](const auto& result) {
@@ -177,15 +135,27 @@ int run(const Request& request) {
   };
   std::vector<lovely::TensorFile> files;
   files.reserve(request.files.size());
-  for (const auto& [path, under] : request.files) files.push_back(lovely::load(path).under(under));
+  for (const auto& [path, under] : request.files) {
+    lovely::TensorFile& file = files.emplace_back(lovely::load(path).under(under));
+    if (request.only_tensors) file.metadata.clear();
+    if (request.only_tensors) file.skipped.clear();
+  }
   int code = 0;
   if (request.lists) {
     print(files[0]);
   } else if (files.size() == 1) {
     print(table_of(files[0]));
   } else {
-    lovely::ContainerComparison result = comparison_of(files[0], files[1], request.tolerance);
-    code = !result ? 1 : request.only_tensors ? 0 : judge_the_rest(files[0], files[1], result);
+    const auto result = lovely::compare(files[0], files[1], request.tolerance);
+    const bool differs =
+        !result.differing.empty() || !result.missing.empty() || !result.extra.empty();
+    const auto is_unreadable = [](const lovely::Comparison& entry) {
+      return entry.problem.find("unreadable") != std::string::npos;
+    };
+    const bool has_trouble =
+        std::any_of(result.differing.begin(), result.differing.end(), is_unreadable) ||
+        (!differs && !result.unchecked.empty());
+    code = has_trouble ? 2 : result ? 0 : 1;
     print(result);
   }
   return !std::cout ? 2 : code;

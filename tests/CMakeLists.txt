@@ -7,12 +7,9 @@ target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}"
 target_link_libraries(test_settings INTERFACE lovely_warnings Threads::Threads)
 target_compile_features(test_settings INTERFACE cxx_std_17)
 
-# Every target below gets Catch2's runtime, since the released programs link none of our settings.
 get_target_property(catch_is_prebuilt Catch2::Catch2 IMPORTED)
 if(catch_is_prebuilt)
-  add_library(catch_runtime INTERFACE)
-  lovely_link_conda_runtime(catch_runtime "${Catch2_DIR}")
-  link_libraries(catch_runtime)
+  lovely_link_conda_runtime(test_settings "${Catch2_DIR}")
 endif()
 
 add_library(reference STATIC support/reference.cpp support/samples.cpp)
@@ -68,7 +65,6 @@ if(lovely_load_lacks)
 else()
   add_subdirectory(files)
 endif()
-add_subdirectory(released)
 add_subdirectory(cuda)
 add_subdirectory(debugger)
 add_subdirectory(modes)

@@ -8,6 +8,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/helpers/device_argument.hpp"
 #include "lovely/detail/walk/copy.hpp"
+#include "lovely/detail/walk/walk.hpp"
 
 namespace lovely {
 
@@ -16,6 +17,7 @@ namespace detail {
 LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
                                     std::optional<c10::ScalarType> dtype);
 
+LOVELY_API void check_castable(const Contents& contents);
 }  // namespace detail
 
 /// A deep copy of a nested value, with every tensor on `device` and every floating-point one as
@@ -27,13 +29,15 @@ LOVELY_API TensorMapper make_caster(const DeviceArgument& device,
 /// std::nullopt; also any of them in a std::optional.
 ///
 /// It always copies, and shares no tensor memory or container with the input. Tensors that are
-/// tied stay tied. Gradients flow back through the copy. Other leaves and undefined tensors pass
-/// through; so do modules, with one warning.
-/// Throws c10::Error for a dtype that is not floating, or a device that is not there.
+/// tied stay tied. Gradients flow back through the copy. Numbers, strings and undefined tensors
+/// pass through. Throws c10::Error for a dtype that is not floating, a device that is not there, or
+/// a leaf whose tensors would stay behind: a module, an optimizer, or a struct without `Members`.
 template <class T>
-T cast_to_device(const T& value, const detail::DeviceArgument& device,
-                 std::optional<c10::ScalarType> dtype = std::nullopt) {
-  return detail::Copier("cast_to_device", detail::make_caster(device, dtype))(value);
+[[nodiscard]] T cast_to_device(const T& value, const detail::DeviceArgument& device,
+                               std::optional<c10::ScalarType> dtype = std::nullopt) {
+  const detail::Copier copy("cast_to_device", detail::make_caster(device, dtype));
+  detail::check_castable(detail::Walker("cast_to_device").contents_of(value));
+  return copy(value);
 }
 
 }  // namespace lovely

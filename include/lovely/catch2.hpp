@@ -19,7 +19,7 @@ class IsCloseTo : public Catch::Matchers::MatcherGenericBase {
  public:
   /// Keeps a copy of the handle or container.
   explicit IsCloseTo(Expected expected, Tolerance tolerance = {})
-      : expected_(std::move(expected)), tolerance_(tolerance) {}
+      : expected_(std::move(expected)), tolerance_(std::move(tolerance)) {}
 
   /// For Catch2.
   template <class Actual>

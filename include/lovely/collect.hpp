@@ -13,13 +13,13 @@ namespace lovely {
 ///
 ///     TORCH_CHECK(lovely::collect_devices(batch).size() == 1);
 template <class T>
-std::unordered_set<c10::Device> collect_devices(const T& value);
+[[nodiscard]] std::unordered_set<c10::Device> collect_devices(const T& value);
 
 /// The dtypes of all the floating-point tensors in a nested value; complex ones are not among them.
 ///
 ///     bool mixed = lovely::collect_floating_point_dtypes(model->named_parameters()).size() > 1;
 template <class T>
-std::unordered_set<c10::ScalarType> collect_floating_point_dtypes(const T& value);
+[[nodiscard]] std::unordered_set<c10::ScalarType> collect_floating_point_dtypes(const T& value);
 
 }  // namespace lovely
 

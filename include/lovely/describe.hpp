@@ -11,7 +11,7 @@ namespace lovely {
 /// Shape, strides, sizes in bytes and flags of any tensor. Reads no values and never throws.
 ///
 ///     std::cout << lovely::describe(batch[0]) << '\n';  // Shows that it keeps the batch alive.
-LOVELY_API Description describe(const at::Tensor& t);
+[[nodiscard]] LOVELY_API Description describe(const at::Tensor& t);
 
 }  // namespace lovely
 

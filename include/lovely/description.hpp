@@ -53,10 +53,10 @@ struct Description {
 };
 
 /// A table with one fact a line; no final newline.
-LOVELY_API std::string to_string(const Description& description);
+[[nodiscard]] LOVELY_API std::string to_string(const Description& description);
 
 /// One strict JSON object on one line, keyed by the names of the fields.
-LOVELY_API std::string to_json(const Description& description);
+[[nodiscard]] LOVELY_API std::string to_json(const Description& description);
 
 /// Writes the table.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& description);

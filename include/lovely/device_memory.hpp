@@ -29,13 +29,13 @@ struct DeviceMemory {
 ///
 /// Empty where the device or the LibTorch version cannot tell, as on the CPU. Does not wait for
 /// the device. Throws c10::Error if the index is past the last device.
-LOVELY_API std::optional<DeviceMemory> device_memory(c10::Device device);
+[[nodiscard]] LOVELY_API std::optional<DeviceMemory> device_memory(c10::Device device);
 
 /// "allocated=12 MiB peak=99 MiB reserved=128 MiB"
-LOVELY_API std::string to_string(const DeviceMemory& memory);
+[[nodiscard]] LOVELY_API std::string to_string(const DeviceMemory& memory);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const DeviceMemory& memory);
+[[nodiscard]] LOVELY_API std::string to_json(const DeviceMemory& memory);
 
 /// Writes the text of `to_string`.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const DeviceMemory& memory);

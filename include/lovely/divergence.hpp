@@ -75,11 +75,12 @@ class DivergenceTracer {
 ///     std::cout << lovely::divergence(lovely::load("new.safetensors"),
 ///     lovely::load("old.safetensors"));
 ///
-/// Throws c10::Error if an option is out of range.
+/// As in `compare`, a key that only one side has departs, and so does a number or a string that
+/// differs. Throws c10::Error if an option is out of range.
 template <class Actual, class Expected>
-Divergence divergence(const Actual& actual, const Expected& expected,
-                      const DivergenceOptions& options = {}) {
-  detail::Walker walker("divergence");
+[[nodiscard]] Divergence divergence(const Actual& actual, const Expected& expected,
+                                    const DivergenceOptions& options = {}) {
+  detail::Walker walker("divergence", detail::Wants::Values, detail::FileTensors::Unread);
   const detail::Contents wanted = walker.contents_of_argument(expected);
   return detail::divergence_by_key(walker.contents_of_argument(actual), wanted, options);
 }

@@ -14,12 +14,11 @@ namespace lovely {
 ///     std::cout << lovely::graph(loss) << '\n';
 ///
 /// Visits each node once, without recursion. Throws c10::Error if an option is out of range.
-LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& options = {});
+[[nodiscard]] LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& options = {});
 
-/// The same, with the options of its summaries and its text. As an overload, it would break
-/// `&graph`.
-LOVELY_API Graph graph_with(const at::Tensor& t, const GraphOptions& limits,
-                            const Options& options);
+/// The same, with the options of its summaries and its text.
+[[nodiscard]] LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& limits,
+                                     const Options& options);
 
 }  // namespace lovely
 

@@ -15,12 +15,12 @@ namespace lovely {
 /// Strides, layout, device and the conjugate and negative bits do not matter; order does, and 0
 /// differs from -0. It streams the logical size through at most 4 MiB on the host. Throws
 /// c10::Error for a tensor without data.
-LOVELY_API uint64_t hash_tensor_data(const at::Tensor& t);
+[[nodiscard]] LOVELY_API uint64_t hash_tensor_data(const at::Tensor& t);
 
 /// Like hash_tensor_data, but also covers the dtype and the shape.
 ///
 ///     log << lovely::hash(weights);  // The same on every machine and in every release.
-LOVELY_API uint64_t hash(const at::Tensor& t);
+[[nodiscard]] LOVELY_API uint64_t hash(const at::Tensor& t);
 
 }  // namespace lovely
 

@@ -15,14 +15,14 @@ namespace lovely {
 ///     std::cout << lovely::rgb(batch, {.preset = lovely::RgbOptions::Preset::Imagenet}) << '\n';
 ///
 /// Copies only what it draws. Throws c10::Error for a tensor or an option that cannot be drawn.
-LOVELY_API Image rgb(const at::Tensor& t, const RgbOptions& options = {});
+[[nodiscard]] LOVELY_API Image rgb(const at::Tensor& t, const RgbOptions& options = {});
 
 /// Draws each [H, W] of [..., H, W] from blue through white to orange, with a legend.
 ///
 ///     std::cout << lovely::chans(activations[0]) << '\n';
 ///
 /// Copies only what it draws. Throws c10::Error for a tensor or an option that cannot be drawn.
-LOVELY_API Image chans(const at::Tensor& t, const ChansOptions& options = {});
+[[nodiscard]] LOVELY_API Image chans(const at::Tensor& t, const ChansOptions& options = {});
 
 }  // namespace lovely
 

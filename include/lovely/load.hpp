@@ -18,10 +18,9 @@ namespace lovely {
 ///     const auto file = lovely::load("model.safetensors");
 ///     std::cout << lovely::table(file) << lovely::compare(model, file.under("transformer."));
 ///
-/// The data is mapped where it can be, on the CPU, and writing to a tensor never changes the file.
-/// Nothing from the file is run. Throws c10::Error with the path and the cause; docs/files.md has
-/// the limits.
-LOVELY_LOAD_API TensorFile load(const std::filesystem::path& path);
+/// It reads names and shapes, and each tensor only when that is used. Nothing from the file is run.
+/// Throws c10::Error with the path and the cause; docs/files.md has the limits.
+[[nodiscard]] LOVELY_LOAD_API TensorFile load(const std::filesystem::path& path);
 
 /// Settings of `load_into`.
 struct LoadOptions {
@@ -42,17 +41,20 @@ LOVELY_LOAD_API void load_contents(const Contents& contents, const TensorFile& f
 ///     lovely::load_into(model, lovely::load("checkpoint.pt").under("model"));
 ///
 /// Throws one c10::Error for all that is missing, extra or misshapen, and then has changed nothing.
+/// It reads a few MiB at a time.
 template <class Module>
 void load_into(const Module& module, const TensorFile& file, const LoadOptions& options = {}) {
-  detail::load_contents(detail::Walker("load_into").contents_of_argument(module), file, options);
+  detail::load_contents(
+      detail::Walker("load_into", detail::Wants::Values).contents_of_argument(module), file,
+      options);
 }
 
 /// A line for each tensor, with its shape and dtype; then the metadata and what was skipped. It
 /// reads no data: `table(file)` does.
-LOVELY_LOAD_API std::string to_string(const TensorFile& file);
+[[nodiscard]] LOVELY_LOAD_API std::string to_string(const TensorFile& file);
 
 /// The same as one strict JSON object, with the keys "tensors", "metadata" and "skipped".
-LOVELY_LOAD_API std::string to_json(const TensorFile& file);
+[[nodiscard]] LOVELY_LOAD_API std::string to_json(const TensorFile& file);
 
 /// Writes the text.
 LOVELY_LOAD_API std::ostream& operator<<(std::ostream& stream, const TensorFile& file);

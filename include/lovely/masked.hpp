@@ -16,8 +16,8 @@ namespace lovely {
 /// Masked values, NaN and Inf included, reach neither the result nor the gradient, which is exactly
 /// zero there. The result is 0-d, in the dtype of `values`, or the default one for integers; it is
 /// summed in at least float32. No host sync. Throws c10::Error if shapes or devices differ.
-LOVELY_API at::Tensor masked_mean_over_active_rows(const at::Tensor& values,
-                                                   const at::Tensor& mask);
+[[nodiscard]] LOVELY_API at::Tensor masked_mean_over_active_rows(const at::Tensor& values,
+                                                                 const at::Tensor& mask);
 
 }  // namespace lovely
 

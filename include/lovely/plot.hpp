@@ -15,11 +15,11 @@ namespace lovely {
 ///
 /// Counts on the tensor's device, and reads it twice for any number of bins. Deterministic. Any
 /// tensor will do; throws c10::Error if an option is out of range.
-LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options = {});
+[[nodiscard]] LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options = {});
 
-/// The same, with the options of its summary and its text. As an overload, it would break `&plot`.
-LOVELY_API Plot plot_with(const at::Tensor& t, const PlotOptions& plot_options,
-                          const Options& options);
+/// The same, with the options of its summary and its text.
+[[nodiscard]] LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& plot_options,
+                                   const Options& options);
 
 }  // namespace lovely
 

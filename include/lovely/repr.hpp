@@ -16,7 +16,7 @@ namespace lovely {
 ///
 /// Other kinds print in Python's style too, and no tensor makes it throw. It reads only the
 /// elements that it shows. Throws c10::Error if an option is out of range.
-LOVELY_API std::string repr(const at::Tensor& t, const PrintOptions& options = {});
+[[nodiscard]] LOVELY_API std::string repr(const at::Tensor& t, const PrintOptions& options = {});
 
 }  // namespace lovely
 

@@ -16,7 +16,8 @@ namespace lovely {
 /// finite, by stopping at the dtype's largest value. The gradient is the identity. Integers become
 /// the default dtype; complex values move along their own direction. No host sync. Throws
 /// c10::Error if the factor is negative or not finite.
-LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t, double safety_factor = 100.0);
+[[nodiscard]] LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t,
+                                                              double safety_factor = 100.0);
 
 }  // namespace lovely
 

@@ -12,8 +12,9 @@ namespace detail {
 LOVELY_API void save_contents(const Contents& contents, const std::filesystem::path& path);
 }
 
-/// Writes the tensors of a tensor, a module, an optimizer or a nested value as safetensors, under
-/// their dotted paths; or one tensor as NumPy's format, if the path ends in ".npy".
+/// Writes the tensors, numbers and strings of a module, an optimizer or a nested value as
+/// safetensors, under their dotted paths; or one tensor as NumPy's format, if the path ends in
+/// ".npy".
 ///
 ///     lovely::save(model, "model.safetensors");
 ///
@@ -21,7 +22,9 @@ LOVELY_API void save_contents(const Contents& contents, const std::filesystem::p
 /// for what it cannot write or look into; any failure leaves an earlier file of that name whole.
 template <class T>
 void save(const T& value, const std::filesystem::path& path) {
-  detail::save_contents(detail::Walker("save").contents_of_argument(value), path);
+  detail::save_contents(detail::Walker("save", detail::Wants::Values, detail::FileTensors::Unread)
+                            .contents_of_argument(value),
+                        path);
 }
 
 }  // namespace lovely

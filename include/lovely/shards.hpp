@@ -20,8 +20,8 @@ namespace lovely {
 /// or a shard cannot be read, every rank gets an `unreadable` summary that says so. Deterministic.
 /// Gradients, slices and `repr` are left out.
 template <class GroupPointer>
-ShardSummary summarize_shards(const at::Tensor& local, const GroupPointer& group,
-                              const Options& options = default_options()) {
+[[nodiscard]] ShardSummary summarize_shards(const at::Tensor& local, const GroupPointer& group,
+                                            const Options& options = default_options()) {
   return detail::summarize_ranks(local, detail::ranks_of(group), options);
 }
 

@@ -18,7 +18,7 @@ namespace lovely {
 ///
 /// Copies nothing, and keeps autograd intact. A dimension of size 0 gives one empty chunk. Throws
 /// c10::Error for fewer than two dimensions, or a limit below 1.
-LOVELY_API std::vector<std::vector<at::Tensor>> split_2d(
+[[nodiscard]] LOVELY_API std::vector<std::vector<at::Tensor>> split_2d(
     const at::Tensor& t, std::optional<int64_t> max_batch_size = std::nullopt,
     std::optional<int64_t> max_sequence_length = std::nullopt);
 

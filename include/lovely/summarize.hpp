@@ -23,10 +23,10 @@ namespace lovely {
 /// No tensor makes it throw, warn or crash: what cannot be read is said in the summary. It changes
 /// nothing, and may run on any number of threads. It reads the stored elements at most twice, on
 /// their own device, and waits for that device. Deterministic, whatever the number of threads.
-LOVELY_API Summary summarize(const at::Tensor& t);
+[[nodiscard]] LOVELY_API Summary summarize(const at::Tensor& t);
 
 /// The same under `options`. Throws c10::Error if one is out of range.
-LOVELY_API Summary summarize(const at::Tensor& t, const Options& options);
+[[nodiscard]] LOVELY_API Summary summarize(const at::Tensor& t, const Options& options);
 
 /// What `summarize(t)` uses on this thread: the innermost OptionsGuard's, else the process's.
 [[nodiscard]] LOVELY_API Options default_options();

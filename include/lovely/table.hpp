@@ -17,9 +17,12 @@ LOVELY_API Table table_of(const Contents& contents, const TableOptions& table_op
 
 /// A table under the given options, in place of the default ones.
 template <class T>
-Table table(const T& value, const TableOptions& table_options, const Options& options) {
-  return detail::table_of(detail::Walker("table").contents_of_argument(value), table_options,
-                          options);
+[[nodiscard]] Table table(const T& value, const TableOptions& table_options,
+                          const Options& options) {
+  return detail::table_of(
+      detail::Walker("table", detail::Wants::Tensors, detail::FileTensors::Unread)
+          .contents_of_argument(value),
+      table_options, options);
 }
 
 /// Summarizes each tensor of a module, an optimizer or a nested value, and lists what it could not
@@ -31,7 +34,7 @@ Table table(const T& value, const TableOptions& table_options, const Options& op
 /// Throws c10::Error if an option is
 /// out of range.
 template <class T>
-Table table(const T& value, const TableOptions& options = {}) {
+[[nodiscard]] Table table(const T& value, const TableOptions& options = {}) {
   return lovely::table(value, options, default_options());
 }
 

@@ -18,7 +18,7 @@ namespace lovely {
 /// as by static_cast. Throws c10::Error if a value is out of T's range or would lose an imaginary
 /// part, or if the tensor has no values to read.
 template <class T>
-std::vector<T> to_vector(const at::Tensor& t) {
+[[nodiscard]] std::vector<T> to_vector(const at::Tensor& t) {
   return detail::values_as<T>(t);
 }
 

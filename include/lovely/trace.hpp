@@ -54,14 +54,15 @@ class NanTracer {
   NanTracer(const NanTracer&) = delete;
   NanTracer& operator=(const NanTracer&) = delete;
 
-  /// The finding, if there is one yet. Safe on any thread.
+  /// The finding, if there is one yet. It first reads the tensors that this thread has made and no
+  /// operator has taken, which a kernel of your own may have written. Safe on any thread.
   [[nodiscard]] LOVELY_API std::optional<NanFinding> first() const;
 
   /// How many outputs could not be read since the start or `reset`, as during a graph capture. If
   /// there are any, no finding does not mean no NaN. The first also gives a warning.
   [[nodiscard]] LOVELY_API int64_t unread_outputs() const;
 
-  /// Throws c10::Error, with the report, if there is a finding.
+  /// Throws c10::Error, with the report, if there is a finding, or if an output could not be read.
   LOVELY_API void check() const;
 
   /// Forgets the finding, and watches again.

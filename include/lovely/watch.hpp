@@ -83,7 +83,8 @@ class Watch {
   template <class T>
   void add(int64_t step, const std::string& name, const T& value) {
     if (watcher_->is_due(step))
-      watcher_->add(step, name, detail::Walker("Watch::add", true).contents_of(value),
+      watcher_->add(step, name,
+                    detail::Walker("Watch::add", detail::Wants::Numbers).contents_of(value),
                     std::nullopt);
   }
 
@@ -91,8 +92,10 @@ class Watch {
   template <class Module>
   void add(int64_t step, const Module& module) {
     if (watcher_->is_due(step))
-      watcher_->add(step, "", detail::Walker("Watch::add", true).contents_of_argument(module),
-                    std::nullopt);
+      watcher_->add(
+          step, "",
+          detail::Walker("Watch::add", detail::Wants::Numbers).contents_of_argument(module),
+          std::nullopt);
   }
 
   /// The same for an activation whose units lie along `unit_dim`. Throws c10::Error if it has no
@@ -112,10 +115,10 @@ class Watch {
 inline const detail::Watcher& detail::watcher_of(const Watch& watch) { return *watch.watcher_; }
 
 /// The view: the events, a chart for each scalar, and a row for each tensor.
-LOVELY_API std::string to_string(const Watch& watch);
+[[nodiscard]] LOVELY_API std::string to_string(const Watch& watch);
 
 /// One strict JSON object, with the events and the history of each row.
-LOVELY_API std::string to_json(const Watch& watch);
+[[nodiscard]] LOVELY_API std::string to_json(const Watch& watch);
 
 /// Writes the view, fitted to the terminal and coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Watch& watch);

@@ -28,7 +28,7 @@ endif()
 
 if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
   add_executable(load_bench EXCLUDE_FROM_ALL load_bench.cpp)
-  target_link_libraries(load_bench PRIVATE lovely::load test_settings)
+  target_link_libraries(load_bench PRIVATE lovely::compiled lovely::load test_settings)
   list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/load_bench.py"
     "${CMAKE_CURRENT_BINARY_DIR}/load_bench")
   add_executable(divergence_bench EXCLUDE_FROM_ALL divergence_bench.cpp)

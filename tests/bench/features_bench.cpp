@@ -35,24 +35,26 @@ void comparisons(const at::Tensor& x) {
   const at::Tensor close = x * (1 + 1e-7);
   const at::Tensor far = x + at::randn_like(x);
   row(
-      "compare, close", x, [&] { to_string(compare(close, x)); }, [&] { at::allclose(close, x); });
+      "compare, close", x, [&] { (void)to_string(compare(close, x)); },
+      [&] { at::allclose(close, x); });
   row(
-      "compare, not close", x, [&] { to_string(compare(far, x)); }, [&] { at::allclose(far, x); });
+      "compare, not close", x, [&] { (void)to_string(compare(far, x)); },
+      [&] { at::allclose(far, x); });
   const at::Tensor lone =
       at::sparse_coo_tensor(torch::tensor({{5}, {7}}), at::ones({1}), {4096, 8192});
   row(
-      "compare, sparse with one entry", x, [&] { to_string(compare(lone, lone)); },
+      "compare, sparse with one entry", x, [&] { (void)to_string(compare(lone, lone)); },
       [&] { at::allclose(lone.to_dense(), lone.to_dense()); });
 }
 
 void summaries(const at::Tensor& x) {
   const auto line = [](const at::Tensor& t, int depth = 0) {
-    return [t, depth] { to_string(summarize(t, options_with(&Options::depth, depth))); };
+    return [t, depth] { (void)to_string(summarize(t, options_with(&Options::depth, depth))); };
   };
   row(
-      "plot, 200 bins", x, [&] { to_string(plot(x, {200})); }, [&] { x.histc(200); });
+      "plot, 200 bins", x, [&] { (void)to_string(plot(x, {200})); }, [&] { x.histc(200); });
   row(
-      "plot, 1000 bins", x, [&] { to_string(plot(x, {1000})); }, [&] { x.histc(1000); });
+      "plot, 1000 bins", x, [&] { (void)to_string(plot(x, {1000})); }, [&] { x.histc(1000); });
   const at::Tensor z = at::randn({kCount}, at::kComplexFloat);
   row("summarize, complex64", x, line(z), [&] { statistics_of(z.abs()); });
   const at::Tensor matrix = x.view({4096, 8192});
@@ -76,7 +78,7 @@ void summaries(const at::Tensor& x) {
 template <class T>
 void conversion(const char* name, const at::Tensor& floats, const at::Tensor& t) {
   row(
-      name, floats, [&] { to_vector<T>(t); },
+      name, floats, [&] { (void)to_vector<T>(t); },
       [&] {
         const at::Tensor converted = t.to(c10::CppTypeToScalarType<T>::value);
         return std::vector<T>(converted.data_ptr<T>(), converted.data_ptr<T>() + converted.numel());
@@ -86,18 +88,19 @@ void conversion(const char* name, const at::Tensor& floats, const at::Tensor& t)
 void helpers(const at::Tensor& x) {
   const at::Tensor transposed = x.view({4096, 8192}).t();
   row(
-      "hash, transposed", x, [&] { hash(transposed); }, [&] { hash(transposed.contiguous()); });
+      "hash, transposed", x, [&] { (void)hash(transposed); },
+      [&] { (void)hash(transposed.contiguous()); });
   conversion<double>("to_vector, float32 to double", x, x);
   conversion<int32_t>("to_vector, float32 to int32", x, x);
   conversion<float>("to_vector, float16 to float", x, x.to(at::kHalf));
   conversion<float>("to_vector, int64 to float", x, x.to(at::kLong));
   const at::Tensor half = x.narrow(0, 0, kCount / 2);
   row(
-      "Safe division of 64 MiB", half, [&] { prepare_for_safe_division(half); },
+      "Safe division of 64 MiB", half, [&] { (void)prepare_for_safe_division(half); },
       [&] { half + at::where(half < 0, -1.0, 1.0) * (half.abs().max() * 1e-5); });
   const at::Tensor picture = at::rand({3, 4096, 4096});
   row(
-      "rgb at 4096², 48 MiB of pixels", picture, [&] { rgb(picture); },
+      "rgb at 4096², 48 MiB of pixels", picture, [&] { (void)rgb(picture); },
       [&] {
         picture.clamp(0, 1).mul(255).round().to(at::kByte).permute({1, 2, 0}).contiguous();
       });
@@ -132,8 +135,8 @@ void growth() {
   };
   const at::Tensor few = nested(10000);
   const at::Tensor many = nested(100000);
-  const Job of_few = [&] { compare(few, few); };
-  const Job of_many = [&] { compare(many, many); };
+  const Job of_few = [&] { (void)compare(few, few); };
+  const Job of_many = [&] { (void)compare(many, many); };
   fmt::print(
       "| `compare`, nested components | 10000, 100000 | {:.2f}×, with {:.1f} and {:.1f} MiB extra "
       "|\n",
@@ -171,9 +174,10 @@ void run_features() {
       for (int i = 0; i < 20; ++i) job();
     };
   };
-  fmt::print("| {:<36} | {:6.2f} R | {:6.1f} R | {:>9} |\n", "summarize, 2^20 in the cache",
-             ratio(often([&] { to_string(summarize(cached)); }), often([&] { cached.sum(); })),
-             ratio(often([&] { statistics_of(cached); }), often([&] { cached.sum(); }), 1), "");
+  fmt::print(
+      "| {:<36} | {:6.2f} R | {:6.1f} R | {:>9} |\n", "summarize, 2^20 in the cache",
+      ratio(often([&] { (void)to_string(summarize(cached)); }), often([&] { cached.sum(); })),
+      ratio(often([&] { statistics_of(cached); }), often([&] { cached.sum(); }), 1), "");
   comparisons(x);
   summaries(x);
   helpers(x);

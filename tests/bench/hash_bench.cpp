@@ -17,7 +17,7 @@ int main() {
   const at::Tensor small = x.flatten().narrow(0, 0, 1 << 20);
   fmt::print("\n| {:<27} | Speed | Extra MiB |\n|{:-<29}|------:|----------:|\n", "Hash", "");
   const auto row = [&](const char* name, const at::Tensor& t) {
-    const auto ours = [&] { lovely::hash_tensor_data(t); };
+    const auto ours = [&] { (void)lovely::hash_tensor_data(t); };
     const auto theirs = [&] { reference(x.data_ptr(), static_cast<size_t>(t.numel()) * 4, 0); };
     const double speed = 1 / lovely::bench::ratio(ours, theirs, t.is_contiguous() ? 21 : 3);
     fmt::print("| {:<27} | {:4.2f}× | {:9.2f} |\n", name, speed, lovely::bench::extra_mib(ours));

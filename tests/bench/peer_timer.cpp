@@ -8,6 +8,6 @@ extern "C" double seconds_for_lines(c10::TensorImpl* impl, int calls) {
   const at::Tensor t(
       c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(impl));
   return lovely::bench::seconds([&] {
-    for (int call = 0; call < calls; ++call) to_string(lovely::summarize(t));
+    for (int call = 0; call < calls; ++call) (void)to_string(lovely::summarize(t));
   });
 }

@@ -14,7 +14,7 @@ void beside_libtorch() {
   constexpr int kCalls = 2000;
   const at::Tensor t = at::randn({6});
   const Job ours = [&] {
-    for (int call = 0; call < kCalls; ++call) to_string(summarize(t));
+    for (int call = 0; call < kCalls; ++call) (void)to_string(summarize(t));
   };
   const Job theirs = [&] {
     for (int call = 0; call < kCalls; ++call) (std::ostringstream() << t).str();
@@ -27,7 +27,7 @@ void beside_libtorch() {
 void over_sizes() {
   const at::Tensor all = at::randn({1 << 28});
   const auto line = [&](int power) -> Job {
-    return [t = all.narrow(0, 0, 1 << power)] { to_string(summarize(t)); };
+    return [t = all.narrow(0, 0, 1 << power)] { (void)to_string(summarize(t)); };
   };
   fmt::print("| Elements | Time per element | Extra MiB |\n|---|--:|--:|\n");
   for (int power = 25; power <= 28; ++power) {

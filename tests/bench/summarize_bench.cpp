@@ -37,7 +37,7 @@ class Table {
     Options options;
     options.show_histogram = histogram;
     add_job(
-        name, [&] { to_string(summarize(t, options)); }, [&] { compose(t, histogram); });
+        name, [&] { (void)to_string(summarize(t, options)); }, [&] { compose(t, histogram); });
   }
 
   void add_job(const char* name, const Job& job, const Job& composition) {

@@ -1,8 +1,10 @@
 find_package(Git QUIET)
+find_package(Python3 COMPONENTS Interpreter QUIET)
 list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
 lovely_setting(LOVELY_CURRENT_CXX "")
 foreach(case installed archive fetch readme std_format demo_is_quiet nothing_behind_a_consumer
-    load_without_its_dependencies python conda download archives_by_system)
+    load_without_its_dependencies python conda download damaged_download two_downloads
+    stalled_download archives_by_system)
   set(compiler "${CMAKE_CXX_COMPILER}")
   if(case STREQUAL "std_format")
     set(compiler "${LOVELY_CURRENT_CXX}")
@@ -12,6 +14,8 @@ foreach(case installed archive fetch readme std_format demo_is_quiet nothing_beh
     lovely_skip_test("cmake: ${case}" "an installed fmt")
   elseif(NOT compiler)
     lovely_skip_test("cmake: ${case}" LOVELY_CURRENT_CXX)
+  elseif(NOT Python3_FOUND AND case STREQUAL "stalled_download")
+    lovely_skip_test("cmake: ${case}" Python)
   elseif(NOT GIT_FOUND AND case STREQUAL "fetch")
     lovely_skip_test("cmake: ${case}" git)
   else()
@@ -19,7 +23,7 @@ foreach(case installed archive fetch readme std_format demo_is_quiet nothing_beh
       "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
       "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}"
       "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${compiler}"
-      "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
+      "-DPYTHON=${Python3_EXECUTABLE}" "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
       "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" "-DLIBRARY=$<TARGET_FILE:lovely_compiled>"
       -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
   endif()

@@ -4,66 +4,11 @@
 #include <torch/script.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 
-#include "lovely/load.hpp"
-#include "lovely/save.hpp"
-#include "lovely/table.hpp"
-#include "support/tensors.hpp"
+#include "files/folder.hpp"
 
 namespace lovely::test {
 namespace {
-
-namespace fs = std::filesystem;
-using Named = torch::OrderedDict<std::string, at::Tensor>;
-
-class Folder {
- public:
-  Folder() { fs::create_directories(path_); }
-  ~Folder() { fs::remove_all(path_); }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-
-  fs::path operator/(const std::string& name) const { return path_ / name; }
-
-  fs::path with(const std::string& name, const std::string& bytes) const {
-    std::ofstream(path_ / name, std::ios::binary) << bytes;
-    return path_ / name;
-  }
-
-  /// Why `load` refuses these bytes, after the words that every refusal starts with.
-  std::string refusal(const std::string& bytes) const {
-    const fs::path path = with("refused", bytes);
-    const std::string start = c10::str("lovely::load: cannot read ", path, ": ");
-    const std::string error = error_of([&] { load(path); });
-    return error.rfind(start, 0) == 0 ? error.substr(start.size()) : "unexpected: " + error;
-  }
-
- private:
-  fs::path path_ = fs::temp_directory_path() / ("lovely-files-" + std::to_string(getpid()));
-};
-
-std::string bytes_in(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
-std::string names_of(const TensorFile& file) {
-  std::string names;
-  for (const auto& [name, t] : file) names += name + ' ';
-  return names;
-}
-
-std::string safetensors_with(const std::string& header, size_t data_bytes) {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8) + header +
-         std::string(data_bytes, '\0');
-}
-
-torch::nn::Sequential small_model() {
-  return torch::nn::Sequential(torch::nn::Linear(2, 3), torch::nn::BatchNorm1d(3));
-}
 
 TEST_CASE("What save writes, load gives back in order, for any dtype, view and device") {
   const Folder folder;
@@ -132,7 +77,7 @@ TEST_CASE("load opens what LibTorch itself writes") {
   CHECK_THAT(error_of([&] { nest.at("list.1"); }),
              EndsWith("but got \"list.1\"; there is \"0.list.1\""));
   CHECK_THAT(error_of([&] { nest.at("1"); }), EndsWith("it is in the metadata"));
-  CHECK_THAT(error_of([&] { nest.under("model"); }),
+  CHECK_THAT(error_of([&] { (void)nest.under("model"); }),
              EndsWith("but got \"model.\"; the first name is \"0.list.0\""));
 
   torch::jit::Module script("Scale");
@@ -164,10 +109,11 @@ TEST_CASE("A foreign or unsound file is refused with its cause") {
   CHECK(folder.refusal("a,b\n1,2\n") ==
         "it is not a file of safetensors, torch.save, TorchScript or NumPy");
   CHECK(folder.refusal(R"({"n_layer": {}})") == "it is JSON, but has no weight_map of shards");
-  CHECK_THAT(error_of([&] { load(folder / "absent"); }),
+  CHECK_THAT(error_of([&] { (void)load(folder / "absent"); }),
              EndsWith("absent\": No such file or directory"));
-  CHECK_THAT(error_of([&] { load("/dev/zero"); }), EndsWith("it is not a regular file"));
-  CHECK_THAT(error_of([&] { load(folder / ""); }), ContainsSubstring("it is a folder without"));
+  CHECK_THAT(error_of([&] { (void)load("/dev/zero"); }), EndsWith("it is not a regular file"));
+  CHECK_THAT(error_of([&] { (void)load(folder / ""); }),
+             ContainsSubstring("it is a folder without"));
 
   const auto one = [&](const std::string& fields, size_t bytes) {
     return folder.refusal(safetensors_with(R"({"a":{"dtype":"F32",)" + fields + "}}", bytes));
@@ -198,16 +144,16 @@ TEST_CASE("A sharded model opens by its index or its folder") {
   const Folder folder;
   lovely::save(Named{{"z", at::ones({1})}, {"a", at::ones({2})}},
                folder / "m-00001-of-00002.safetensors");
-  CHECK_THAT(error_of([&] { load(folder / ""); }), EndsWith("but no index"));
+  CHECK_THAT(error_of([&] { (void)load(folder / ""); }), EndsWith("but no index"));
   const std::string map =
       R"({"weight_map":{"a":"m-00001-of-00002.safetensors","z":"m-00001-of-00002.safetensors","b":"m-00002-of-00002.safetensors"}})";
   const fs::path index = folder.with("m.safetensors.index.json", "\xef\xbb\xbf\r\n" + map);
   CHECK_THAT(
-      error_of([&] { load(index); }),
+      error_of([&] { (void)load(index); }),
       EndsWith(
           "its shard \"m-00002-of-00002.safetensors\" cannot be read: No such file or directory"));
   lovely::save(Named{{"c", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
-  CHECK_THAT(error_of([&] { load(index); }), EndsWith("lacks \"b\""));
+  CHECK_THAT(error_of([&] { (void)load(index); }), EndsWith("lacks \"b\""));
   lovely::save(Named{{"b", at::ones({3})}}, folder / "m-00002-of-00002.safetensors");
   CHECK((names_of(load(index)) == "z a b " && names_of(load(folder / "")) == "z a b "));
   CHECK_THAT(folder.refusal(R"({"weight_map":{"a":"../x"}})"), EndsWith("lies outside its folder"));

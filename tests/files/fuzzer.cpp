@@ -8,9 +8,7 @@
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   namespace detail = lovely::detail;
-  // Its memory ends where the input does, so that a read past it is seen.
-  const auto copy = std::make_shared<std::vector<char>>(data, data + size);
-  const detail::Bytes bytes{copy, copy->data(), size};
+  const detail::Bytes bytes = detail::bytes_of({data, data + size});
   const detail::QuietScope quiet;
   lovely::TensorFile file;
   try {
@@ -21,11 +19,19 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   } catch (const c10::Error&) {
     return 0;
   }
-  for (const auto& entry : file) {
-    const auto is_unreadable = [](const detail::Subject& subject) {
-      return subject.facts.state == detail::State::Unreadable;
-    };
-    if (detail::inspect(entry.second, detail::kFactsOnly, is_unreadable)) std::abort();
-  }
+  detail::FileAccess::for_each_without_reading(
+      file, [&](const std::string& name, const at::Tensor& unread) {
+        const auto is_unreadable = [](const detail::Subject& subject) {
+          return subject.facts.state == detail::State::Unreadable;
+        };
+        try {
+          // This copy is gathered from the file, where `at` reads the whole storage.
+          if (unread.numel() < 4096) (void)file.read(name);
+          const at::Tensor t = file.at(name);
+          if (detail::inspect(t, detail::kFactsOnly, is_unreadable)) std::abort();
+        } catch (const c10::Error&) {
+          return;
+        }
+      });
   return to_json(file).empty() ? 1 : 0;
 }

@@ -27,7 +27,7 @@ void print_row(const std::string& name, const std::function<void(const Options&)
 
 void print_line_row(const std::string& name, const at::Tensor& t) {
   print_row(
-      name, [&](const Options& options) { to_string(summarize(t, options)); },
+      name, [&](const Options& options) { (void)to_string(summarize(t, options)); },
       [&] { t.sum().item(); });
 }
 
@@ -35,7 +35,7 @@ GPU_CHECK(bench) {
   const at::Tensor x = torch::randn({1 << 28}, kGpu);
   x.sum().item();
   fmt::print("The first line takes {:.2f} s.\n",
-             bench::seconds([&] { summarize(x, using_kernel(true)); }));
+             bench::seconds([&] { (void)summarize(x, using_kernel(true)); }));
   fmt::print("| Tensor | sum().item() | Fused | No histogram | ATen | No histogram |\n");
   for (const int power : {28, 24, 20, 14})
     print_line_row(fmt::format("float32, 2^{}", power), x.narrow(0, 0, 1 << power));
@@ -51,7 +51,8 @@ GPU_CHECK(bench) {
   for (int i = 0; i < 600; ++i)
     tensors.push_back(torch::randn({i % 2 == 0 ? 768 * 768 : 768}, kGpu));
   print_row(
-      "A table of 600", [&](const Options& options) { to_string(table(tensors, {}, options)); },
+      "A table of 600",
+      [&](const Options& options) { (void)to_string(table(tensors, {}, options)); },
       [&] {
         for (const at::Tensor& t : tensors) t.sum().item();
       });

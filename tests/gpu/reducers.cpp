@@ -98,7 +98,7 @@ GPU_CHECK(capture) {
       reinterpret_cast<int (*)(void*, int)>(dlsym(driver, "cuStreamBeginCapture_v2"));
   const auto end = reinterpret_cast<int (*)(void*, void**)>(dlsym(driver, "cuStreamEndCapture"));
   const at::Tensor t = at::ones({100000}, kGpu).add_(1);
-  summarize(t);
+  (void)summarize(t);
   const c10::Stream stream = side_stream();
   const c10::StreamGuard guard(stream);
   expect(begin(detail::native_stream(stream), 0) == 0, "the capture begins");
@@ -117,7 +117,7 @@ GPU_CHECK(capture) {
 
 GPU_CHECK(assert) {
   const at::Tensor t = at::ones({100000}, kGpu);
-  summarize(t, using_kernel(true));
+  (void)summarize(t, using_kernel(true));
   t.index_select(0, at::full({1}, 1 << 30, at::device(kGpu).dtype(at::kLong)));
   for (const bool fused : {true, false}) {
     const Summary summary = summarize(t, using_kernel(fused));

@@ -41,7 +41,7 @@ int main() {
 
   const torch::Tensor small = torch::ones({4});
   const torch::Tensor large = torch::ones({1 << 18});
-  lovely::summarize(large);  // This starts the pool, whose threads no child has.
+  (void)lovely::summarize(large);  // This starts the pool, whose threads no child has.
   std::atomic<bool> done{false};
   std::thread other([&] {
     while (!done) lovely::summarize(small);

@@ -1,9 +1,13 @@
 // C entry points for ctypes. `tensor._cdata` is the very TensorImpl that an extension receives.
+#include <torch/optim/adam.h>
+
+#include <lovely/compare.hpp>
 #include <lovely/divergence.hpp>
 #include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
 #include <lovely/save.hpp>
 #include <lovely/shards.hpp>
+#include <lovely/table.hpp>
 #include <lovely/watch.hpp>
 #include <optional>
 #include <string>
@@ -79,6 +83,7 @@ c10::TensorImpl* bridge_copy(c10::TensorImpl* impl) {
 const char* bridge_load(const char* path) {
   try {
     loaded = lovely::load(path);
+    for (const std::string& name : loaded.names()) loaded.at(name);
     return keep(to_json(loaded));
   } catch (const c10::Error& error) {
     return keep(error.msg());
@@ -87,7 +92,36 @@ const char* bridge_load(const char* path) {
 
 /// The caller owns the handle.
 c10::TensorImpl* bridge_loaded(int index) {
-  return at::Tensor(loaded.begin()[index].second).unsafeReleaseTensorImpl();
+  return loaded.at(loaded.names()[static_cast<size_t>(index)]).unsafeReleaseTensorImpl();
+}
+
+/// Saves one file as another. Returns the error, or "".
+const char* bridge_convert(const char* from, const char* to) {
+  try {
+    lovely::save(lovely::load(from), to);
+    return "";
+  } catch (const c10::Error& error) {
+    return keep(error.msg());
+  }
+}
+
+const char* bridge_table(const char* path) {
+  return keep(to_json(lovely::table(lovely::load(path))));
+}
+
+const char* bridge_compare(const char* actual, const char* expected) {
+  return keep(to_json(lovely::compare(lovely::load(actual), lovely::load(expected))));
+}
+
+/// Compares an Adam that has taken two steps on the sum of the sines of [1, 2] with a file.
+const char* bridge_compare_adam(const char* path) {
+  const at::Tensor weight = at::arange(1.0, 3.0).requires_grad_();
+  torch::optim::Adam adam({weight}, torch::optim::AdamOptions(0.1));
+  for (int step = 0; step < 2; ++step) {
+    weight.mutable_grad() = weight.detach().cos();
+    adam.step();
+  }
+  return keep(to_json(lovely::compare(adam, lovely::load(path))));
 }
 
 void bridge_save(const char* path, int count, const char** names, c10::TensorImpl** impls) {

@@ -61,6 +61,13 @@ def load(path):
     return tensors, file["metadata"], {item["name"]: item["reason"] for item in file["skipped"]}
 
 
+def on_paths(name, *paths):
+    function = getattr(library, "bridge_" + name)
+    function.restype = ctypes.c_char_p
+    text = function(*map(os.fsencode, paths)).decode()
+    return strict_json(text) if text.startswith("{") else text
+
+
 def save(tensors, path):
     names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
     impls = (ctypes.c_void_p * len(tensors))(*(t._cdata for t in tensors.values()))

@@ -377,3 +377,115 @@ def test_a_folder_with_two_models_is_refused(tmp_path):
     (tmp_path / "model.safetensors").rename(tmp_path / "value_head.safetensors")
     with pytest.raises(RefusalError, match="several candidates"):
         bridge.load(tmp_path)
+
+
+def flip_a_bit_of(path, t):
+    data = bytearray(path.read_bytes())
+    data[data.index(t.numpy().tobytes()) + 5] ^= 1
+    path.write_bytes(data)
+
+
+def test_checksums_of_every_kind_are_verified(tmp_path):
+    values = torch.rand(40)
+    kinds = [values, values[3:9], torch.sparse_coo_tensor([list(range(40))], values)]
+    for t in [*kinds, torch.nested.nested_tensor([values[:30], values[30:]])]:
+        torch.save({"good": torch.ones(1), "bad": t}, tmp_path / "a.pt")
+        flip_a_bit_of(tmp_path / "a.pt", values)
+        with pytest.raises(RefusalError, match=r'"bad" .*checksum'):
+            bridge.load(tmp_path / "a.pt")
+        rows = bridge.on_paths("table", tmp_path / "a.pt")["rows"]
+        assert [row["summary"]["state"] for row in rows] == ["readable", "unreadable"]
+    np.savez(tmp_path / "a.npz", bad=values.numpy())
+    flip_a_bit_of(tmp_path / "a.npz", values)
+    with pytest.raises(RefusalError, match=r'"bad" .*checksum'):
+        bridge.load(tmp_path / "a.npz")
+
+
+def test_a_file_without_checksums_opens(tmp_path):
+    saved = {"x": torch.arange(5.0)}
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        assert_same(through_torch_save(saved, tmp_path)[0], saved)
+    with zipfile.ZipFile(tmp_path / "saved.anything") as archive:
+        assert archive.infolist()[0].CRC == 0
+
+
+def test_features_read_every_kind_from_the_file(tmp_path):
+    saved = {name: t for name, t in checkpoints.kinds().items() if not t.is_meta}
+    for zipped in (True, False):
+        tensors = through_torch_save(saved, tmp_path, zipped=zipped)[0]
+        path = tmp_path / "saved.anything"
+        rows = bridge.on_paths("table", path)["rows"]
+        assert [row["summary"] for row in rows] == [*map(bridge.summary, tensors.values())]
+        assert bridge.on_paths("compare", path, path)["close"]
+        assert bridge.on_paths("convert", path, tmp_path / "ours") == ""
+        read = safetensors.torch.load_file(tmp_path / "ours")
+        assert all(bits(read[name]) == bits(t) for name, t in saved.items())
+
+
+def test_large_arrays_are_read_in_chunks(tmp_path):
+    array = np.random.default_rng(0).integers(0, 99, (1100, 1001)).astype(">f8", order="F")
+    np.save(tmp_path / "a.npy", array)
+    np.savez(tmp_path / "stored.npz", a=array)
+    np.savez_compressed(tmp_path / "deflated.npz", a=array)
+    for name in ("a.npy", "stored.npz", "deflated.npz"):
+        assert bridge.on_paths("convert", tmp_path / name, tmp_path / "ours.npy") == ""
+        assert np.array_equal(np.load(tmp_path / "ours.npy"), array)
+        stats = bridge.on_paths("table", tmp_path / name)["rows"][0]["summary"]["stats"]
+        assert stats["histogram"] == np.histogram(array)[0].tolist()
+
+
+def test_save_keeps_numbers_and_strings(tmp_path):
+    plain = {"epoch": 3, "lr": 0.1, "one": 1.0, "best": -float("inf"), "done": False, "z": 2j}
+    plain |= {"resume": None, "name": 'a "b"\n', "digits": "3", "betas": (0.9, 1e-300)}
+    metadata = through_torch_save({"w": torch.ones(2), **plain}, tmp_path)[1]
+    assert bridge.on_paths("convert", tmp_path / "saved.anything", tmp_path / "ours") == ""
+    again = bridge.load(tmp_path / "ours")[1]
+    assert repr(sorted(again.items())) == repr(sorted({**metadata, "format": "pt"}.items()))
+    with safetensors.safe_open(tmp_path / "ours", "pt") as theirs:
+        assert (theirs.keys(), theirs.metadata()["epoch"]) == (["w"], "3")
+    assert bridge.on_paths("compare", tmp_path / "saved.anything", tmp_path / "ours")["close"]
+
+
+def test_a_compiled_module_has_the_names_of_its_state_dict(tmp_path):
+    model = torch.compile(nn.Sequential(nn.Linear(2, 2)), backend="eager")
+    assert_same(through_torch_save(model, tmp_path)[0], model.state_dict())
+
+
+def test_a_distributed_tensor_is_one_ranks_part(tmp_path):
+    from torch.distributed import device_mesh, tensor
+
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        mesh = device_mesh.init_device_mesh("cpu", (1,))
+        t = torch.rand(2, 3)
+        placements = {"w": tensor.Shard(0), "copied": tensor.Replicate()}
+        saved = {name: tensor.distribute_tensor(t, mesh, [p]) for name, p in placements.items()}
+        tensors, metadata, skipped = through_torch_save(saved, tmp_path)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_same(tensors, {"w": t, "copied": t})
+    assert (metadata, list(skipped)) == ({}, ["w"])
+    assert "one rank's part" in skipped["w"]
+
+
+def test_an_adam_of_python_is_close_to_one_of_cpp(tmp_path):
+    def compared(steps=2, extra=(), kind=torch.optim.Adam, **settings):
+        weight = nn.Parameter(torch.tensor([1.0, 2.0]))
+        adam = kind([weight, *extra], lr=0.1, **settings)
+        for _ in range(steps):
+            weight.grad = weight.detach().cos()
+            adam.step()
+        torch.save(adam.state_dict(), tmp_path / "adam.pt")
+        result = bridge.on_paths("compare_adam", tmp_path / "adam.pt")
+        assert result["close"] == (not result["differing"] and not result["missing"])
+        return [entry["name"] for entry in result["differing"]] + result["missing"]
+
+    assert compared() == []
+    assert "state.0.step" in compared(steps=3)
+    assert compared(eps=1e-9) == ["param_groups.0.eps"]
+    assert compared(kind=torch.optim.AdamW, weight_decay=0) == [
+        "param_groups.0.decoupled_weight_decay"
+    ]
+    assert compared(extra=[nn.Parameter(torch.ones(1))]) == ["param_groups.0.params.1"]

@@ -34,7 +34,7 @@ def test_output_and_exit_codes(tmp_path):
     torch.save({**weights, "epoch": 3}, tmp_path / "third")
     torch.save({**weights, "seed": b"1"}, tmp_path / "unread")
     code, text, _ = run("second", "third")
-    assert code == 1 and '"epoch" is 2, not 3' in text
+    assert code == 1 and "epoch: not close: it is 2, not 3" in text
     assert [run("a", other)[0] for other in ("second", "unread")] == [0, 2]
     assert run("--only-tensors", "second", "third")[0] == 0
     for words in [

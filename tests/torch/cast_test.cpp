@@ -115,7 +115,7 @@ TEST_CASE("The dtype applies to floating-point tensors only") {
   CHECK(copy[0].scalar_type() == at::kLong);
   CHECK(copy[1].scalar_type() == at::kComplexFloat);
   CHECK(collect_floating_point_dtypes(copy) == Dtypes{at::kBFloat16});
-  CHECK(error_of([&] { cast_to_device(mixed, "cpu", at::kInt); }) ==
+  CHECK(error_of([&] { (void)cast_to_device(mixed, "cpu", at::kInt); }) ==
         "lovely::cast_to_device: the dtype must be floating-point, but got Int");
 }
 
@@ -125,29 +125,31 @@ TEST_CASE("A device is a Device, a string or an index") {
   CHECK(cast_to_device(t, std::optional<std::string>("meta")).is_meta());
   CHECK(cast_to_device(t, std::optional<at::Device>()).is_cpu());
   CHECK(cast_to_device(t, 0).device() == kFake);
-  CHECK_THAT(error_of([&] { cast_to_device(t, 256); }),
+  CHECK_THAT(error_of([&] { (void)cast_to_device(t, 256); }),
              EndsWith("of the 1 accelerators, but got 256"));
-  CHECK_THAT(error_of([&] { cast_to_device(t, -1); }), EndsWith("but got -1"));
-  CHECK_THAT(error_of([&] { cast_to_device(t, "gpu"); }),
+  CHECK_THAT(error_of([&] { (void)cast_to_device(t, -1); }), EndsWith("but got -1"));
+  CHECK_THAT(error_of([&] { (void)cast_to_device(t, "gpu"); }),
              StartsWith("lovely::cast_to_device") && EndsWith("\"gpu\""));
-  CHECK_THAT(error_of([&] { cast_to_device(t, "xla:1"); }),
+  CHECK_THAT(error_of([&] { (void)cast_to_device(t, "xla:1"); }),
              EndsWith("must be available, but got xla:1"));
 }
 
 TEST_CASE("An IValue that contains itself, or nests too deep, is an error") {
   const c10::impl::GenericList loop(c10::AnyType::get());
   loop.push_back(loop);
-  CHECK(error_of([&] { collect_devices(loop); }) ==
+  CHECK(error_of([&] { (void)collect_devices(loop); }) ==
         "lovely::collect_devices: a value must not contain itself, but a GenericList does");
-  CHECK_THAT(error_of([&] { cast_to_device(loop, "cpu"); }), ContainsSubstring("contain itself"));
+  CHECK_THAT(error_of([&] { (void)cast_to_device(loop, "cpu"); }),
+             ContainsSubstring("contain itself"));
   loop.clear();
 
   c10::IValue deep = at::ones({1});
   for (int level = 0; level < 256; ++level) deep = c10::ivalue::Tuple::create(deep, 0);
-  CHECK_THAT(error_of([&] { cast_to_device(std::tuple{deep}, "cpu"); }),
+  CHECK_THAT(error_of([&] { (void)cast_to_device(std::tuple{deep}, "cpu"); }),
              ContainsSubstring("no error"));
   deep = c10::ivalue::Tuple::create(deep, 0);
-  CHECK_THAT(error_of([&] { collect_devices(deep); }), ContainsSubstring("at most 256 levels"));
+  CHECK_THAT(error_of([&] { (void)collect_devices(deep); }),
+             ContainsSubstring("at most 256 levels"));
 }
 
 TEST_CASE("Tensors that are tied by their memory stay tied") {
@@ -174,16 +176,10 @@ TEST_CASE("cast_to_device copies scales, and says what it does not do") {
   CHECK(!copy.q_per_channel_zero_points().is_alias_of(quantized.q_per_channel_zero_points()));
   if (at::hasMKLDNN()) {
     CHECK(cast_to_device(at::ones({2}).to_mkldnn(), at::kCPU).is_mkldnn());
-    CHECK_THAT(error_of([] { cast_to_device(at::ones({2}).to_mkldnn(), at::kCPU, at::kDouble); }),
-               StartsWith("lovely::cast_to_device: an mkldnn tensor must keep"));
+    CHECK_THAT(
+        error_of([] { (void)cast_to_device(at::ones({2}).to_mkldnn(), at::kCPU, at::kDouble); }),
+        StartsWith("lovely::cast_to_device: an mkldnn tensor must keep"));
   }
-
-  const Warnings warnings;
-  const c10::WarningUtils::WarnAlways always;
-  const torch::nn::Linear model(1, 1);
-  CHECK(cast_to_device(std::vector{model}, at::kMeta)[0].ptr() == model.ptr());
-  CHECK(warnings.text ==
-        "lovely::cast_to_device: a module is passed through as it is; move it with its own to()");
 }
 
 }  // namespace

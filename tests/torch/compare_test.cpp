@@ -39,7 +39,7 @@ TEST_CASE("Tolerances depend on the dtype, and integers compare exactly") {
   CHECK(!compare(nan, nan));
   CHECK(compare(nan, nan, {{}, {}, true}));
   CHECK(compare(at::full({1}, 0.1), at::full({1}, 0.1, at::kHalf), {{}, {}, false, false}));
-  CHECK(error_of([&] { compare(nan, nan, {-1}); }) ==
+  CHECK(error_of([&] { (void)compare(nan, nan, {-1}); }) ==
         "lovely::compare: rtol must be at least 0, but got -1");
 
   at::manual_seed(4);

@@ -136,7 +136,7 @@ TEST_CASE("The fused kernel takes two launches, one read and little scratch") {
     FakeCuda fake;
     const at::Tensor t =
         sample_tensor(dtype, 8, 20000, random).view({100, 200}).t().slice(0, 1).expand({3, -1, -1});
-    summarize(on_fake_device(t), with_kernel());  // The first use has a self-check.
+    (void)summarize(on_fake_device(t), with_kernel());  // The first use has a self-check.
     fake.calls["cuLaunchKernel"] = 0;
     const at::Tensor there = on_fake_device(t);
     const Summary summary = summarize(there, with_kernel());
@@ -249,7 +249,7 @@ TEST_CASE("CUDA counts any bins, in deterministic mode too") {
     at::globalContext().setDeterministicAlgorithms(deterministic, false);
     for (const Options& options : {Options(), with_kernel()}) {
       for (const int bins : {10, 37})
-        CHECK(plot_with(on_fake_device(t), {bins}, options).counts == plot(t, {bins}).counts);
+        CHECK(plot(on_fake_device(t), {bins}, options).counts == plot(t, {bins}).counts);
     }
     at::globalContext().setDeterministicAlgorithms(false, false);
   }

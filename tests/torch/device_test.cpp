@@ -52,14 +52,17 @@ TEST_CASE("Scratch stays under 32 MiB, and the host reads little") {
   }
 }
 
-TEST_CASE("Complex magnitudes on a device use float64 if it has that") {
+TEST_CASE("Complex magnitudes on a device use its float64, or else the host's") {
   at::manual_seed(1);
   const at::Tensor z = at::complex(at::rand({9000}), at::rand({9000}));
   const Stats huge = summarize(on_fake_device(z * 3e38)).stats.value();
   CHECK(huge.pos_inf == 0);
   CHECK(huge.histogram == summarize(z * 3e38).stats->histogram);
   const WithoutFloat64 limited;
-  CHECK(differences(summarize(on_fake_device(z)), z.abs(), kLoose) == kNone);
+  CHECK(differences(summarize(on_fake_device(z)), z.to(at::kComplexDouble).abs(), kLoose) == kNone);
+  const Summary streamed = summarize(on_fake_device(z * 3e38));
+  CHECK((streamed.stats->pos_inf == 0 && streamed.stats->histogram == huge.histogram));
+  CHECK_THAT(streamed.reducer_reason, ContainsSubstring("float64"));
 }
 
 TEST_CASE("A small tensor on a device takes one read, whatever is shown") {
@@ -90,7 +93,7 @@ TEST_CASE("device_memory gives the allocator's figures") {
   CHECK(!memory);
 #endif
   CHECK_THAT(error_of([] {
-               device_memory({at::kPrivateUse1, 3});
+               (void)device_memory({at::kPrivateUse1, 3});
              }),
              EndsWith("below 1, but got privateuseone:3"));
 }

@@ -366,7 +366,7 @@ TEST_CASE("the threshold can be set") {
   CHECK(error_of([&] { traced(reference, run, {-1}); }) ==
         "lovely::DivergenceTracer: threshold must be finite and at least 0, but got -1");
   CHECK(error_of([&] {
-          divergence(reference, reference, {std::nullopt, 0.5});
+          (void)divergence(reference, reference, {std::nullopt, 0.5});
         }) == "lovely::divergence: jump must be finite and at least 1, but got 0.5");
 }
 
@@ -468,9 +468,11 @@ TEST_CASE("divergence gives the same report by key") {
         item.value().is_floating_point() ? item.value().to(c10::kBFloat16) : item.value();
   actual["h.0.fc"] = actual["h.0.fc"].transpose(0, 1);
   actual.erase("h.0.act");
+  CHECK(divergence(actual, model.reference).first == "h.0.act");
+  actual["h.0.act"] = model.reference["h.0.act"];
   const Divergence good = divergence(actual, model.reference);
   CHECK(good);
-  CHECK(row_named(good, "h.0.act").status == Divergence::Status::NotSeen);
+
   CHECK(row_named(good, "h.0.fc").note == "axes permuted as [1, 0, 2]");
 
   actual["h.1.k"] = model.reference["h.1.k"] * 2;

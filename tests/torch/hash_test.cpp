@@ -18,6 +18,18 @@ TEST_CASE("Hash values are pinned") {
   CHECK(hash(at::_nested_tensor_from_tensor_list(t.split_with_sizes({2, 4}))) ==
         0x8756c40fb95cebfd);
   CHECK(hash(at::quantize_per_tensor(t, 0.5, 3, at::kQInt8)) == 0x6e11c0633e53e4bc);
+  CHECK(hash(t.view({2, 3}).t().contiguous().t()) == 0x851852bc844b6f6e);
+  CHECK(hash(t.view({2, 3}).to_sparse()) == 0x851852bc844b6f6e);
+  std::string others;
+  for (const at::ScalarType dtype :
+       {at::kDouble, at::kHalf, at::kBFloat16, at::kFloat8_e5m2, at::kFloat8_e4m3fn, at::kInt,
+        at::kShort, at::kChar, at::kByte, at::kComplexFloat, at::kComplexDouble}) {
+    others += fmt::format("{:016x} ", hash(t.to(dtype)));
+  }
+  CHECK(others ==
+        "059411054537edb6 a54c9b4985fd4849 d2c3ec75fc5112e2 401c3d1f6036fb19 cb29f2440fd56571 "
+        "71fa8e03f818dc50 1b8befb78cbbd821 021300f517131b29 d2b6e2c18c640347 83e8759de857738c "
+        "5a8d268a320b1b74 ");
 }
 
 TEST_CASE("The hash is the reference library's, for any dtype, length, strides and device") {
@@ -67,13 +79,13 @@ TEST_CASE("The hash sees order and the sign of zero, and hash() the dtype and th
 }
 
 TEST_CASE("A tensor without data has no hash") {
-  CHECK(error_of([] { hash(at::Tensor()); }) ==
+  CHECK(error_of([] { (void)hash(at::Tensor()); }) ==
         "lovely::hash: the tensor must have values to read, but it is undefined");
-  CHECK_THAT(error_of([] { hash_tensor_data(at::empty({0}, at::kMeta)); }),
+  CHECK_THAT(error_of([] { (void)hash_tensor_data(at::empty({0}, at::kMeta)); }),
              EndsWith("meta device"));
   const at::Tensor freed = at::ones({4});
   freed.storage().set_nbytes(0);
-  CHECK_THAT(error_of([&] { hash(freed); }), EndsWith("storage holds 0 of 16 bytes"));
+  CHECK_THAT(error_of([&] { (void)hash(freed); }), EndsWith("storage holds 0 of 16 bytes"));
 }
 
 TEST_CASE("Transposed tensors hash as their contiguous copies do") {

@@ -36,11 +36,13 @@ TEST_CASE("split_2d cuts views that join up again") {
   CHECK(split_2d(t, INT64_MAX, std::nullopt).at(0).at(0).equal(t));
   CHECK(split_2d(at::ones({0, 4}), 2, 2).at(0).at(1).sizes() == at::IntArrayRef{0, 2});
   CHECK(split_2d(on_fake_device(t), 2, 4)[1][1].cpu().equal(chunks[1][1]));
-  CHECK(error_of([&] { split_2d(t, 1, 0); }) ==
+  CHECK(error_of([&] { (void)split_2d(t, 1, 0); }) ==
         "lovely::split_2d: max_sequence_length must be at least 1, but got 0");
-  CHECK_THAT(error_of([] { split_2d(at::ones({3}), 1, 1); }), EndsWith("but got the shape [3]"));
-  CHECK_THAT(error_of([] { split_2d(at::Tensor(), 1, 1); }), EndsWith("an undefined tensor"));
-  CHECK_THAT(error_of([] { split_2d(at::eye(2).to_sparse(), 1, 1); }), EndsWith("layout Sparse"));
+  CHECK_THAT(error_of([] { (void)split_2d(at::ones({3}), 1, 1); }),
+             EndsWith("but got the shape [3]"));
+  CHECK_THAT(error_of([] { (void)split_2d(at::Tensor(), 1, 1); }), EndsWith("an undefined tensor"));
+  CHECK_THAT(error_of([] { (void)split_2d(at::eye(2).to_sparse(), 1, 1); }),
+             EndsWith("layout Sparse"));
 }
 
 double masked_mean(const at::Tensor& values, const at::Tensor& mask) {
@@ -248,8 +250,8 @@ TEST_CASE("to_vector converts long runs as LibTorch does, and names the value th
     CHECK(to_vector<int32_t>(t) == to_vector<int32_t>(t.to(at::kInt)));
   }
   x[3000] = 40000;
-  CHECK_THAT(error_of([&] { to_vector<int16_t>(x); }), EndsWith("element 3000 is 4.000e+04"));
-  CHECK_THAT(error_of([&] { to_vector<int16_t>(x.to(at::kLong)); }),
+  CHECK_THAT(error_of([&] { (void)to_vector<int16_t>(x); }), EndsWith("element 3000 is 4.000e+04"));
+  CHECK_THAT(error_of([&] { (void)to_vector<int16_t>(x.to(at::kLong)); }),
              EndsWith("element 3000 is 40000"));
 }
 

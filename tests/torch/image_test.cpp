@@ -119,23 +119,26 @@ TEST_CASE("A huge batch is cut before it is copied") {
 
 TEST_CASE("What cannot be drawn is an error that says what would fit") {
   CHECK(error_of([] {
-          rgb(at::ones({8, 9, 3}));
+          (void)rgb(at::ones({8, 9, 3}));
         }) ==
         "lovely::rgb: the shape must be [..., C, H, W] with C of 1, 3 or 4, but got [8, 9, 3]; it "
         "would fit with channels_last");
-  CHECK_THAT(error_of([] { chans(at::ones({8})); }),
+  CHECK_THAT(error_of([] { (void)chans(at::ones({8})); }),
              StartsWith("lovely::chans: the shape must be [..., H, W]"));
-  CHECK_THAT(error_of([] { chans(at::ones({0, 2})); }), EndsWith("but got [0, 2]"));
+  CHECK_THAT(error_of([] { (void)chans(at::ones({0, 2})); }), EndsWith("but got [0, 2]"));
   CHECK_THAT(error_of([] {
-               chans(at::ones({2, 2}), {{{1, 1}}});
+               (void)chans(at::ones({2, 2}), {{{1, 1}}});
              }),
              ContainsSubstring("finite and rising"));
-  CHECK_THAT(error_of([] { rgb(at::ones({3, 2, 2}, at::kLong)); }), EndsWith("but got int64"));
   CHECK_THAT(error_of([] {
-               rgb(at::ones({3, 2, 2}, at::kByte), {RgbOptions::Preset::Imagenet});
+               (void)rgb(at::ones({3, 2, 2}, at::kLong));
+             }),
+             EndsWith("but got int64"));
+  CHECK_THAT(error_of([] {
+               (void)rgb(at::ones({3, 2, 2}, at::kByte), {RgbOptions::Preset::Imagenet});
              }),
              EndsWith("but got uint8"));
-  CHECK_THAT(error_of([] { rgb(at::ones({3, 2, 2}, at::kMeta)); }), EndsWith("meta device"));
+  CHECK_THAT(error_of([] { (void)rgb(at::ones({3, 2, 2}, at::kMeta)); }), EndsWith("meta device"));
 }
 
 #if defined(LOVELY_TEST_PNG)

@@ -46,7 +46,7 @@ TEST_CASE("The ATen reducer needs few operators, and moves few bytes") {
   CHECK(summarize(negated).stats->min == Number(-x.max().item<double>()));
   CHECK(fake_device().operators < 200);
   fake_device().reset();
-  summarize(negated._neg_view(), options_with(&Options::show_histogram, false));
+  (void)summarize(negated._neg_view(), options_with(&Options::show_histogram, false));
   CHECK(fake_device().host_reads == 1);
 }
 
@@ -97,7 +97,7 @@ TEST_CASE("A plot on a device takes two passes for any number of bins") {
   at::manual_seed(2);
   const at::Tensor x = at::randn({100000});
   const at::Tensor there = on_fake_device(x);
-  summarize(there);
+  (void)summarize(there);
   const int64_t for_the_line = fake_device().operators;
   fake_device().reset();
   CHECK(plot(there, {500}).counts == plot(x, {500}).counts);

@@ -71,7 +71,7 @@ TEST_CASE("An option out of range is an error that names it") {
   const auto error_with = [](auto member, int value) {
     Options options;
     options.*member = value;
-    return error_of([&] { summarize(at::ones({1}), options); });
+    return error_of([&] { (void)summarize(at::ones({1}), options); });
   };
   CHECK(error_with(&Options::precision, -1) ==
         "lovely::summarize: precision must be from 0 to 100, but got -1");

@@ -64,7 +64,7 @@ TEST_CASE("A plot has bars, an axis and marks") {
   CHECK(to_string(plot(at::full({11}, kNan))) == "tensor[11] NaN!");
   CHECK(to_string(plot(at::Tensor())) == "tensor undefined");
   CHECK(error_of([&] {
-          plot(t, {30, 24});
+          (void)plot(t, {30, 24});
         }) == "lovely::plot: bins must be from 1 to 24, but got 30");
 }
 

@@ -73,7 +73,7 @@ TEST_CASE("A table can be filtered, and says what it left out") {
   options.max_rows = 1;
   CHECK(table(ailing_model(), options).rows.at(0).name == "bias");
   options.width = 5;
-  CHECK(error_of([&] { table(ailing_model(), options); }) ==
+  CHECK(error_of([&] { (void)table(ailing_model(), options); }) ==
         "lovely::table: width must be at least 40, but got 5");
   CHECK(to_string(table(std::vector<at::Tensor>())) == "total: 0 elements, 0 B");
 }
@@ -117,7 +117,7 @@ TEST_CASE("A graph shows leaves, and shared nodes once") {
           R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false}],"omitted_nodes":0})"));
   CHECK(to_string(graph(x)) == line(x));
   CHECK(graph(at::Tensor()).nodes.empty());
-  CHECK(error_of([&] { graph(y, {0}); }) ==
+  CHECK(error_of([&] { (void)graph(y, {0}); }) ==
         "lovely::graph: max_nodes must be at least 1, but got 0");
 }
 
@@ -193,8 +193,8 @@ TEST_CASE("Reports take options for one call, and ignore plain") {
   const auto reports = [&](auto... options) {
     return std::vector{
         to_string(table(std::vector{x}, {}, options...)),
-        to_string(sizeof...(options) == 0 ? graph(x * 2) : graph_with(x * 2, {}, {options...})),
-        to_string(sizeof...(options) == 0 ? plot(x) : plot_with(x, {}, {options...})),
+        to_string(sizeof...(options) == 0 ? graph(x * 2) : graph(x * 2, {}, {options...})),
+        to_string(sizeof...(options) == 0 ? plot(x) : plot(x, {}, {options...})),
         to_string(compare(x + 1, x, {}, options...)),
         to_string(compare(std::vector{x + 1}, std::vector{x}, {}, options...))};
   };
@@ -206,7 +206,7 @@ TEST_CASE("Reports take options for one call, and ignore plain") {
     CHECK_THAT(
         text, ContainsSubstring("49.5") && !ContainsSubstring("49.500") && !ContainsSubstring("σ"));
   }
-  CHECK(error_of([&] { plot_with(x, {}, {-1}); }) ==
+  CHECK(error_of([&] { (void)plot(x, {}, {-1}); }) ==
         "lovely::plot: precision must be from 0 to 100, but got -1");
   CHECK_THAT(to_json(plot(x, {4})),
              EndsWith(R"("low":0.0,"high":99.0,"counts":[25,25,25,25],"skip_zeros":false})"));

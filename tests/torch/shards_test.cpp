@@ -95,7 +95,7 @@ TEST_CASE("Every rank learns of a shard that does not fit") {
   CHECK(across({good, good, good.to(at::kHalf)}).reason ==
         "rank 0 has float32, but rank 2 has float16");
   CHECK(across({good.to(at::kMeta), good}).reason == "rank 0: a meta tensor has no data");
-  CHECK(error_of([&] { summarize_shards(good, c10::intrusive_ptr<c10d::ProcessGroup>()); }) ==
+  CHECK(error_of([&] { (void)summarize_shards(good, c10::intrusive_ptr<c10d::ProcessGroup>()); }) ==
         "lovely::summarize_shards: the process group must exist, but got null");
 }
 

@@ -19,7 +19,7 @@ TEST_CASE("repr shows what LibTorch's own printer loses") {
         "tensor([2.7183, 2.7183], grad_fn=<ExpBackward0>)");
   CHECK(repr(at::Tensor()) == "tensor(undefined)");
   precise.linewidth = 0;
-  CHECK(error_of([&] { repr(at::ones({1}), precise); }) ==
+  CHECK(error_of([&] { (void)repr(at::ones({1}), precise); }) ==
         "lovely::repr: PrintOptions::linewidth must be at least 1, but got 0");
 }
 
@@ -103,10 +103,11 @@ TEST_CASE("to_vector gives logical values in row-major order") {
 
 TEST_CASE("to_vector refuses what does not fit") {
   CHECK(error_of([] {
-          to_vector<uint8_t>(torch::tensor({255, 256}));
+          (void)to_vector<uint8_t>(torch::tensor({255, 256}));
         }) == "lovely::to_vector: each value must fit the target type, but element 1 is 256");
   const auto refuses = [](auto type, const at::Tensor& t) {
-    return error_of([&] { to_vector<decltype(type)>(t); }).find("must fit") != std::string::npos;
+    return error_of([&] { (void)to_vector<decltype(type)>(t); }).find("must fit") !=
+           std::string::npos;
   };
   CHECK(refuses(uint64_t{}, torch::tensor({-1})));
   CHECK(refuses(int64_t{}, at::full({1}, 0x1p63, at::kDouble)));
@@ -117,7 +118,7 @@ TEST_CASE("to_vector refuses what does not fit") {
   CHECK(refuses(float{}, at::full({1}, 1e300, at::kDouble)));
   CHECK(refuses(c10::Half{}, torch::tensor({70000})));
   CHECK(refuses(double{}, at::complex(at::ones({1}), at::ones({1}))));
-  CHECK(error_of([] { to_vector<float>(at::ones({1}, at::kMeta)); }) ==
+  CHECK(error_of([] { (void)to_vector<float>(at::ones({1}, at::kMeta)); }) ==
         "lovely::to_vector: the tensor must have values to read, but it is on the meta device");
 }
 

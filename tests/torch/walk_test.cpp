@@ -93,7 +93,7 @@ TEST_CASE("Modules are found at any depth of a container") {
   CHECK(compare(nest, nest).compared == 8);
   CHECK(collect_devices(layer) == std::unordered_set<c10::Device>{at::kCPU});
   CHECK(collect_floating_point_dtypes(nest) == std::unordered_set{at::kFloat});
-  CHECK(error_of([] { table(Linear(nullptr)); }) ==
+  CHECK(error_of([] { (void)table(Linear(nullptr)); }) ==
         "lovely::table: the module must exist, but got null");
 }
 
@@ -103,6 +103,7 @@ TEST_CASE("A comparison of no tensors is not close, unless both sides are empty"
   CHECK(!blind);
   CHECK(to_string(blind) ==
         "not compared: 0 (cannot look into lovely::test::(anonymous namespace)::Unlisted)\n"
+        "unchecked, unless named in Tolerance::ignore: 0\n"
         "not close: no tensor was compared, 0 missing, 0 extra, 1 not compared");
   CHECK_THAT(to_json(blind),
              ContainsSubstring(R"("not_compared":[{"name":"0","reason":"cannot look)") &&
@@ -121,7 +122,8 @@ TEST_CASE("A comparison of no tensors is not close, unless both sides are empty"
                          &batches,
                          c10::IValue(c10::Storage(at::ones({1}).storage()))};
   const ContainerComparison partial = compare(mixed, mixed);
-  CHECK((partial && partial.compared == 1));
+  CHECK((!partial && partial.compared == 1 &&
+         partial.unchecked == std::vector<std::string>{"4", "5"}));
   CHECK_THAT(to_string(partial), ContainsSubstring("3 (both are undefined)") &&
                                      ContainsSubstring("5 (cannot look into Storage)") &&
                                      EndsWith("0 extra, 3 not compared"));
@@ -185,7 +187,7 @@ TEST_CASE("Optimizers give their parameters and their state") {
   take_steps(one, 1);
   take_steps(other, 3);
   CHECK(compare(one, other).differing.at(0).name == "state.0.exp_avg");
-  CHECK(compare(one.state(), other.state()).differing.size() == 2);
+  CHECK(compare(one.state(), other.state()).differing.size() == 3);
   CHECK(compare(one.state(), one.state()));
 
   struct OwnState : optim::OptimizerCloneableParamState<OwnState> {};

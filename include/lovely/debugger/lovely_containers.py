@@ -50,6 +50,12 @@ class Contents:
 
     entries: list[Entry] = field(default_factory=list)
     unseen: list[tuple[str, str]] = field(default_factory=list)
+    # The numbers and strings, which the script does not read.
+    plain: list[tuple[str, str]] = field(default_factory=list)
+
+    def as_a_whole(self) -> Contents:
+        """For a verdict or a file, neither of which may pass over a number."""
+        return Contents(self.entries, self.unseen + self.plain)
 
     def is_one_tensor(self) -> bool:
         """As opposed to a container, even of one."""

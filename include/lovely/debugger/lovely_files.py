@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -132,6 +134,15 @@ def tensors_of(reader: Reader, contents: Contents, as_npy: bool) -> dict[str, Te
     return tensors
 
 
+def take_permissions(draft: Path, old: os.stat_result) -> None:
+    """Another group gets no more than everyone had, and nobody gets setuid or setgid."""
+    for owner in (-1, old.st_uid):
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, old.st_gid)
+    allowed = 0o777 if draft.stat().st_gid == old.st_gid else 0o707 | (old.st_mode & 0o7) << 3
+    draft.chmod(old.st_mode & allowed)
+
+
 def save(reader: Reader, contents: Contents, path: Path) -> None:
     """Raises Refused, Invalid or OSError, and then leaves an earlier file whole."""
     if path.suffix.lower() in OTHER_FORMATS:
@@ -140,8 +151,9 @@ def save(reader: Reader, contents: Contents, path: Path) -> None:
         )
     as_npy = path.suffix.lower() == ".npy"
     tensors = tensors_of(reader, contents, as_npy)
+    is_stream = path.exists() and any(os.path.samestat(path.stat(), os.fstat(n)) for n in (1, 2))
     path = path.resolve()
-    if path.exists() and not path.is_file():
+    if is_stream or (path.exists() and not path.is_file()):
         raise Refused(f"the path must name a regular file, but got {path}")
     if not path.parent.is_dir():
         raise Refused(f"its folder must exist, but got {path.parent}: No such file or directory")
@@ -151,4 +163,6 @@ def save(reader: Reader, contents: Contents, path: Path) -> None:
             file.write(npy_header(*tensors.values()) if as_npy else safetensors_header(tensors))
             for name in widest_first(tensors):
                 file.writelines(data_of(reader.target, tensors[name]))
+        if path.exists():
+            take_permissions(draft, path.stat())
         draft.replace(path)

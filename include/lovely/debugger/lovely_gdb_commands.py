@@ -113,6 +113,7 @@ def show(contents: Contents, view: int, depth: int) -> str:
 def save(contents: Contents, expression: str, file: str) -> str:
     """A lone tensor is named by its expression, or by the name that picked it."""
     path = Path(file).expanduser().absolute()
+    contents = contents.as_a_whole()
     if contents.is_one_tensor():
         picked = re.search(r'\["([^"]*)"\]$', expression)
         contents.entries[0].name = picked[1] if picked else expression
@@ -139,6 +140,7 @@ def compare(actual: Contents, expected: Contents) -> str:
             f"lovely: -compare must call into the program, but {reason}; -save may work"
         )
 
+    actual, expected = actual.as_a_whole(), expected.as_a_whole()
     command = (
         "compare tensors" if actual.is_one_tensor() and expected.is_one_tensor() else "compare"
     )

@@ -84,6 +84,8 @@ class Walker:
             self.contents.entries += self._containers.module_entries(module, path)
         elif not path or not self._is_plain(value_type):
             self.contents.unseen.append((path, str(value_type)))
+        else:
+            self.contents.plain.append((path, str(value_type)))
 
     def _is_plain(self, value_type: gdb.Type) -> bool:
         if (kind := container_kind(value_type)) in LISTS or kind in MAPS:
@@ -119,7 +121,7 @@ class Walker:
         element = value_type.template_argument(int(kind in MAPS))
         if kind in LISTS:
             addresses = self._containers.elements(address, kind == "vector", self._size(element))
-            return [(str(index), element, each) for index, each in enumerate(addresses)]
+            return [self._item(bare(element), each, i) for i, each in enumerate(addresses)]
         key = bare(value_type.template_argument(0))
         # Whatever holds a tensor is aligned as a pointer is.
         offset = -(-self._size(key) // 8) * 8
@@ -128,6 +130,14 @@ class Walker:
             (self._key(key, pair, index), element, pair + offset)
             for index, pair in enumerate(pairs)
         ]
+
+    def _item(self, item_type: gdb.Type, address: int, index: int) -> tuple[str, gdb.Type, int]:
+        """In a sequence, a pair that starts with a string is an entry of that name."""
+        if container_kind(item_type) == "pair":
+            (key_type, key), value = self._halves(item_type, address)
+            if re.fullmatch(STRING, bare(key_type).tag or ""):
+                return (self._containers.string(key), *value)
+        return str(index), item_type, address
 
     def _halves(self, pair_type: gdb.Type, address: int) -> list[tuple[gdb.Type, int]]:
         fields = (pair_type["first"], pair_type["second"])

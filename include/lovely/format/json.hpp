@@ -9,10 +9,10 @@
 namespace lovely {
 
 /// One strict JSON object on one line. Numbers round-trip; what does not exist is null.
-LOVELY_API std::string to_json(const Summary& summary);
+[[nodiscard]] LOVELY_API std::string to_json(const Summary& summary);
 
 /// The object that stands under a summary's "stats" key.
-LOVELY_API std::string to_json(const Stats& stats);
+[[nodiscard]] LOVELY_API std::string to_json(const Stats& stats);
 
 /// `to_json` as a formatter: `options.formatter = lovely::JsonFormatter{};`
 struct JsonFormatter {

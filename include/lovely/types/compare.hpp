@@ -28,6 +28,9 @@ struct Tolerance {
   /// failing.
   bool ignore_missing = false;
   bool ignore_extra = false;
+  /// Keys that are listed as not compared, with all that lies under them. The name of a leaf that
+  /// cannot be looked into excuses that leaf alone.
+  std::vector<std::string> ignore = {};
 };
 
 /// The result for two tensors.
@@ -63,6 +66,8 @@ struct Comparison {
   std::optional<double> relative_l2 = std::nullopt;
   /// A likely cause that the values suggest, or "".
   std::string hint = {};
+  /// In a ContainerComparison: it is about a number or a string, and only `problem` says more.
+  bool is_plain_value = false;
 
   /// True when close.
   explicit operator bool() const { return problem.empty() && mismatches == 0; }
@@ -73,34 +78,40 @@ struct ContainerComparison {
   /// Keys that only `expected` has, and keys that only `actual` has.
   std::vector<std::string> missing;
   std::vector<std::string> extra;
-  /// The count of keys that both have, less those in `not_compared`.
+  /// The count of tensors that both have, less those in `not_compared`.
   int64_t compared = 0;
-  /// Those of them that are not close, in the order of `expected`.
+  /// The tensors and then the plain values that are not close, in the order of `expected`.
   std::vector<Comparison> differing;
   /// How to print it.
   Options options;
-  /// What could not be looked into, and tensors that are undefined on both sides.
+  /// What could not be looked into, what was ignored, and plain values that only one side has.
   std::vector<Skipped> not_compared = {};
   /// Says that no tensor was compared, though there was something to compare. Else "".
   std::string problem = {};
   /// A likely cause that the keys suggest, or "".
   std::string hint = {};
 
-  /// True when there is no problem, the keys are the same, and every entry is close.
+  /// The count of numbers and strings that both have.
+  int64_t compared_values = 0;
+  /// The names in `not_compared` that could hide a difference, and were not ignored.
+  std::vector<std::string> unchecked = {};
+
+  /// True when all was checked, the keys are the same, and every entry is close.
   explicit operator bool() const {
-    return problem.empty() && missing.empty() && extra.empty() && differing.empty();
+    return problem.empty() && missing.empty() && extra.empty() && differing.empty() &&
+           unchecked.empty();
   }
 };
 
 /// The verdict, the worst errors and both summaries, on several lines.
-LOVELY_API std::string to_string(const Comparison& comparison);
+[[nodiscard]] LOVELY_API std::string to_string(const Comparison& comparison);
 /// The first entry that differs, in full; then the others, and the missing and extra keys.
-LOVELY_API std::string to_string(const ContainerComparison& comparison);
+[[nodiscard]] LOVELY_API std::string to_string(const ContainerComparison& comparison);
 
 /// One strict JSON object, keyed by the names of the fields and "close".
-LOVELY_API std::string to_json(const Comparison& comparison);
+[[nodiscard]] LOVELY_API std::string to_json(const Comparison& comparison);
 /// One such object, with one for each entry that differs.
-LOVELY_API std::string to_json(const ContainerComparison& comparison);
+[[nodiscard]] LOVELY_API std::string to_json(const ContainerComparison& comparison);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Comparison& comparison);

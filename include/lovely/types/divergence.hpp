@@ -23,6 +23,10 @@ struct DivergenceOptions {
   /// Without a threshold, how many times the noise so far an error may be. Unset: 4 for dtypes of
   /// 16 bits or fewer, and else 16.
   std::optional<double> jump = std::nullopt;
+  /// For `divergence` of two collections, these mean what they do in a Tolerance.
+  bool ignore_missing = false;
+  bool ignore_extra = false;
+  std::vector<std::string> ignore = {};
 };
 
 /// Where a run first departs from its reference. It holds no tensor.
@@ -73,10 +77,10 @@ struct Divergence {
 };
 
 /// The verdict, and then a row for each tensor with its error on a logarithmic bar.
-LOVELY_API std::string to_string(const Divergence& divergence);
+[[nodiscard]] LOVELY_API std::string to_string(const Divergence& divergence);
 
 /// One strict JSON object, keyed by the names of the fields and "matches".
-LOVELY_API std::string to_json(const Divergence& divergence);
+[[nodiscard]] LOVELY_API std::string to_json(const Divergence& divergence);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Divergence& divergence);

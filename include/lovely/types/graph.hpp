@@ -43,10 +43,10 @@ struct Graph {
 };
 
 /// The tensor's line, and below it the tree. A shared node is numbered, and shown once.
-LOVELY_API std::string to_string(const Graph& graph);
+[[nodiscard]] LOVELY_API std::string to_string(const Graph& graph);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const Graph& graph);
+[[nodiscard]] LOVELY_API std::string to_json(const Graph& graph);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Graph& graph);

@@ -68,7 +68,7 @@ struct Image {
 };
 
 /// Half blocks in colour, or else grey characters; shrunk to fit, without hiding a NaN.
-LOVELY_API std::string to_string(const Image& image);
+[[nodiscard]] LOVELY_API std::string to_string(const Image& image);
 
 /// Writes the text, coloured as a summary is, to fit the terminal.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Image& image);

@@ -46,10 +46,10 @@ struct Plot {
 };
 
 /// The line, the bars, and an axis with marks for min, max, μ and ±σ.
-LOVELY_API std::string to_string(const Plot& plot);
+[[nodiscard]] LOVELY_API std::string to_string(const Plot& plot);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const Plot& plot);
+[[nodiscard]] LOVELY_API std::string to_json(const Plot& plot);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Plot& plot);

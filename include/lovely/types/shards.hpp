@@ -19,10 +19,10 @@ struct ShardSummary : Summary {
 };
 
 /// The line, and then for instance "(NaN on ranks 1, 3)".
-LOVELY_API std::string to_string(const ShardSummary& summary);
+[[nodiscard]] LOVELY_API std::string to_string(const ShardSummary& summary);
 
 /// The JSON of a summary, with the keys "ranks", "nan_ranks" and "inf_ranks" too.
-LOVELY_API std::string to_json(const ShardSummary& summary);
+[[nodiscard]] LOVELY_API std::string to_json(const ShardSummary& summary);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const ShardSummary& summary);

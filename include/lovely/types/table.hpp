@@ -58,10 +58,10 @@ struct Table {
 };
 
 /// Aligned rows under a header, and the totals.
-LOVELY_API std::string to_string(const Table& table);
+[[nodiscard]] LOVELY_API std::string to_string(const Table& table);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const Table& table);
+[[nodiscard]] LOVELY_API std::string to_json(const Table& table);
 
 /// Writes the text, coloured as a summary is, and no wider than the terminal.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Table& table);

@@ -25,7 +25,7 @@ struct TracedCall {
     std::string parameter = {};
   };
 
-  /// Such as "aten::sqrt".
+  /// Such as "aten::sqrt", or the name of a custom autograd function.
   std::string op;
   /// In a backward pass: the node, and the operator that made it, if the tracer saw that.
   std::string backward_node;
@@ -34,6 +34,8 @@ struct TracedCall {
   /// others. `outputs` has only the former.
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+  /// It is a custom autograd function, of whose forward inputs only leaves can be seen.
+  bool is_custom = false;
 };
 
 /// What a NanTracer found. It holds no tensor.
@@ -59,6 +61,8 @@ struct NanFinding {
   int64_t unread_outputs = 0;
   /// Up to three more calls that may have made an Inf among the inputs.
   std::vector<TracedCall> other_inf_sources = {};
+  /// No operator has taken the NaN yet. Other code wrote it into the result of `call`.
+  bool is_raw_write = false;
 };
 
 /// Settings of a NanTracer.
@@ -75,10 +79,10 @@ struct TraceOptions {
 };
 
 /// The report, on several lines.
-LOVELY_API std::string to_string(const NanFinding& finding);
+[[nodiscard]] LOVELY_API std::string to_string(const NanFinding& finding);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const NanFinding& finding);
+[[nodiscard]] LOVELY_API std::string to_json(const NanFinding& finding);
 
 /// Writes the text, coloured as a summary is.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const NanFinding& finding);

@@ -26,10 +26,10 @@ struct WatchEvent {
 };
 
 /// One line, with the step, the name and the message.
-LOVELY_API std::string to_string(const WatchEvent& event);
+[[nodiscard]] LOVELY_API std::string to_string(const WatchEvent& event);
 
 /// One strict JSON object, keyed by the names of the fields.
-LOVELY_API std::string to_json(const WatchEvent& event);
+[[nodiscard]] LOVELY_API std::string to_json(const WatchEvent& event);
 
 /// Writes the text.
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const WatchEvent& event);

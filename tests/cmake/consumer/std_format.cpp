@@ -41,8 +41,12 @@ int main() {
   const bool all_work = format_as_their_text(
       summarize(t), *summarize(t).stats, describe(t), compare(t, t), compare(list, list),
       table(list), graph(t), plot(t), chans(t), divergence(list, list), watch, WatchEvent());
-  return all_work && std::format("{:*>4}|{}", Number(int64_t{12}), DeviceMemory()) == "**12|7" ? 0
-                                                                                               : 1;
+  const bool takes_precision =
+      std::format("{:.5}|{:.{}}", summarize(t[0][1]), Number(0.5), 1) == "tensor 1.00000|0.5";
+  return all_work && takes_precision &&
+                 std::format("{:*>4}|{}", Number(int64_t{12}), DeviceMemory()) == "**12|7"
+             ? 0
+             : 1;
 }
 
 #else

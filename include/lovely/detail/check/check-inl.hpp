@@ -11,6 +11,7 @@
 #include "lovely/check.hpp"
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -55,10 +56,10 @@ LOVELY_API void check_finite(const CheckSite& site, const at::Tensor& t) {
 
 LOVELY_API void check_shape(const CheckSite& site, const at::Tensor& t, c10::IntArrayRef expected) {
   for (const int64_t size : expected) {
-    TORCH_CHECK_VALUE(size >= -1, "LOVELY_CHECK_SHAPE: each size must be at least -1, but got ",
-                      expected);
+    LOVELY_ENSURE_VALUE(size >= -1, "LOVELY_CHECK_SHAPE: each size must be at least -1, but got ",
+                        expected);
   }
-  if (!has_sizes(t, expected)) fail_check(site, c10::str("have the shape ", expected), t);
+  if (!has_sizes(t, expected)) fail_check(site, concat("have the shape ", expected), t);
 }
 
 LOVELY_API void check_shape(const CheckSite& site, const at::Tensor& t,

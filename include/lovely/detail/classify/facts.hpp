@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
@@ -95,11 +96,11 @@ bool attempt(Facts& facts, Step step) {
 
 /// For public functions that cannot do without the values.
 inline void require_values(const char* function, const Facts& facts) {
-  TORCH_CHECK_VALUE(
+  LOVELY_ENSURE_VALUE(
       facts.has_values(), "lovely::", function, ": the tensor must have values to read, but it is ",
       facts.state == State::Undefined ? "undefined"
       : facts.state == State::Meta    ? "on the meta device"
-      : facts.state == State::Opaque  ? c10::str("of the opaque dtype ", facts.dtype->name)
+      : facts.state == State::Opaque  ? concat("of the opaque dtype ", facts.dtype->name)
                                       : "unreadable: " + facts.reason);
 }
 

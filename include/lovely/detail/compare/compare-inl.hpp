@@ -1,8 +1,7 @@
 // The definitions of what lovely/compare.hpp declares.
 #pragma once
 
-#include <map>
-#include <set>
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,9 +11,10 @@
 #include "lovely/detail/compare/values.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/number.hpp"
-#include "lovely/detail/format/prefixes.hpp"
 #include "lovely/detail/format/report.hpp"
 #include "lovely/detail/inspect/settings.hpp"
+#include "lovely/detail/walk/join.hpp"
+#include "lovely/detail/walk/value_difference.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -56,57 +56,42 @@ inline void explain(Comparison& result, const Obstacle& obstacle, const at::Tens
     result.hint = "actual is the transpose of expected";
 }
 
-/// Notes a tensor that `other` lacks. A state dict is not at fault for lacking a script's extras.
-inline void add_unmatched(ContainerComparison& result, std::vector<std::string>& names,
-                          const NamedTensor& lone, const Contents& other) {
-  if (lone.role == NamedTensor::Role::ScriptExtra && !other.has_script_module) {
-    result.not_compared.push_back({lone.name, "only the TorchScript module has it"});
-  } else {
-    names.push_back(lone.name);
-  }
+inline void add_tensor_pair(ContainerComparison& result, const Join::TensorPair& pair,
+                            const Tolerance& tolerance) {
+  const at::Tensor& actual = pair.actual->tensor;
+  const at::Tensor& expected = pair.expected->tensor;
+  Comparison entry;
+  const Obstacle obstacle = compare_values(entry, actual, expected, tolerance);
+  if (obstacle.cause == Obstacle::Cause::BothUndefined)
+    return result.not_compared.push_back({pair.expected->name, problem_text(obstacle, {}, {})});
+  ++result.compared;
+  if (obstacle.cause == Obstacle::Cause::None && entry.mismatches == 0) return;
+  entry.name = pair.expected->name;
+  explain(entry, obstacle, actual, expected, tolerance, result.options);
+  result.differing.push_back(std::move(entry));
 }
 
-inline void ignore_keys(ContainerComparison& result, std::vector<std::string>& names,
-                        const char* reason) {
-  for (std::string& name : std::exchange(names, {}))
-    result.not_compared.push_back({std::move(name), reason});
+inline void add_value_pair(ContainerComparison& result, const Join::ValuePair& pair,
+                           const Tolerance& tolerance) {
+  const ValueTolerance usual;
+  const auto difference =
+      difference_of(pair, {tolerance.rtol.value_or(usual.rtol), tolerance.atol.value_or(usual.atol),
+                           tolerance.equal_nan});
+  if (difference || !pair.actual.isNone()) ++result.compared_values;
+  if (!difference) return;
+  Comparison& entry = result.differing.emplace_back();
+  entry.name = pair.name;
+  entry.problem = "it is " + *difference;
+  entry.options = result.options;
+  entry.is_plain_value = true;
 }
 
-inline std::string prefix_hint(const ContainerComparison& result) {
-  const std::optional<PrefixPair> found = differing_prefixes(result.extra, result.missing);
-  if (!found) return "";
-  return fmt::format("{} would match but for a prefix: \"{}\" in actual, and \"{}\" in expected",
-                     counted(static_cast<int64_t>(found->matches), "key"), found->ours,
-                     found->theirs);
-}
-
-/// Adds the opaque leaves of `side` at whose place `other` has nothing that could hold a tensor.
-inline void add_lone_leaves(std::vector<std::string>& names, const Contents& side,
-                            const Contents& other) {
-  if (side.opaque.empty()) return;
-  std::set<std::string> hiding;
-  for (const Skipped& leaf : other.unseen) hiding.insert(leaf.name);
-  std::set<std::string> taken = hiding;
-  for (const NamedTensor& named : other.tensors) taken.insert(named.name);
-  for (const std::string& name : side.opaque) {
-    const auto below = taken.lower_bound(name + '.');
-    bool is_there = name.empty() || hiding.count("") + taken.count(name) > 0 ||
-                    (below != taken.end() && below->rfind(name + '.', 0) == 0);
-    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1))
-      is_there |= hiding.count(name.substr(0, dot)) > 0;
-    if (!is_there) names.push_back(name);
-  }
-}
-
-/// A leaf that both sides have is listed once.
-inline void add_unseen_leaves(ContainerComparison& result, const Contents& actual,
-                              const Contents& expected) {
-  std::set<std::pair<std::string, std::string>> listed;
-  for (const Contents* side : {&expected, &actual}) {
-    for (const Skipped& leaf : side->unseen) {
-      if (listed.emplace(leaf.name, leaf.reason).second) result.not_compared.push_back(leaf);
-    }
-  }
+/// Whether equal numbers and strings are all that there is to a value. An optimizer without a state
+/// has only those in its state dict.
+inline bool is_all_plain(const Contents& contents) {
+  return contents.unseen.empty() && !contents.has_own_module &&
+         std::all_of(contents.tensors.begin(), contents.tensors.end(),
+                     [](const NamedTensor& named) { return named.number.has_value(); });
 }
 
 LOVELY_END_DETAIL
@@ -135,38 +120,26 @@ LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
   check_tolerance(tolerance);
   ContainerComparison result;
   result.options = report_options("compare", options);
-  add_unseen_leaves(result, actual, expected);
-  std::multimap<std::string, const NamedTensor*> unmatched;
-  for (const NamedTensor& given : actual.tensors) unmatched.emplace(given.name, &given);
-  for (const NamedTensor& wanted : expected.tensors) {
-    const auto found = unmatched.lower_bound(wanted.name);
-    if (found == unmatched.end() || found->first != wanted.name) {
-      add_unmatched(result, result.missing, wanted, actual);
-      continue;
-    }
-    const at::Tensor& given = found->second->tensor;
-    unmatched.erase(found);
-    Comparison entry;
-    const Obstacle obstacle = compare_values(entry, given, wanted.tensor, tolerance);
-    if (obstacle.cause == Obstacle::Cause::BothUndefined) {
-      result.not_compared.push_back({wanted.name, problem_text(obstacle, {}, {})});
-      continue;
-    }
-    ++result.compared;
-    if (obstacle.cause != Obstacle::Cause::None || entry.mismatches > 0) {
-      entry.name = wanted.name;
-      explain(entry, obstacle, given, wanted.tensor, tolerance, result.options);
-      result.differing.push_back(std::move(entry));
-    }
+  const DefaultFloatEnvironment environment;
+  Join join = join_by_key(actual, expected,
+                          {tolerance.ignore_missing, tolerance.ignore_extra, tolerance.ignore});
+  result.missing = std::move(join.missing);
+  result.extra = std::move(join.extra);
+  result.unchecked = std::move(join.unchecked);
+  result.not_compared = std::move(join.not_compared);
+  for (const Join::TensorPair& pair : join.tensors) add_tensor_pair(result, pair, tolerance);
+  for (const Join::ValuePair& pair : join.values) add_value_pair(result, pair, tolerance);
+  if (join.prefixes) {
+    result.hint =
+        fmt::format("{} would match but for a prefix: \"{}\" in actual, and \"{}\" in expected",
+                    counted(static_cast<int64_t>(join.prefixes->matches), "key"),
+                    join.prefixes->ours, join.prefixes->theirs);
   }
-  for (const auto& entry : unmatched) add_unmatched(result, result.extra, *entry.second, expected);
-  add_lone_leaves(result.missing, expected, actual);
-  add_lone_leaves(result.extra, actual, expected);
-  result.hint = prefix_hint(result);
-  if (tolerance.ignore_missing) ignore_keys(result, result.missing, "missing, and ignored");
-  if (tolerance.ignore_extra) ignore_keys(result, result.extra, "extra, and ignored");
-  if (result.compared == 0 && !(actual.is_empty() && expected.is_empty()))
-    result.problem = "no tensor was compared";
+  const bool needs_no_tensor = result.compared_values > 0
+                                   ? is_all_plain(actual) && is_all_plain(expected)
+                                   : actual.is_empty() && expected.is_empty();
+  if (result.compared == 0 && !needs_no_tensor) result.problem = "no tensor was compared";
   return result;
 }
+
 }  // namespace lovely

@@ -25,15 +25,17 @@ inline PairTally judge_by_streaming(const DenseSource& actual, const DenseSource
     return source.is_one_part() && source.device().is_cpu() && !source.elements().is_conj() &&
            !source.elements().is_neg();
   };
-  const auto on_host = [](const DenseSource& chunk) {
-    const at::Tensor values = chunk.values();
+  const auto on_host = [](const DenseSource& source) {
+    const at::Tensor values = source.values();
     return (values.is_cpu() ? values : copy_to_host(values)).resolve_conj().resolve_neg();
   };
   const auto array_of = [](const at::Tensor& t) {
     return HostArray{strided_memory(t, Strided::Order::RowMajor), dtype_of(t).encoding()};
   };
   PairTally total;
-  const int64_t limit = is_in_place(actual) && is_in_place(expected) ? INT64_MAX : 1 << 17;
+  // The rows of a small chunk that is transposed would lie all over its file.
+  const int64_t chunk = actual.is_in_file() || expected.is_in_file() ? 1 << 20 : 1 << 17;
+  const int64_t limit = is_in_place(actual) && is_in_place(expected) ? INT64_MAX : chunk;
   actual.for_each_chunk_with(
       expected, limit, [&](const DenseSource& ours, const DenseSource& theirs) {
         total.append(judge_on_host(array_of(on_host(ours)), array_of(on_host(theirs)), closeness,

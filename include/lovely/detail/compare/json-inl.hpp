@@ -35,6 +35,7 @@ inline Json comparison_json(const Comparison& result) {
       {"expected", json(result.expected)},
       {"relative_l2", result.relative_l2 ? json(Value{Number(*result.relative_l2)}) : Json()},
       {"hint", string_or_null(result.hint)},
+      {"is_plain_value", result.is_plain_value},
   });
 }
 
@@ -45,6 +46,8 @@ inline Json comparison_json(const ContainerComparison& result) {
       {"missing", Json::array(result.missing)},
       {"extra", Json::array(result.extra)},
       {"compared", result.compared},
+      {"compared_values", result.compared_values},
+      {"unchecked", Json::array(result.unchecked)},
       {"differing", Json::array(result.differing,
                                 [](const Comparison& entry) { return comparison_json(entry); })},
       {"hint", string_or_null(result.hint)},

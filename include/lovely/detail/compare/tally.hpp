@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/numeric/double_double.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
@@ -25,8 +26,8 @@ LOVELY_BEGIN_DETAIL
 inline void check_tolerance(const Tolerance& tolerance) {
   for (const auto& [name, value] :
        {std::pair{"rtol", tolerance.rtol}, std::pair{"atol", tolerance.atol}}) {
-    TORCH_CHECK_VALUE(!value || (!is_nan(*value) && *value >= 0), "lovely::compare: ", name,
-                      " must be at least 0, but got ", *value);
+    LOVELY_ENSURE_VALUE(!value || (!is_nan(*value) && *value >= 0), "lovely::compare: ", name,
+                        " must be at least 0, but got ", *value);
   }
 }
 

@@ -43,6 +43,7 @@ inline std::string verdict(const Report& report, const Comparison& result) {
 }
 
 inline void add_details(Report& report, const Comparison& result) {
+  if (result.is_plain_value) return;
   const auto add_worst = [&](const char* kind, const std::optional<Comparison::Difference>& worst) {
     if (!worst) return;
     report.add(fmt::format("  worst {} error {} at {}: {}, expected {}", kind,
@@ -91,10 +92,17 @@ inline std::string comparison_text(const ContainerComparison& result) {
   add_list("not compared", result.not_compared,
            [&](const Skipped& item) { return report.skipped(item); });
   if (!result.hint.empty()) report.add("hint: " + report.name(result.hint));
-  const std::string tensors = result.problem.empty()
-                                  ? fmt::format("{} of {} differ", result.differing.size(),
-                                                counted(result.compared, "tensor"))
-                                  : report.name(result.problem);
+  add_list("unchecked, unless named in Tolerance::ignore", result.unchecked, path);
+  const int64_t values =
+      std::count_if(result.differing.begin(), result.differing.end(),
+                    [](const Comparison& entry) { return entry.is_plain_value; });
+  std::string tensors =
+      result.problem.empty()
+          ? fmt::format("{} of {} differ", static_cast<int64_t>(result.differing.size()) - values,
+                        counted(result.compared, "tensor"))
+          : report.name(result.problem);
+  if (result.compared_values > 0)
+    tensors += fmt::format(", {} of {}", values, counted(result.compared_values, "other value"));
   report.add(fmt::format("{}: {}, {} missing, {} extra{}", result ? "close" : "not close", tensors,
                          result.missing.size(), result.extra.size(),
                          result.not_compared.empty()

@@ -10,6 +10,7 @@
 #include "lovely/compare.hpp"
 #include "lovely/describe.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/image.hpp"
 #include "lovely/plot.hpp"
@@ -66,8 +67,8 @@ class DebugRequest {
 
   uint64_t number() {
     uint64_t value = 0;
-    TORCH_CHECK(stream_ >> value,
-                "lovely: the debugger's script must be of the program's release of lovely");
+    LOVELY_ENSURE(stream_ >> value,
+                  "lovely: the debugger's script must be of the program's release of lovely");
     stream_.ignore();
     return value;
   }

@@ -10,6 +10,7 @@
 #include "lovely/debugger.hpp"
 #include "lovely/detail/debugger/answers.hpp"
 #include "lovely/detail/debugger/layout_table.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
 
 #if defined(__ELF__)
@@ -61,10 +62,10 @@ LOVELY_FOR_DEBUGGER extern const std::array<char, 4096> lovely_debug_layout =
 LOVELY_FOR_DEBUGGER const char* lovely_debug_text(void* impl, int view, int depth,
                                                   int flags) noexcept {
   return lovely::detail::answer_debugger(flags, [&] {
-    TORCH_CHECK_VALUE(impl != nullptr,
-                      "lovely_debug_text: impl must be a TensorImpl, but got null");
-    TORCH_CHECK_VALUE(view >= 0 && view <= lovely::detail::kChansView,
-                      "lovely_debug_text: view must be from 0 to 6, but got ", view);
+    LOVELY_ENSURE_VALUE(impl != nullptr,
+                        "lovely_debug_text: impl must be a TensorImpl, but got null");
+    LOVELY_ENSURE_VALUE(view >= 0 && view <= lovely::detail::kChansView,
+                        "lovely_debug_text: view must be from 0 to 6, but got ", view);
     return lovely::detail::debug_text(lovely::detail::tensor_of(impl), view, depth, flags);
   });
 }

@@ -12,6 +12,7 @@
 #include "lovely/detail/libtorch/compat.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/device_memory.hpp"
 
 namespace lovely {
@@ -19,9 +20,9 @@ namespace lovely {
 LOVELY_API std::optional<DeviceMemory> device_memory(c10::Device device) {
   const int count = device.is_cpu() || device.is_meta() ? 0 : detail::device_count(device.type());
   if (count == 0) return std::nullopt;
-  TORCH_CHECK_VALUE(device.index() < count,
-                    "lovely::device_memory: the device's index must be below ", count, ", but got ",
-                    device.str());
+  LOVELY_ENSURE_VALUE(device.index() < count,
+                      "lovely::device_memory: the device's index must be below ", count,
+                      ", but got ", device.str());
   try {
     const auto* backend = detail::backend_of(device.type());
     const c10::DeviceIndex index =

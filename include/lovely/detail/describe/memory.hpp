@@ -56,13 +56,14 @@ inline void describe_storage(Description& description, const Tensors& members, d
   uint64_t held = 0;
   for (const at::Tensor& member : members) {
     if (!has_real_storage(member) || member.storage().device().is_meta()) return;
-    if (member.storage().data() != nullptr) held += member.storage().nbytes();
+    if (member.storage().data() != nullptr || file_data_of(member) != nullptr)
+      held += member.storage().nbytes();
     if (member.storage().data() == nullptr && is_python_subclass(member)) return;
   }
   description.storage_bytes = held;
   if (held == 0 || !description.unreadable_reason.empty()) return;
   description.storage_share = std::min(1.0, used / static_cast<double>(held));
-  if (members.size() > 1) return;
+  if (members.size() > 1 || file_data_of(members[0]) != nullptr) return;
   const at::Tensor& t = members[0];
   description.data_ptr = first_element(t);
   description.is_pinned = is_in_pinned_memory(t);

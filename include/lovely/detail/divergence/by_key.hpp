@@ -3,56 +3,105 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/conclude.hpp"
 #include "lovely/detail/divergence/hints.hpp"
-#include "lovely/detail/divergence/matcher.hpp"
 #include "lovely/detail/divergence/noise.hpp"
 #include "lovely/detail/divergence/values.hpp"
-#include "lovely/detail/format/prefixes.hpp"
+#include "lovely/detail/format/report.hpp"
 #include "lovely/detail/walk/contents.hpp"
+#include "lovely/detail/walk/join.hpp"
+#include "lovely/detail/walk/value_difference.hpp"
 #include "lovely/types/divergence.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 class KeyedVerdict {
  public:
-  KeyedVerdict(const Contents& actual, const Standard& standard)
-      : standard_(standard), noise_(standard.options) {
-    for (const NamedTensor& named : actual.tensors) actual_.emplace(named.name, named.tensor);
-    for (const Reference& reference : standard.references)
-      expected_.emplace(reference.name, &reference);
+  KeyedVerdict(const Contents& actual, const Contents& expected, const DivergenceOptions& options,
+               Options printing)
+      : expected_(expected),
+        options_(options),
+        noise_(options),
+        join_(join_by_key(actual, expected,
+                          {options.ignore_missing, options.ignore_extra, options.ignore})) {
+    report_.options = std::move(printing);
+    report_.not_compared = join_.not_compared;
+    for (const NamedTensor& named : expected.tensors) expected_by_name_.emplace(named.name, &named);
   }
 
-  Divergence report() {
-    Divergence report;
-    std::vector<const Reference*> references;
-    for (const Reference& reference : standard_.references) {
-      references.push_back(&reference);
-      report.rows.push_back(row_of(reference));
+  Divergence report() && {
+    const std::set<std::string> missing(join_.missing.begin(), join_.missing.end());
+    auto pair = join_.tensors.begin();
+    for (const NamedTensor& wanted : expected_.tensors) {
+      if (pair != join_.tensors.end() && pair->expected == &wanted) {
+        add_pair(wanted, (pair++)->actual->tensor);
+      } else if (missing.count(wanted.name) > 0) {
+        add_departure(wanted.name, "actual has no tensor of this name" + prefix_hint());
+      }
     }
-    // Only a later match excuses a missing tensor.
-    for (auto row = report.rows.rbegin();
-         row != report.rows.rend() && row->status == Status::NotSeen; ++row)
-      row->status = Status::Departs;
-    if (const std::optional<size_t> first = conclude(report, references))
-      explain(report, report.rows[*first], *references[*first]);
-    return report;
+    // What is left of the missing names are no tensors.
+    for (const std::string& name : join_.missing) {
+      if (expected_by_name_.count(name) == 0) add_departure(name, "actual lacks it");
+    }
+    for (const std::string& name : join_.extra) add_departure(name, "only actual has it");
+    for (const Join::ValuePair& values : join_.values) {
+      // A recording's samples of the weights differ whenever the weights do by rounding.
+      const auto difference =
+          values.name == "lovely.weights" ? std::nullopt : difference_of(values);
+      if (difference) add_departure(values.name, "it is " + *difference);
+    }
+    std::vector<const Reference*> references;
+    for (const Reference& reference : references_) references.push_back(&reference);
+    if (conclude(report_, references)) {
+      if (!report_.expected->stats) report_.expected.reset();
+    } else if (!join_.unchecked.empty()) {
+      report_.problem = "it cannot look into " + first_few(join_.unchecked, quoted_text) +
+                        "; see the option ignore";
+    }
+    return std::move(report_);
   }
 
  private:
-  Divergence::Row row_of(const Reference& reference) {
-    Divergence::Row row{reference.name};
+  void add_departure(const std::string& name, const std::string& cause) {
+    if (!std::exchange(has_departed_, true)) report_.hints.push_back(cause);
+    report_.rows.push_back({name, Status::Departs});
+    references_.push_back({name, {}, {}});
+  }
+
+  /// It holds the values of one pair at a time, since they may come from files.
+  void add_pair(const NamedTensor& wanted, const at::Tensor& actual) {
+    std::vector<Skipped> no_values;
+    std::optional<Reference> reference = reference_of(wanted, report_.options, no_values);
+    if (!reference) return add_without_values(wanted, actual);
+    const Divergence::Row& row = report_.rows.emplace_back(row_of(*reference, actual));
+    if (row.status == Status::Departs && !std::exchange(has_departed_, true))
+      explain(row, *reference, actual);
+    reference->values.reset();
+    references_.push_back(std::move(*reference));
+  }
+
+  /// An empty or a nested tensor has no relative error, but `compare` can judge it.
+  void add_without_values(const NamedTensor& wanted, const at::Tensor& actual) {
+    if (!wanted.tensor.defined() && !actual.defined())
+      return report_.not_compared.push_back({wanted.name, "both are undefined"});
+    const Comparison result = compare(actual, wanted.tensor, {{}, {}, true, false});
+    if (!result)
+      add_departure(wanted.name, result.problem.empty() ? "its values differ" : result.problem);
+  }
+
+  Divergence::Row row_of(const Reference& reference, const at::Tensor& actual) {
+    Divergence::Row row{reference.name, Status::Departs};
     row.limit = noise_.limit(reference, epsilon_, "");
-    const auto found = actual_.find(reference.name);
-    if (found == actual_.end()) return row;
-    row.status = Status::Departs;
-    const Opened opened = open_values(found->second, true);
+    const Opened opened = open_values(actual, true);
     if (!is_comparable(opened, reference)) return row;
     if (!reference.is_input()) epsilon_ = std::max(epsilon_, opened.epsilon);
     row.limit = noise_.limit(reference, std::max(epsilon_, opened.epsilon), "");
@@ -94,47 +143,42 @@ class KeyedVerdict {
   /// The gradient of a bias before a norm, or of an attention's keys, is nothing but rounding.
   bool is_zero_but_for_rounding(const Reference& bias, const Divergence::Row& row) const {
     const size_t word = bias.name.rfind("bias");
-    if (word == std::string::npos || standard_.options.threshold) return false;
-    const auto weight = expected_.find(std::string(bias.name).replace(word, 4, "weight"));
+    if (word == std::string::npos || options_.threshold) return false;
+    const auto weight = expected_by_name_.find(std::string(bias.name).replace(word, 4, "weight"));
+    if (weight == expected_by_name_.end()) return false;
+    const std::optional<Stats> stats = bare_summary(weight->second->tensor, report_.options).stats;
+    const double size = stats ? root_mean_square(*stats) : 0;
     constexpr double kNothing = 1e-4;
-    return weight != expected_.end() && bias.size() < kNothing * weight->second->size() &&
-           *row.error * bias.size() < std::max(row.limit, kNothing) * weight->second->size();
+    return bias.size() < kNothing * size &&
+           *row.error * bias.size() < std::max(row.limit, kNothing) * size;
   }
 
-  void explain(Divergence& report, const Divergence::Row& row, const Reference& reference) const {
-    const auto found = actual_.find(reference.name);
-    if (found == actual_.end()) {
-      report.hints.push_back("actual has no tensor of this name" + prefix_hint());
-      return;
-    }
-    report.actual = bare_summary(found->second, standard_.printing);
-    const Opened opened = open_values(found->second, true);
+  void explain(const Divergence::Row& row, const Reference& reference, const at::Tensor& actual) {
+    report_.actual = bare_summary(actual, report_.options);
+    const Opened opened = open_values(actual, true);
     if (is_comparable(opened, reference) &&
         (layout_of(opened, reference) != 0 || has_its_shape(opened, reference)))
-      return add_value_hints(report, row, opened.sample, reference, layout_of(opened, reference));
-    report.hints.push_back(opened.values.defined() ? "the shapes differ"
-                                                   : "actual is " + opened.failure);
+      return add_value_hints(report_, row, opened.sample, reference, layout_of(opened, reference));
+    report_.hints.push_back(opened.values.defined() ? "the shapes differ"
+                                                    : "actual is " + opened.failure);
   }
 
   std::string prefix_hint() const {
-    std::vector<std::string> extra;
-    std::vector<std::string> missing;
-    for (const auto& entry : actual_) {
-      if (expected_.count(entry.first) == 0) extra.push_back(entry.first);
-    }
-    for (const auto& entry : expected_) {
-      if (actual_.count(entry.first) == 0) missing.push_back(entry.first);
-    }
-    const std::optional<PrefixPair> found = differing_prefixes(extra, missing);
+    const std::optional<PrefixPair>& found = join_.prefixes;
     return found ? fmt::format("; its keys start with \"{}\" where those of expected have \"{}\"",
                                found->ours, found->theirs)
                  : "";
   }
 
-  const Standard& standard_;
-  std::map<std::string, at::Tensor> actual_;
-  std::map<std::string, const Reference*> expected_;
+  const Contents& expected_;
+  const DivergenceOptions& options_;
   Noise noise_;
+  Join join_;
+  std::map<std::string, const NamedTensor*> expected_by_name_;
+  Divergence report_;
+  /// One for each row, without its values.
+  std::deque<Reference> references_;
+  bool has_departed_ = false;
   /// That of the coarsest dtype in `actual` so far.
   double epsilon_ = 0;
 };

@@ -82,12 +82,9 @@ LOVELY_API std::unique_ptr<detail::Tracing> detail::start_tracing(
 LOVELY_API Divergence detail::divergence_by_key(const Contents& actual, const Contents& expected,
                                                 const DivergenceOptions& options) {
   const DefaultFloatEnvironment environment;
-  const Standard standard = standard_of("divergence", expected, options);
-  Divergence report = KeyedVerdict(actual, standard).report();
-  report.options = standard.printing;
-  report.not_compared = standard.skipped;
-  report.not_compared.insert(report.not_compared.end(), actual.unseen.begin(), actual.unseen.end());
-  return report;
+  check_options("divergence", options);
+  return KeyedVerdict(actual, expected, options, report_options("divergence", default_options()))
+      .report();
 }
 
 }  // namespace lovely

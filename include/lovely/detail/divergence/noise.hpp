@@ -6,23 +6,25 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <utility>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/reference.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/types/divergence.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 inline void check_options(const char* function, const DivergenceOptions& options) {
-  TORCH_CHECK_VALUE(
+  LOVELY_ENSURE_VALUE(
       !options.threshold || (is_finite(*options.threshold) && *options.threshold >= 0),
       "lovely::", function, ": threshold must be finite and at least 0, but got ",
       *options.threshold);
-  TORCH_CHECK_VALUE(!options.jump || (is_finite(*options.jump) && *options.jump >= 1),
-                    "lovely::", function, ": jump must be finite and at least 1, but got ",
-                    *options.jump);
+  LOVELY_ENSURE_VALUE(!options.jump || (is_finite(*options.jump) && *options.jump >= 1),
+                      "lovely::", function, ": jump must be finite and at least 1, but got ",
+                      *options.jump);
 }
 
 /// Whether that is the epsilon of a dtype of 16 bits or fewer.
@@ -31,7 +33,7 @@ inline bool is_narrow(double epsilon) { return epsilon > 1e-4; }
 /// Goes through the references in their order, and learns from those that match.
 class Noise {
  public:
-  explicit Noise(const DivergenceOptions& options) : options_(options) {}
+  explicit Noise(DivergenceOptions options) : options_(std::move(options)) {}
 
   /// `epsilon` is that of the coarsest dtype that the counterpart was computed from, by `op`.
   double limit(const Reference& reference, double epsilon, const std::string& op) const {

@@ -1,7 +1,6 @@
 // What file formats call the dtypes. Includes no LibTorch header.
 #pragma once
 
-#include <cstddef>
 #include <string_view>
 
 #include "lovely/detail/config.hpp"
@@ -48,10 +47,5 @@ inline std::string_view translate_dtype(std::string_view name, std::string_view 
   }
   return "";
 }
-
-/// A safetensors header has no order, so `save` keeps it in the metadata under this key: for each
-/// tensor in turn, its rank among the sorted names.
-inline constexpr const char* kOrderKey = "lovely.order";
-inline constexpr size_t kLongestSafetensorsHeader = 100'000'000;
 
 LOVELY_END_DETAIL

@@ -34,9 +34,11 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Summary& summary
   return detail::write_colored(stream, summary);
 }
 
-LOVELY_API std::string to_string(const Stats& stats) {
+LOVELY_API std::string to_string(const Stats& stats) { return to_string(stats, Options()); }
+
+LOVELY_API std::string to_string(const Stats& stats, const Options& options) {
   const detail::DefaultFloatEnvironment environment;
-  return detail::LineWriter(Options{}, Theme::blank()).contents(stats);
+  return detail::LineWriter(options, Theme::blank()).contents(stats);
 }
 
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Stats& stats) {
@@ -44,6 +46,11 @@ LOVELY_API std::ostream& operator<<(std::ostream& stream, const Stats& stats) {
 }
 
 LOVELY_API std::string to_string(Number number) { return detail::exact_text(number); }
+
+LOVELY_API std::string to_string(Number number, const Options& options) {
+  const detail::DefaultFloatEnvironment environment;
+  return detail::NumberWriter(options)(number);
+}
 
 LOVELY_API std::ostream& operator<<(std::ostream& stream, Number number) {
   return detail::write_text(stream, to_string(number));

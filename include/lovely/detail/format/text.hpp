@@ -83,4 +83,21 @@ inline std::string printable(std::string_view text, bool ascii) {
   return safe;
 }
 
+/// A name from outside, fit for a message.
+inline std::string quoted_text(std::string_view text) {
+  constexpr size_t kLongest = 100;
+  return '"' + printable(text.substr(0, kLongest), false) +
+         (text.size() > kLongest ? "...\"" : "\"");
+}
+
+/// The same for a path, which is never cut.
+template <class Path>
+std::string quoted_path(const Path& path) {
+  return '"' + printable(path.native(), false) + '"';
+}
+
+inline bool ends_with(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
 LOVELY_END_DETAIL

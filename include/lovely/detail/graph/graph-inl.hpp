@@ -11,11 +11,10 @@
 namespace lovely {
 
 LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& options) {
-  return graph_with(t, options, default_options());
+  return graph(t, options, default_options());
 }
 
-LOVELY_API Graph graph_with(const at::Tensor& t, const GraphOptions& limits,
-                            const Options& options) {
+LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& limits, const Options& options) {
   detail::check_at_least("graph", "max_nodes", limits.max_nodes, 1);
   detail::check_at_least("graph", "max_depth", limits.max_depth, 1);
   const Options shown = detail::report_options("graph", options);

@@ -14,6 +14,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/memory/components.hpp"
 #include "lovely/detail/memory/storage.hpp"
@@ -73,7 +74,7 @@ class Caster {
   at::Tensor own_copy(const at::Tensor& t) {
     const c10::Device device = device_.value_or(t.device());
     const c10::ScalarType dtype = dtype_ && t.is_floating_point() ? *dtype_ : t.scalar_type();
-    TORCH_CHECK_VALUE(
+    LOVELY_ENSURE_VALUE(
         !t.is_mkldnn() || (device.is_cpu() && dtype == t.scalar_type()),
         "lovely::cast_to_device: an mkldnn tensor must keep its device and dtype, but got ", device,
         " and ", dtype, "; call to_dense() first");

@@ -9,15 +9,16 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/helpers/device_argument.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 inline c10::Device accelerator_at(int64_t index) {
   const std::optional<c10::DeviceType> type = accelerator_type();
   const int count = type ? device_count(*type) : 0;
-  TORCH_CHECK_VALUE(index >= 0 && index < count,
-                    "lovely::cast_to_device: an index must be that of one of the ", count,
-                    " accelerators, but got ", index);
+  LOVELY_ENSURE_VALUE(index >= 0 && index < count,
+                      "lovely::cast_to_device: an index must be that of one of the ", count,
+                      " accelerators, but got ", index);
   return {*type, static_cast<c10::DeviceIndex>(index)};
 }
 
@@ -38,9 +39,10 @@ inline std::optional<c10::Device> resolve(const DeviceArgument& argument) {
   if (const auto* index = std::get_if<int64_t>(&choice)) return accelerator_at(*index);
   const auto* name = std::get_if<std::string>(&choice);
   const c10::Device device = name != nullptr ? device_named(*name) : std::get<c10::Device>(choice);
-  TORCH_CHECK_VALUE(device.is_cpu() || device.is_meta() ||
-                        std::max<int>(device.index(), 0) < device_count(device.type()),
-                    "lovely::cast_to_device: the device must be available, but got ", device.str());
+  LOVELY_ENSURE_VALUE(device.is_cpu() || device.is_meta() ||
+                          std::max<int>(device.index(), 0) < device_count(device.type()),
+                      "lovely::cast_to_device: the device must be available, but got ",
+                      device.str());
   return device;
 }
 

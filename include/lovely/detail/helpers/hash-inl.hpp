@@ -6,6 +6,7 @@
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/helpers/xxh64.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/memory/components.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/source/open.hpp"
@@ -20,9 +21,9 @@ inline uint64_t hash_of_elements(const char* function, Subject& subject) {
   const bool as_stored = facts.state == State::Opaque ||
                          (facts.state == State::Readable && facts.dtype->values_per_element() > 1);
   if (!as_stored) require_values(function, facts);
-  TORCH_CHECK_VALUE(!as_stored || (facts.is_strided() && !subject.tensor.is_neg()),
-                    "lovely::", function, ": a tensor of ", facts.dtype->name,
-                    " must be strided and not a negative view");
+  LOVELY_ENSURE_VALUE(!as_stored || (facts.is_strided() && !subject.tensor.is_neg()),
+                      "lovely::", function, ": a tensor of ", facts.dtype->name,
+                      " must be strided and not a negative view");
   Xxh64 stream;
   const auto add = [&](Encoding encoding, const char* elements, size_t count) {
     stream.add(elements, count * size_of(encoding));

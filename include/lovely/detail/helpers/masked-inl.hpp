@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lovely/detail/helpers/promotion.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/masked.hpp"
 
 namespace lovely {
@@ -11,12 +12,12 @@ LOVELY_API at::Tensor masked_mean_over_active_rows(const at::Tensor& values,
   constexpr const char* kName = "masked_mean_over_active_rows";
   const detail::Promotion types = detail::promotion_of(kName, "values", values);
   detail::promotion_of(kName, "mask", mask);
-  TORCH_CHECK_VALUE(values.dim() == 2 && values.sizes() == mask.sizes(), "lovely::", kName,
-                    ": values and mask must have the same shape (batch, sequence), but got ",
-                    values.sizes(), " and ", mask.sizes());
-  TORCH_CHECK_VALUE(values.device() == mask.device(), "lovely::", kName,
-                    ": values and mask must be on the same device, but got ", values.device(),
-                    " and ", mask.device());
+  LOVELY_ENSURE_VALUE(values.dim() == 2 && values.sizes() == mask.sizes(), "lovely::", kName,
+                      ": values and mask must have the same shape (batch, sequence), but got ",
+                      values.sizes(), " and ", mask.sizes());
+  LOVELY_ENSURE_VALUE(values.device() == mask.device(), "lovely::", kName,
+                      ": values and mask must be on the same device, but got ", values.device(),
+                      " and ", mask.device());
 
   // A meta result needs only its shape, and some operators below have no meta kernel in C++.
   if (values.is_meta()) return values.to(types.result).sum();

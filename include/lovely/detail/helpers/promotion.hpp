@@ -6,6 +6,7 @@
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
@@ -22,9 +23,9 @@ struct Promotion {
 inline Promotion promotion_of(const char* function, const char* name, const at::Tensor& t) {
   check_strided(function, name, t);
   const Dtype& dtype = dtype_of(t);
-  TORCH_CHECK_TYPE(dtype.family == Family::Real || dtype.family == Family::Complex,
-                   "lovely::", function, ": ", name, " must have a real or complex dtype, but got ",
-                   dtype.name);
+  LOVELY_ENSURE_TYPE(dtype.family == Family::Real || dtype.family == Family::Complex,
+                     "lovely::", function, ": ", name,
+                     " must have a real or complex dtype, but got ", dtype.name);
   const c10::ScalarType result =
       is_floating(dtype.scalar) ? t.scalar_type() : c10::get_default_dtype_as_scalartype();
   if (size_of(dtype_of(result).scalar) >= 4) return {result, result};

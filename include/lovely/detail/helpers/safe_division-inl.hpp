@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lovely/detail/helpers/promotion.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
@@ -73,7 +74,7 @@ namespace lovely {
 
 LOVELY_API at::Tensor prepare_for_safe_division(const at::Tensor& t, double safety_factor) {
   const auto types = detail::promotion_of("prepare_for_safe_division", "the tensor", t);
-  TORCH_CHECK_VALUE(
+  LOVELY_ENSURE_VALUE(
       detail::is_finite(safety_factor) && safety_factor >= 0,
       "lovely::prepare_for_safe_division: safety_factor must be finite and at least 0, ",
       "but got ", safety_factor);

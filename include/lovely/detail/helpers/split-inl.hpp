@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lovely/detail/checks.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/split.hpp"
 
 namespace lovely {
@@ -14,8 +15,9 @@ LOVELY_API std::vector<std::vector<at::Tensor>> split_2d(
     const at::Tensor& t, std::optional<int64_t> max_batch_size,
     std::optional<int64_t> max_sequence_length) {
   detail::check_strided("split_2d", "the tensor", t);
-  TORCH_CHECK_VALUE(t.dim() >= 2, "lovely::split_2d: the tensor must have at least 2 dimensions, ",
-                    "but got the shape ", t.sizes());
+  LOVELY_ENSURE_VALUE(t.dim() >= 2,
+                      "lovely::split_2d: the tensor must have at least 2 dimensions, ",
+                      "but got the shape ", t.sizes());
   const auto step = [&](const char* name, std::optional<int64_t> limit, int64_t dim) {
     detail::check_at_least("split_2d", name, limit.value_or(1), 1);
     return std::clamp<int64_t>(t.size(dim), 1, limit.value_or(INT64_MAX));

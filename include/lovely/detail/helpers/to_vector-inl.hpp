@@ -8,6 +8,7 @@
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/helpers/value_sink.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/reduce/cpu/doubles.hpp"
 #include "lovely/summary.hpp"
@@ -52,8 +53,8 @@ inline void fill_sink(const Subject& subject, const ValueSink& sink) {
   require_values("to_vector", facts);
   if (facts.state == State::Empty) return;
   const int64_t numel = facts.numel.value_or(0);
-  TORCH_CHECK_VALUE(numel < int64_t{1} << 48,
-                    "lovely::to_vector: the values must fit in memory, but there are ", numel);
+  LOVELY_ENSURE_VALUE(numel < int64_t{1} << 48,
+                      "lovely::to_vector: the values must fit in memory, but there are ", numel);
   sink.reserve(static_cast<size_t>(numel * facts.dtype->values_per_element()));
   if (subject.tensor.scalar_type() == sink.same_dtype) {
     return subject.source->for_each_run(
@@ -61,9 +62,9 @@ inline void fill_sink(const Subject& subject, const ValueSink& sink) {
   }
   int64_t index = 0;
   const auto append_one = [&](const Value& value) {
-    TORCH_CHECK_VALUE(sink.append(value),
-                      "lovely::to_vector: each value must fit the target type, but element ", index,
-                      " is ", NumberWriter(Options{})(value));
+    LOVELY_ENSURE_VALUE(sink.append(value),
+                        "lovely::to_vector: each value must fit the target type, but element ",
+                        index, " is ", NumberWriter(Options{})(value));
     ++index;
   };
   subject.source->for_each_run([&](Encoding encoding, const char* elements, size_t count) {

@@ -54,6 +54,13 @@ LOVELY_SHARED at::ObserverContext*& running_operator() {
   return context;
 }
 
+/// The context of the engine's event around the node that is running on this thread, if a listener
+/// watches that node's gradients.
+LOVELY_SHARED at::ObserverContext*& watched_node() {
+  thread_local at::ObserverContext* context = nullptr;
+  return context;
+}
+
 }  // namespace lovely::detail
 
 LOVELY_BEGIN_DETAIL
@@ -95,6 +102,7 @@ class HookContext final : public EventContext {
 
   void finish(const at::RecordFunction& record) override {
     running_operator() = outer_;
+    watched_node() = outer_node_;
     if (is_counted_) --hook().running;
     const bool threw = std::uncaught_exceptions() != exceptions_;
     for (const auto& event : events_)
@@ -112,12 +120,28 @@ class HookContext final : public EventContext {
     }
   }
 
+  /// Returns whether any listener wants the gradients of this node.
+  bool watch(const torch::autograd::Node& node) {
+    for (const auto& event : events_) {
+      if (event->watches_gradients(node)) watching_.push_back(event.get());
+    }
+    watched_node() = watching_.empty() ? nullptr : this;
+    return !watching_.empty();
+  }
+
+  void node_returned(const std::vector<at::Tensor>& results,
+                     const std::vector<at::Tensor>& gradients) {
+    for (HookEvent* event : watching_) event->node_returned(results, gradients);
+  }
+
  private:
   std::shared_ptr<const Listeners> listeners_;
   std::vector<std::unique_ptr<HookEvent>> events_;
   size_t result_count_;
   bool is_counted_;
+  std::vector<HookEvent*> watching_;
   at::ObserverContext* outer_ = running_operator();
+  at::ObserverContext* outer_node_ = watched_node();
   int exceptions_ = std::uncaught_exceptions();
 };
 
@@ -132,6 +156,27 @@ class InnerContext final : public EventContext {
 
  private:
   HookContext* outermost_;
+};
+
+/// No event has the results of a node, but a hook on the node gets them. It stays there, since
+/// another thread may be running the node, and does nothing once no listener watches.
+class GradientHook final : public torch::autograd::FunctionPostHook {
+ public:
+  static void add_once(torch::autograd::Node& node) {
+    const ProcessLock lock;
+    for (const auto& hook : node.post_hooks()) {
+      if (dynamic_cast<const GradientHook*>(hook.get()) != nullptr) return;
+    }
+    node.add_post_hook(std::make_unique<GradientHook>());
+  }
+
+  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& results,
+                                     const std::vector<at::Tensor>& gradients) override {
+    const at::DisableRecordFunctionGuard no_recursion;
+    if (auto* context = static_cast<HookContext*>(watched_node()))
+      context->node_returned(results, gradients);
+    return results;
+  }
 };
 
 inline const OperatorRole& role_for(const c10::OperatorName& name) {
@@ -189,9 +234,14 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
 
   const at::DisableRecordFunctionGuard no_recursion;
   if (backward) {
-    return std::make_unique<HookContext>(std::move(listeners), nullptr, [&](Listener& listener) {
-      return listener.backward_node_starts(*backward);
-    });
+    auto context = std::make_unique<HookContext>(
+        std::move(listeners), nullptr,
+        [&](Listener& listener) { return listener.backward_node_starts(*backward); });
+    const auto node = torch::autograd::get_current_node();
+    // The engine looks for hooks after its own event has begun, and before the node's.
+    if (node && record.scope() != at::RecordScope::BACKWARD_FUNCTION && context->watch(*node))
+      GradientHook::add_once(*node);
+    return context;
   }
   const auto name = record.operator_name();
   if (!name) return nullptr;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lovely/detail/hook/roles.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
 
 namespace lovely::detail {
 
@@ -46,6 +47,12 @@ class HookEvent {
   /// If this is true, `inner_operator_finished` is called for each operator that this one calls.
   virtual bool watches_inner_operators() const { return false; }
   virtual void inner_operator_finished(c10::ArrayRef<c10::IValue> /*results*/) {}
+
+  /// The engine's event around a node is asked this. If it is true, `node_returned` is called with
+  /// the gradients that the node has returned, and those that it was given.
+  virtual bool watches_gradients(const torch::autograd::Node& /*node*/) { return false; }
+  virtual void node_returned(const std::vector<at::Tensor>& /*results*/,
+                             const std::vector<at::Tensor>& /*gradients*/) {}
 };
 
 /// Its functions are called on any thread, and may return null to skip an event. The operators that

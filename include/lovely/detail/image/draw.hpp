@@ -15,6 +15,7 @@
 #include "lovely/detail/image/colors.hpp"
 #include "lovely/detail/image/pictures.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
@@ -45,9 +46,9 @@ inline Image draw_channels(const Subject& subject, const ChansOptions& options) 
   image.range = options.range ? *options.range : range_for(pictures.stats());
   const double low = image.range->first;
   const double high = image.range->second;
-  TORCH_CHECK_VALUE(is_finite(low) && is_finite(high) && low < high,
-                    "lovely::chans: the range must be finite and rising, but got ", low, " to ",
-                    high);
+  LOVELY_ENSURE_VALUE(is_finite(low) && is_finite(high) && low < high,
+                      "lovely::chans: the range must be finite and rising, but got ", low, " to ",
+                      high);
   image.canvas = pictures.draw([&](const Source& picture) {
     Canvas canvas = filled(static_cast<size_t>(height), static_cast<size_t>(width), {});
     auto next = canvas.pixels.begin();
@@ -86,19 +87,19 @@ inline Denormalize denormalizer(const Pictures& pictures, RgbOptions options, si
   const size_t colors = std::min<size_t>(channels, 3);
   const bool is_bytes = pictures.facts().dtype == &dtype_of(c10::kByte);
   const bool given = !options.mean.empty() || !options.stddev.empty();
-  TORCH_CHECK_VALUE(!given || options.preset == Preset::None,
-                    "lovely::rgb: give a preset or a mean and stddev, but got both");
+  LOVELY_ENSURE_VALUE(!given || options.preset == Preset::None,
+                      "lovely::rgb: give a preset or a mean and stddev, but got both");
   if (options.preset == Preset::MinMax) {
     return [range = color_range(pictures, channels, options.channels_last)](double value,
                                                                             size_t /*channel*/) {
       return share_of(value, range.first, range.second);
     };
   }
-  TORCH_CHECK_TYPE(options.preset == Preset::None || !is_bytes,
-                   "lovely::rgb: a normalised image must be floating-point, but got uint8");
+  LOVELY_ENSURE_TYPE(options.preset == Preset::None || !is_bytes,
+                     "lovely::rgb: a normalised image must be floating-point, but got uint8");
   if (options.preset == Preset::Imagenet) {
-    TORCH_CHECK_VALUE(colors == 3, "lovely::rgb: the Imagenet preset needs 3 colours, but got ",
-                      colors);
+    LOVELY_ENSURE_VALUE(colors == 3, "lovely::rgb: the Imagenet preset needs 3 colours, but got ",
+                        colors);
     options.mean = {0.485, 0.456, 0.406};
     options.stddev = {0.229, 0.224, 0.225};
   }
@@ -108,7 +109,7 @@ inline Denormalize denormalizer(const Pictures& pictures, RgbOptions options, si
   for (const std::vector<double>* numbers : {&options.mean, &options.stddev}) {
     const bool finite =
         std::all_of(numbers->begin(), numbers->end(), [](double x) { return is_finite(x); });
-    TORCH_CHECK_VALUE(
+    LOVELY_ENSURE_VALUE(
         finite && (numbers->size() == 1 || numbers->size() == colors),
         "lovely::rgb: mean and stddev must each be finite, and one number or one for each of ",
         colors, " colours, but got ", c10::ArrayRef<double>(*numbers));
@@ -128,13 +129,13 @@ inline void check_rgb_shape(const Facts& facts, const RgbOptions& options) {
                          ? (fits(first) ? "; it would fit without channels_last" : "")
                      : fits(last) ? "; it would fit with channels_last"
                                   : "; chans draws any number of channels";
-  TORCH_CHECK_VALUE(fits(options.channels_last ? last : first), "lovely::rgb: the shape must be ",
-                    options.channels_last ? "[..., H, W, C]" : "[..., C, H, W]",
-                    " with C of 1, 3 or 4, but got ", shape_text(facts.shape), hint);
+  LOVELY_ENSURE_VALUE(fits(options.channels_last ? last : first), "lovely::rgb: the shape must be ",
+                      options.channels_last ? "[..., H, W, C]" : "[..., C, H, W]",
+                      " with C of 1, 3 or 4, but got ", shape_text(facts.shape), hint);
   const Dtype& dtype = *facts.dtype;
   const bool has_scale =
       is_floating(dtype.scalar) || dtype.family == Family::Quantized || dtype.scalar <= Scalar::U8;
-  TORCH_CHECK_TYPE(
+  LOVELY_ENSURE_TYPE(
       has_scale || options.preset == RgbOptions::Preset::MinMax || !options.stddev.empty(),
       "lovely::rgb: without MinMax or a stddev the dtype must be floating or uint8, but got ",
       dtype.name);

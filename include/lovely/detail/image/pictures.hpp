@@ -13,6 +13,7 @@
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/image/canvas.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/reduce/cpu/doubles.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/source.hpp"
@@ -41,12 +42,13 @@ class Pictures {
       : function_(function), subject_(subject) {
     const Facts& facts = subject_.facts;
     require_values(function, facts);
-    TORCH_CHECK_VALUE(facts.shape.size() >= rank && facts.numel != 0 && facts.kind != Kind::Nested,
-                      "lovely::", function, ": the shape must be ", expected,
-                      ", not empty and not nested, but got ", shape_text(facts.shape));
-    TORCH_CHECK_TYPE(!facts.is_complex() && facts.dtype->values_per_element() == 1,
-                     "lovely::", function, ": the dtype must hold one real number, but got ",
-                     facts.dtype->name);
+    LOVELY_ENSURE_VALUE(
+        facts.shape.size() >= rank && facts.numel != 0 && facts.kind != Kind::Nested,
+        "lovely::", function, ": the shape must be ", expected,
+        ", not empty and not nested, but got ", shape_text(facts.shape));
+    LOVELY_ENSURE_TYPE(!facts.is_complex() && facts.dtype->values_per_element() == 1,
+                       "lovely::", function, ": the dtype must hold one real number, but got ",
+                       facts.dtype->name);
     kept_.assign(facts.shape.begin(), facts.shape.end() - static_cast<ptrdiff_t>(rank));
   }
 
@@ -59,8 +61,8 @@ class Pictures {
     check_between(function_, "zoom", zoom, 1, 64);
     zoom_ = static_cast<size_t>(zoom);
     int64_t room = std::min(max_images, kMostPixels / (height * width) / (zoom * zoom));
-    TORCH_CHECK_VALUE(room > 0, "lovely::", function_, ": a picture must have at most ",
-                      kMostPixels, " pixels, but got ", height, " x ", width, " at zoom ", zoom);
+    LOVELY_ENSURE_VALUE(room > 0, "lovely::", function_, ": a picture must have at most ",
+                        kMostPixels, " pixels, but got ", height, " x ", width, " at zoom ", zoom);
     const std::vector<int64_t> all = kept_;
     for (size_t dim = kept_.size(); dim-- > 0; room /= kept_[dim])
       kept_[dim] = std::min(kept_[dim], room);

@@ -11,6 +11,8 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/files/replace_file.hpp"
+#include "lovely/detail/format/text.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/png.hpp"
 #include "lovely/types/image.hpp"
 
@@ -37,7 +39,8 @@ inline void save_png(const Image& image, const std::filesystem::path& path) {
   try {
     detail::replace_file(path, [&](std::FILE* file) { detail::write_png(pixels, file); });
   } catch (const std::runtime_error& error) {
-    TORCH_CHECK(false, "lovely::save_png: could not write ", path, ": ", error.what());
+    LOVELY_ENSURE(false, "lovely::save_png: could not write ", detail::quoted_path(path), ": ",
+                  detail::printable(error.what(), false));
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/options.hpp"
 
@@ -40,9 +41,9 @@ inline void check_options(const char* function, const PrintOptions& options) {
 
 inline void check_options(const char* function, const Options& options) {
   check_between(function, "precision", options.precision, 0, 100);
-  TORCH_CHECK_VALUE(options.threshold_min <= options.threshold_max, "lovely::", function,
-                    ": threshold_min must not exceed threshold_max, but got ",
-                    options.threshold_min, " and ", options.threshold_max);
+  LOVELY_ENSURE_VALUE(options.threshold_min <= options.threshold_max, "lovely::", function,
+                      ": threshold_min must not exceed threshold_max, but got ",
+                      options.threshold_min, " and ", options.threshold_max);
   check_at_least(function, "show_mem_above", options.show_mem_above, 0);
   check_between(function, "depth", options.depth, 0, 64);
   check_at_least(function, "deeper_width", options.deeper_width, 0);

@@ -66,7 +66,8 @@ inline std::vector<Value> listed_values(const Subject& subject, const Stats& sta
 inline Reduced result_of(const Reduction& reduction, const Facts& facts) {
   const bool was_copied = reduction.ran_on_host() && !facts.device->is_cpu();
   return {reduction.stats(), reduction.reducer_name(),
-          was_copied ? "few enough stored elements to copy" : reduction.reducer_reason()};
+          was_copied && reduction.reducer_reason().empty() ? "few enough stored elements to copy"
+                                                           : reduction.reducer_reason()};
 }
 
 inline size_t bins_of_line(const Options& options) { return options.show_histogram ? kBins : 0; }

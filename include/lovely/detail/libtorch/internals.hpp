@@ -172,6 +172,13 @@ inline at::Tensor forward_gradient(const at::Tensor& t) {
   return LOVELY_CALL(at::Tensor, t, _fw_grad(0));
 }
 
+/// The node that made a tensor, as it is stored. Unlike `grad_fn()`, this never replays a view.
+inline const torch::autograd::Node* stored_node_of(const at::Tensor& t) {
+  using Pointer = const torch::autograd::Node*;
+  const auto* meta = torch::autograd::impl::get_autograd_meta(t);
+  return meta != nullptr ? LOVELY_CALL(Pointer, *meta, grad_fn_.get()) : nullptr;
+}
+
 /// Whether any tensor can have a forward gradient now.
 inline bool is_forward_mode_active() {
   return torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;

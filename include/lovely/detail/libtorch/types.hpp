@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/process.hpp"
 
@@ -72,7 +73,7 @@ inline std::string layout_name(c10::Layout layout) {
       break;
   }
   try {
-    return lower_case(c10::str(layout));
+    return lower_case(concat(layout));
   } catch (const c10::Error&) {
     return "";  // LibTorch itself has no name for a layout that an extension made up.
   }

@@ -12,6 +12,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/number.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/load/collector.hpp"
 #include "lovely/detail/load/pickle.hpp"
 #include "lovely/detail/load/pickled_tensors.hpp"
@@ -100,7 +101,7 @@ class CheckpointWalker {
       return c10::complex<double>(node.argument(0).as_real(), node.argument(1).as_real());
     if (is_pickled_bytes(node)) throw Unsupported("bytes");
     if (is_numpy_call(node, "dtype")) return pickled_descr(node);
-    if (is_numpy_call(node, "scalar")) return number_in(tensors_.tensor_of(node));
+    if (is_numpy_call(node, "scalar")) return number_in(in_memory(tensors_.tensor_of(node)));
     if (std::optional<std::string> text = text_of(node)) return std::move(*text);
     return std::nullopt;
   }
@@ -157,7 +158,7 @@ class CheckpointWalker {
       return is_inner ? '"' + value->toStringRef() + '"' : value->toStringRef();
     return value->isDouble() ? fmt::format("{}", value->toDouble())
            : value->isInt()  ? std::to_string(value->toInt())
-                             : c10::str(*value);
+                             : concat(*value);
   }
 
   void add_members(const Node& node, const std::string& path) {
@@ -174,6 +175,12 @@ class CheckpointWalker {
   void add_object(const Node& object, const std::string& path) {
     const std::string_view maker = object.maker();
     if (const Node* list = objects_in_array(object)) return add(*list, path);
+    if (is_tensor_with_type(object) && ends_with(object.argument(1).text, ".DTensor") &&
+        add_distributed(object, path))
+      return;
+    // A compiled module is pickled as a call on the module that it wraps, and on its compiler.
+    if (maker == "torch._dynamo.eval_frame.OptimizedModule" && !object.arguments->items.empty())
+      return add(object.argument(0), child_path(path, "_orig_mod"));
     const bool wraps_a_container =
         maker == "torch.Size" || maker == "builtins.set" || maker == "builtins.frozenset" ||
         maker == "collections.Counter" || maker.substr(0, 18) == "torch.jit._pickle.";
@@ -201,6 +208,32 @@ class CheckpointWalker {
     }
     if (object.state != nullptr) add_state(*object.state, path);
     if (!is_reconstructed && has_members) add_privately(*object.arguments, path);
+  }
+
+  /// An object with slots has a pair of its attributes and those.
+  static const Node* attribute_of(const Node* state, std::string_view name) {
+    if (state == nullptr) return nullptr;
+    for (const Node* part : state->items) {
+      if (const Node* found = part->find(name)) return found;
+    }
+    return state->find(name);
+  }
+
+  /// A DTensor is saved as the part that one rank holds, and a description of the mesh.
+  bool add_distributed(const Node& tensor, const std::string& path) {
+    const Node& state = tensor.argument(3);
+    const Node* local = attribute_of(&state, "_local_tensor");
+    if (local == nullptr) return false;
+    add(*local, path);
+    const Node* spec = attribute_of(&state, "_spec");
+    const Node* placements = spec != nullptr ? attribute_of(spec->state, "placements") : nullptr;
+    const auto is_copied = [](const Node* placement) {
+      return ends_with(placement->maker(), ".Replicate");
+    };
+    if (placements == nullptr ||
+        !std::all_of(placements->items.begin(), placements->items.end(), is_copied))
+      skip(path, "the rest of a DTensor, of which the file has one rank's part", true);
+    return true;
   }
 
   /// Python 2 gave an OrderedDict its entries as a list of pairs.

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/load/limits.hpp"
+#include "lovely/detail/files/limits.hpp"
 #include "lovely/tensor_file.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -1,6 +1,7 @@
 // Tells the format of a file by its content.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -15,10 +16,18 @@ LOVELY_BEGIN_DETAIL
 
 /// Whether it starts as a JSON object does. The length of a safetensors header has zeros in it.
 inline bool is_json(const Bytes& file) {
-  const std::string_view start = file.text().substr(0, 256);
+  const std::string start = file.peek(256);
   const size_t first = start.find_first_not_of(" \t\r\n\xef\xbb\xbf");
   return first != std::string_view::npos && start[first] == '{' &&
          start.substr(0, 8).find('\0') == std::string_view::npos;
+}
+
+/// Its header, after the eight bytes of its length, is a JSON object.
+inline bool is_safetensors(const Bytes& file) {
+  const std::string start = file.peek(4096);
+  const size_t first = start.find_first_not_of(" \t\r\n", 8);
+  return first != std::string::npos && start[first] == '{' && (first == 8 || start[7] == 0) &&
+         !is_json(file);
 }
 
 /// What people most often have in place of a file that we read.
@@ -34,9 +43,9 @@ inline const char* foreign_format(const Bytes& file) {
   for (const auto& [start, name] : kKnown) {
     if (file.starts_with(start)) return name;
   }
-  if (file.size > 262 && file.text().substr(257, 5) == "ustar")
-    return "a tar archive; unpack it first";
-  if (file.size > 1 && file.data[0] == '\x80' && file.data[1] >= 2 && file.data[1] <= 5)
+  const std::string head = file.peek(263);
+  if (head.size() > 262 && head.substr(257, 5) == "ustar") return "a tar archive; unpack it first";
+  if (file.size > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
     return "a plain pickle, which torch.save did not write, or one that is cut short";
   return "not a file of safetensors, torch.save, TorchScript or NumPy";
 }
@@ -50,7 +59,7 @@ inline TensorFile read_tensor_file(const Bytes& file) {
     } catch (const Unsupported& unsupported) {
       refuse("it is " + std::string(unsupported.what()));
     }
-  } else if (file.size > 8 && file.data[8] == '{' && !is_json(file)) {
+  } else if (is_safetensors(file)) {
     read_safetensors(file, collector);
   } else if (file.starts_with("PK\x03\x04") || file.starts_with("PK\x05\x06")) {
     read_zip(file, collector);

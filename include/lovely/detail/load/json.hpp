@@ -1,19 +1,17 @@
 // Parses the JSON of a header or an index.
 #pragma once
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/load/limits.hpp"
+#include "lovely/detail/files/limits.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 inline nlohmann::json parse_json(std::string_view text, const char* what) {
-  const auto opens_a_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
-  if (static_cast<size_t>(std::count_if(text.begin(), text.end(), opens_a_value)) > kMostItems) {
+  if (json_items_in(text) > kMostItems) {
     refuse(what + (" has over " + std::to_string(kMostItems) + " values"));
   }
   try {

@@ -13,29 +13,26 @@
 #include "lovely/detail/format/summary_json.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/walk/plain_json.hpp"
 #include "lovely/load.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 struct ListedTensor {
+  std::string name;
   std::vector<int64_t> shape;
   std::string_view dtype;
 };
 
-inline ListedTensor listed(const at::Tensor& t) {
-  return inspect(t, kFactsOnly, [](const Subject& subject) {
-    return ListedTensor{subject.facts.shape,
-                        subject.facts.dtype != nullptr ? subject.facts.dtype->name : ""};
+inline std::vector<ListedTensor> listed(const TensorFile& file) {
+  std::vector<ListedTensor> all;
+  FileAccess::for_each_without_reading(file, [&](const std::string& name, const at::Tensor& t) {
+    inspect(t, kFactsOnly, [&](const Subject& subject) {
+      const Facts& facts = subject.facts;
+      all.push_back({name, facts.shape, facts.dtype != nullptr ? facts.dtype->name : ""});
+    });
   });
-}
-
-inline Json plain_json(const c10::IValue& value) {
-  if (value.isBool()) return value.toBool();
-  if (value.isInt()) return value.toInt();
-  if (value.isDouble()) return json(Value{Number(value.toDouble())});
-  if (value.isComplexDouble())
-    return json(Value{Number(value.toComplexDouble().real()), value.toComplexDouble().imag()});
-  return value.isString() ? Json(value.toStringRef()) : Json();
+  return all;
 }
 
 LOVELY_END_DETAIL
@@ -46,11 +43,11 @@ LOVELY_LOAD_API std::string to_string(const TensorFile& file) {
   const Options options;
   detail::Report report(options);
   size_t width = 0;
-  for (const auto& entry : file)
-    width = std::max(width, std::min<size_t>(detail::columns_of(report.path(entry.first)), 60));
-  for (const auto& [name, t] : file) {
-    const detail::ListedTensor tensor = detail::listed(t);
-    const std::string shown = report.path(name);
+  const std::vector<detail::ListedTensor> tensors = detail::listed(file);
+  for (const detail::ListedTensor& tensor : tensors)
+    width = std::max(width, std::min<size_t>(detail::columns_of(report.path(tensor.name)), 60));
+  for (const detail::ListedTensor& tensor : tensors) {
+    const std::string shown = report.path(tensor.name);
     report.add(shown + std::string(width + 2 - std::min(width, detail::columns_of(shown)), ' ') +
                detail::shape_text(tensor.shape) + ' ' + std::string(tensor.dtype));
   }
@@ -66,9 +63,8 @@ LOVELY_LOAD_API std::string to_string(const TensorFile& file) {
 
 LOVELY_LOAD_API std::string to_json(const TensorFile& file) {
   using detail::Json;
-  const auto tensor_json = [](const TensorFile::value_type& entry) {
-    const detail::ListedTensor tensor = detail::listed(entry.second);
-    return Json::object({{"name", entry.first},
+  const auto tensor_json = [](const detail::ListedTensor& tensor) {
+    return Json::object({{"name", tensor.name},
                          {"shape", detail::shape_json(tensor.shape)},
                          {"dtype", tensor.dtype}});
   };
@@ -77,7 +73,7 @@ LOVELY_LOAD_API std::string to_json(const TensorFile& file) {
   };
   return Json::object(
              {{"version", detail::kJsonVersion},
-              {"tensors", Json::array(file, tensor_json)},
+              {"tensors", Json::array(detail::listed(file), tensor_json)},
               {"metadata", Json::verbatim('{' + detail::join(file.metadata, ",", member) + '}')},
               {"skipped", detail::json(file.skipped)}})
       .text;

@@ -4,8 +4,10 @@
 #include <string>
 
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/load/formats.hpp"
 #include "lovely/detail/load/shards.hpp"
+#include "lovely/detail/load/tensor_file-inl.hpp"
 #include "lovely/load.hpp"
 
 namespace lovely {
@@ -16,16 +18,15 @@ LOVELY_LOAD_API TensorFile load(const std::filesystem::path& path) {
     return detail::unobserved([&] {
       std::error_code unknown;
       if (std::filesystem::is_directory(path, unknown)) file = detail::weights_in(path);
-      const detail::MappedFile mapped(file);
-      const detail::Bytes& bytes = mapped.bytes();
-      return detail::is_json(bytes) ? detail::read_index(bytes, file.parent_path())
-                                    : detail::read_tensor_file(bytes);
+      const detail::Bytes bytes = detail::open_bytes(file);
+      TensorFile opened = detail::is_json(bytes) ? detail::read_index(bytes, file.parent_path())
+                                                 : detail::read_tensor_file(bytes);
+      detail::FileAccess::set_path(opened, detail::quoted_path(file));
+      return opened;
     });
-  } catch (const c10::Error& error) {
-    TORCH_CHECK(false, "lovely::load: cannot read ", file,
-                ": it is damaged: ", detail::printable(detail::cause_of(error), false));
   } catch (const std::exception& error) {
-    TORCH_CHECK(false, "lovely::load: cannot read ", file, ": ", error.what());
+    LOVELY_ENSURE(false, "lovely::load: cannot read ", detail::quoted_path(file), ": ",
+                  detail::reading_failure(error));
   }
 }
 

@@ -13,6 +13,7 @@
 #include "lovely/detail/files/dtype_names.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/collector.hpp"
+#include "lovely/detail/load/file_storage.hpp"
 #include "lovely/detail/load/tensors.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -48,8 +49,8 @@ inline at::Tensor numpy_tensor(const ArrayLayout& layout, const Bytes& data) {
   const size_t size = c10::elementSize(type);
   const Bytes used =
       data.slice(0, static_cast<uint64_t>(checked_count(layout.shape)) * size, "an array's data");
-  return checked_tensor(
-      storage_over(used, size, layout.descr[0] == '>' ? swapped_width_of(type) : 1), type, view);
+  return checked_tensor(storage_over(used, layout.descr[0] == '>' ? swapped_width_of(type) : 1),
+                        type, view);
 }
 
 /// Reads the one Python literal that a header can be: a dict with three keys, in any order.
@@ -124,13 +125,14 @@ class NpyHeaderReader {
 
 /// `file` starts with kNpyMagic. Bytes after the array are listed under `name`.
 inline at::Tensor read_npy(const Bytes& file, const std::string& name, Collector& collector) {
-  const auto version = file.read<uint8_t>(6, "the version");
+  const auto version = file.number_at<uint8_t>(6, "the version");
   if (version < 1 || version > 3)
     refuse("it is of the unknown .npy version " + std::to_string(version));
   const size_t start = version == 1 ? 10 : 12;
-  const size_t length =
-      version == 1 ? file.read<uint16_t>(8, "the header") : file.read<uint32_t>(8, "the header");
-  const ArrayLayout layout = NpyHeaderReader(file.slice(start, length, "the header").text()).read();
+  const size_t length = version == 1 ? file.number_at<uint16_t>(8, "the header")
+                                     : file.number_at<uint32_t>(8, "the header");
+  const std::string header = file.slice(start, length, "the header").peek(length);
+  const ArrayLayout layout = NpyHeaderReader(header).read();
   const Bytes data = file.from(start + length);
   at::Tensor t = numpy_tensor(layout, data);
   collector.skip_rest(name, data.size - t.nbytes());

@@ -8,13 +8,14 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/load/limits.hpp"
+#include "lovely/detail/files/limits.hpp"
 #include "lovely/detail/load/pickle_node.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 
@@ -23,6 +24,10 @@ LOVELY_BEGIN_DETAIL
 /// The nodes live as long as this does, and point into the input.
 class Pickle {
  public:
+  struct CutShort : std::runtime_error {
+    CutShort() : std::runtime_error("its pickle is cut short") {}
+  };
+
   /// Reads up to the first STOP.
   explicit Pickle(std::string_view input) : rest_(input) {
     for (auto code = take<uint8_t>(); code != '.'; code = take<uint8_t>()) {
@@ -245,7 +250,7 @@ class Pickle {
   }
 
   std::string_view bytes(uint64_t count) {
-    if (count > rest_.size()) refuse("its pickle is cut short");
+    if (count > rest_.size()) throw CutShort();
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
   template <class T>

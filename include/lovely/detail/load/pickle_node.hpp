@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/load/limits.hpp"
+#include "lovely/detail/files/limits.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -28,17 +28,16 @@ inline bool is_pickled_bytes(const Node& node) {
 /// A copy of the bytes. Protocol 2 has no type for them, and writes them as Latin-1 text.
 inline Bytes pickled_bytes(const Node& node, Allowance& work) {
   const bool is_latin1 = node.maker() == "_codecs.encode";
-  if (node.is(Node::Type::Object) && node.arguments->items.empty()) return copy_of("");
+  if (node.is(Node::Type::Object) && node.arguments->items.empty()) return bytes_of("");
   const Node& source = node.is(Node::Type::Object) ? node.argument(0) : node;
   if (!source.is(Node::Type::Bytes) && !source.is(Node::Type::String)) Node::damaged("bytes");
   work.spend(source.text.size());
-  if (!is_latin1) return copy_of(source.text);
-  Bytes bytes = allocate_bytes(source.text.size());
-  bytes.size = 0;
+  if (!is_latin1) return bytes_of(std::string(source.text));
+  std::string bytes;
   for_each_character(source.text, [&](std::string_view /*encoded*/, int code) {
-    bytes.data[bytes.size++] = static_cast<char>(code);
+    bytes += static_cast<char>(code);
   });
-  return bytes;
+  return bytes_of(std::move(bytes));
 }
 
 inline std::string pickled_descr(const Node& dtype) {

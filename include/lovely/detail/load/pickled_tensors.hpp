@@ -2,9 +2,6 @@
 #pragma once
 
 #include <ATen/ops/empty_strided.h>
-#include <ATen/ops/sparse_compressed_tensor.h>
-#include <ATen/ops/sparse_coo_tensor.h>
-#include <ATen/quantized/QTensorImpl.h>
 #include <ATen/quantized/Quantizer.h>
 
 #include <functional>
@@ -16,6 +13,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/load/file_storage.hpp"
 #include "lovely/detail/load/pickle_node.hpp"
 #include "lovely/detail/load/pickled_numpy.hpp"
 #include "lovely/detail/load/tensors.hpp"
@@ -97,7 +95,9 @@ class PickledTensors {
     if (kind == "parameter" || kind == "parameter_with_state")
       return tensor_of(arguments.item(0), depth);
     if (kind == "device_tensor_from_numpy" || kind == "device_tensor_from_cpu_tensor") {
-      return dense_part(arguments.item(0), depth).to(named_type(arguments.item(1)));
+      const at::Tensor t = dense_part(arguments.item(0), depth);
+      const c10::ScalarType type = named_type(arguments.item(1));
+      return t.scalar_type() == type ? t : in_memory(t).to(type);
     }
     if (kind == "qtensor") return quantized(arguments, depth);
     if (kind == "sparse_tensor" || kind == "sparse_csr_tensor") return sparse(arguments, depth);
@@ -139,7 +139,7 @@ class PickledTensors {
     return t;
   }
 
-  /// A part that is about to be read, and so is paid for.
+  /// A part that will be read or checked, and so is paid for.
   at::Tensor dense_part(const Node& node, size_t depth) {
     at::Tensor t = part(node, depth);
     if (t.is_nested() || t.layout() != c10::kStrided || t.is_quantized() || !t.is_cpu())
@@ -158,12 +158,7 @@ class PickledTensors {
     }
     const std::string_view key = id.argument(2).as_text();
     c10::Storage& known = storages_[key];
-    // Tensors of several dtypes can share an untyped storage, so that is aligned for the widest.
-    const size_t alignment = storage_type(id) == c10::kByte ? 16 : c10::elementSize(type);
-    if (!known)
-      known = storage_over(find_(key), alignment, is_big_endian_ ? swapped_width_of(type) : 1);
-    if (reinterpret_cast<uintptr_t>(known.data()) % c10::elementSize(type) != 0)
-      Node::damaged("a storage of one dtype");
+    if (!known) known = storage_over(find_(key), is_big_endian_ ? swapped_width_of(type) : 1);
     return known;
   }
 
@@ -178,7 +173,6 @@ class PickledTensors {
     if (!c10::isQIntType(type)) Node::damaged("a quantized storage");
     View view = view_in(arguments);
     c10::Storage memory = storage(arguments.item(0), type, view);
-    check_view(view, type, memory.nbytes());
 
     const Node& scheme = arguments.item(4);
     at::QuantizerPtr quantizer;
@@ -188,19 +182,15 @@ class PickledTensors {
     } else {
       if (scheme.item(1).is_sequence())
         throw Unsupported("a quantized tensor from before PyTorch 1.4");
-      const at::Tensor scales = dense_part(scheme.item(1), depth);
-      const at::Tensor zero_points = dense_part(scheme.item(2), depth);
+      const at::Tensor scales = in_memory(dense_part(scheme.item(1), depth));
+      const at::Tensor zero_points = in_memory(dense_part(scheme.item(2), depth));
       const auto axis = static_cast<uint64_t>(scheme.item(3).as_integer());
       if (axis >= view.sizes.size() || scales.numel() != view.sizes[axis])
         Node::damaged("a scale for each channel");
       quantizer = at::make_per_channel_affine_quantizer(scales, zero_points,
                                                         static_cast<int64_t>(axis), type);
     }
-    auto impl = c10::make_intrusive<at::QTensorImpl>(
-        std::move(memory), c10::DispatchKeySet(c10::DispatchKey::QuantizedCPU),
-        c10::scalarTypeToTypeMeta(type), quantizer);
-    impl->set_sizes_and_strides(view.sizes, view.strides, view.offset);
-    return at::Tensor(std::move(impl));
+    return checked_quantized(std::move(memory), type, view, quantizer);
   }
 
   static c10::Layout layout_in(const Node& node) {
@@ -225,23 +215,21 @@ class PickledTensors {
     Tensors parts;
     for (size_t i = 0; i < count; ++i)
       parts.push_back(dense_part(is_from_cpp ? arguments.item(3 + i) : data.item(i), depth));
-    const at::TensorOptions options = at::dtype(parts.back().scalar_type()).layout(layout);
-    if (layout != c10::kSparse) {
-      validate_compressed(parts[0], parts[1], parts[2], sizes, layout);
-      return at::sparse_compressed_tensor(parts[0], parts[1], parts[2], sizes, options);
-    }
+    if (layout != c10::kSparse) return checked_sparse(parts, sizes, layout, false);
     const bool is_coalesced = !is_from_cpp && data.items.size() > 3 && data.item(3).integer != 0;
     if (parts[0].scalar_type() != c10::kLong || parts[1].dim() == 0 || parts[0].dim() != 2 ||
         parts[0].size(1) != parts[1].size(0))
       Node::damaged("an index for each value");
-    validate_coo(parts[0], parts[1], sizes, is_coalesced);
-    return at::sparse_coo_tensor(parts[0], parts[1], sizes, options, is_coalesced);
+    return checked_sparse(parts, sizes, layout, is_coalesced);
   }
 
   at::Tensor nested(const Node& arguments, size_t depth) {
-    Tensors parts;
-    for (size_t i = 0; i < 4; ++i)
-      parts.push_back(dense_part(arguments.item(i), depth).contiguous());
+    Tensors parts{dense_part(arguments.item(0), depth)};
+    if (!parts[0].is_contiguous() || parts[0].storage_offset() != 0)
+      parts[0] = in_memory(parts[0]).contiguous();
+    // The three tables are its shape.
+    for (size_t i = 1; i < 4; ++i)
+      parts.push_back(in_memory(dense_part(arguments.item(i), depth)).contiguous());
     const auto is_table = [&](size_t i) {
       return parts[i].scalar_type() == c10::kLong && parts[i].dim() == (i < 3 ? 2 : 1) &&
              parts[i].size(0) == parts[1].size(0);

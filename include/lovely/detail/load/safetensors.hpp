@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <locale>
 #include <numeric>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <tuple>
@@ -13,8 +14,10 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/files/dtype_names.hpp"
+#include "lovely/detail/files/metadata_keys.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/collector.hpp"
+#include "lovely/detail/load/file_storage.hpp"
 #include "lovely/detail/load/json.hpp"
 #include "lovely/detail/load/tensors.hpp"
 
@@ -65,7 +68,7 @@ inline at::Tensor safetensors_tensor(SafetensorsEntry entry, const Bytes& data) 
     refuse("the shape of " + quoted_text(entry.name) + " does not fit its " +
            std::to_string(length) + " bytes");
   return checked_tensor(
-      storage_over(data.slice(static_cast<uint64_t>(entry.begin), length, "a tensor"), size), *type,
+      storage_over(data.slice(static_cast<uint64_t>(entry.begin), length, "a tensor")), *type,
       row_major(entry.shape));
 }
 
@@ -82,8 +85,41 @@ inline std::vector<size_t> saved_order(const std::string& text, size_t count) {
   return order.size() == count ? order : std::vector<size_t>();
 }
 
+/// A float as `to_json` writes it.
+inline std::optional<double> saved_float(const nlohmann::json& value) {
+  if (value.is_number()) return value.get<double>();
+  if (value == "nan") return not_a_number();
+  if (value == "inf" || value == "-inf") return value == "inf" ? infinity() : -infinity();
+  return std::nullopt;
+}
+
+/// The text stays a string if it is not of its type, as after another program has changed it.
+inline c10::IValue saved_value(const std::string& text, const nlohmann::json& type) {
+  if (text.size() > 100) return text;
+  const auto value = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (type == "none" && value.is_null()) return {};
+  if (type == "bool" && value.is_boolean()) return value.get<bool>();
+  if (type == "int" && value.is_number_integer() && std::to_string(value.get<int64_t>()) == text)
+    return value.get<int64_t>();
+  if (type == "float" && saved_float(value)) return *saved_float(value);
+  if (type == "complex" && value.is_array() && value.size() == 2 && saved_float(value[0]) &&
+      saved_float(value[1]))
+    return c10::complex<double>(*saved_float(value[0]), *saved_float(value[1]));
+  return text;
+}
+
+inline void add_metadata(const nlohmann::json& metadata, Collector& collector) {
+  const nlohmann::json types = parse_json(metadata.value(kTypesKey, "{}"), "its lovely.types");
+  for (const auto& item : metadata.items()) {
+    if (item.key() == kOrderKey || item.key() == kTypesKey) continue;
+    const auto text = item.value().get<std::string>();
+    const auto type = types.find(item.key());
+    collector.add_plain(item.key(), type != types.end() ? saved_value(text, *type) : text);
+  }
+}
+
 inline void read_safetensors(const Bytes& file, Collector& collector) {
-  const auto length = file.read<uint64_t>(0, "the header");
+  const auto length = file.number_at<uint64_t>(0, "the header");
   if (length > kLongestSafetensorsHeader)
     refuse("its safetensors header claims " + std::to_string(length) + " bytes, and the limit is " +
            std::to_string(kLongestSafetensorsHeader));
@@ -123,9 +159,7 @@ inline void read_safetensors(const Bytes& file, Collector& collector) {
   for (const size_t index : order)
     collector.add_or_skip(entries[index].name,
                           [&] { return safetensors_tensor(entries[index], data); });
-  for (const auto& item : metadata.items()) {
-    if (item.key() != kOrderKey) collector.add_plain(item.key(), item.value().get<std::string>());
-  }
+  add_metadata(metadata, collector);
 }
 
 LOVELY_END_DETAIL

@@ -13,21 +13,47 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/report.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
+#include "lovely/detail/load/disk_file.hpp"
 #include "lovely/detail/load/formats.hpp"
 #include "lovely/detail/load/json.hpp"
 
 LOVELY_BEGIN_DETAIL
 
+/// Whether the name is like "model-00001-of-00002.safetensors".
+inline bool is_shard_name(const std::string& name) {
+  const auto is_digit = [&](size_t at) {
+    return at < name.size() && name[at] >= '0' && name[at] <= '9';
+  };
+  for (const std::string word : {"-of-", "_of_"}) {
+    const size_t at = name.rfind(word);
+    if (at != std::string::npos && is_digit(at - 1) && is_digit(at + word.size())) return true;
+  }
+  return false;
+}
+
 /// The one index or file of weights in a model's folder. To guess among several could open the
 /// wrong weights, but the hub's `.bin` beside a `.safetensors` is the same model.
 inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
   std::set<std::string> names;
+  std::set<std::string> shards;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     // Hidden files, such as the "._" ones of macOS, are no part of a model.
-    if (name[0] != '.' && (ends_with(name, ".safetensors") || ends_with(name, ".index.json") ||
-                           ends_with(name, "pytorch_model.bin")))
+    if (name[0] == '.') continue;
+    if (is_shard_name(name) && (ends_with(name, ".safetensors") || ends_with(name, ".bin"))) {
+      shards.insert(name);
+    } else if (ends_with(name, ".safetensors") || ends_with(name, ".index.json") ||
+               ends_with(name, "pytorch_model.bin")) {
       names.insert(name);
+    }
+  }
+  const auto is_index = [](const std::string& name) { return ends_with(name, ".index.json"); };
+  if (!shards.empty() && std::none_of(names.begin(), names.end(), is_index)) {
+    const std::string& first = *shards.begin();
+    if (names.empty() && shards.size() == 1 && ends_with(first, "1-of-1.safetensors"))
+      return folder / first;
+    refuse("a shard may be missing: it is a folder with the shard " + quoted_text(first) +
+           ", but no index");
   }
   const auto has_safetensors = [&](const std::string& stem) {
     return names.count(stem + ".safetensors") + names.count(stem + ".safetensors.index.json") > 0;
@@ -35,15 +61,11 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
   std::vector<std::string> found;
   std::copy_if(names.begin(), names.end(), std::back_inserter(found), [&](const std::string& name) {
     const std::string stem = name.substr(0, name.rfind(".bin"));
-    const bool is_twin =
-        has_safetensors(stem) || (stem == "pytorch_model" && has_safetensors("model"));
-    return !is_twin && name.find("-of-0") == std::string::npos;
+    return !has_safetensors(stem) && !(stem == "pytorch_model" && has_safetensors("model"));
   });
   if (found.size() > 1)
     refuse("it is a folder with several candidates, so name one: " + first_few(found, quoted_text));
   if (found.size() == 1) return folder / found[0];
-  if (!names.empty())
-    refuse("it is a folder with the shard " + quoted_text(*names.begin()) + ", but no index");
   refuse("it is a folder without an index of shards, a .safetensors file or a pytorch_model.bin");
 }
 
@@ -52,7 +74,7 @@ inline TensorFile read_shard(const std::filesystem::path& folder, const std::str
   if (relative.is_absolute() || std::find(relative.begin(), relative.end(), "..") != relative.end())
     refuse("its shard " + quoted_text(name) + " lies outside its folder");
   try {
-    return read_tensor_file(MappedFile(folder / relative).bytes());
+    return read_tensor_file(open_bytes(folder / relative));
   } catch (const std::exception& error) {
     refuse("its shard " + quoted_text(name) + " cannot be read: " + cause_of(error));
   }
@@ -75,16 +97,18 @@ inline TensorFile read_index(const Bytes& file, const std::filesystem::path& fol
   }
 
   Collector collector;
-  for (auto& [shard_name, wanted] : names_by_shard) {
+  for (auto& listed : names_by_shard) {
+    const std::string& shard_name = listed.first;
+    std::set<std::string>& wanted = listed.second;
     TensorFile shard = read_shard(folder, shard_name);
-    for (const auto& [name, t] : shard) {
+    FileAccess::for_each_without_reading(shard, [&](const std::string& name, const at::Tensor& t) {
       if (wanted.erase(name) > 0) {
         collector.add(name, t);
       } else {
         collector.skip(name,
                        "it is in " + quoted_text(shard_name) + ", but the index does not say so");
       }
-    }
+    });
     for (const Skipped& item : shard.skipped) {
       wanted.erase(item.name);
       collector.skip(item.name, item.reason);

@@ -43,6 +43,13 @@ inline std::vector<std::pair<const char*, at::Tensor>> sparse_members(const at::
       {"ccol_indices", t.ccol_indices()}, {"row_indices", t.row_indices()}, {"values", t.values()}};
 }
 
+/// The tensor whose storage has the values.
+inline at::Tensor values_part(const at::Tensor& t) {
+  return t.layout() == c10::kStrided || t.is_nested() || t.is_mkldnn()
+             ? t
+             : sparse_members(t).back().second;
+}
+
 /// The fields of a jagged tensor. Its Python class hands them out without computing anything.
 struct Jagged {
   explicit Jagged(const at::Tensor& t)

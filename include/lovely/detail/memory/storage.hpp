@@ -11,6 +11,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
+#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 
@@ -45,7 +46,7 @@ inline void require_storage(const at::Tensor& t) {
     cannot_read("storage holds " + std::to_string(held) + " of " + std::to_string(shown) +
                 " bytes");
   }
-  if (t.storage().data() == nullptr) cannot_read("null data pointer");
+  if (t.storage().data() == nullptr && file_data_of(t) == nullptr) cannot_read("null data pointer");
 }
 
 /// A bare view of a storage: no autograd, names, Python object, or negative or conjugate bit.

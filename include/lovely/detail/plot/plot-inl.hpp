@@ -14,11 +14,10 @@
 namespace lovely {
 
 LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& options) {
-  return plot_with(t, options, default_options());
+  return plot(t, options, default_options());
 }
 
-LOVELY_API Plot plot_with(const at::Tensor& t, const PlotOptions& plot_options,
-                          const Options& options) {
+LOVELY_API Plot plot(const at::Tensor& t, const PlotOptions& plot_options, const Options& options) {
   const std::optional<detail::TerminalSize> terminal = detail::terminal_size(std::cout);
   const int width = plot_options.width.value_or(std::clamp(
       std::max(terminal ? terminal->columns : 80, plot_options.bins.value_or(0)), 20, 1000));

@@ -10,6 +10,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
+#include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/memory/elements.hpp"
 #include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/aten/reducer.hpp"
@@ -140,14 +141,23 @@ class Reduction {
     }
   }
 
+  /// A magnitude can pass the largest float32, and would then count as +Inf.
+  static bool needs_the_host(const at::Tensor& part) {
+    return part.is_complex() && !part.is_cpu() && part.numel() > kSmallTensor && !has_float64(part);
+  }
+
   /// The parts, with what the first round has put in their place.
   template <class Visit>
-  void for_each_part(Visit visit) const {
+  void for_each_part(Visit visit) {
     for (const RepeatedPart& part : counted_bytes_) visit(part.values, part.repeats);
     if (!counted_bytes_.empty()) return;
     bool is_copied = static_cast<bool>(small_copy_);
     source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
-      visit(std::exchange(is_copied, false) ? small_copy_.get() : part, repeats);
+      if (std::exchange(is_copied, false)) return visit(small_copy_.get(), repeats);
+      if (!needs_the_host(part)) return visit(part, repeats);
+      reason_ = "complex values need float64, which the device lacks";
+      for_each_chunk({part}, 1 << 20,
+                     [&](const Tensors& chunk) { visit(copy_to_host(chunk[0]), repeats); });
     });
   }
 

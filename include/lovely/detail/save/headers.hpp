@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/files/dtype_names.hpp"
+#include "lovely/detail/files/metadata_keys.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
@@ -53,7 +55,16 @@ inline std::vector<size_t> safetensors_order(const std::vector<SavedEntry>& entr
   return order;
 }
 
-inline std::string safetensors_header(const std::vector<SavedEntry>& entries) {
+using Metadata = std::map<std::string, std::string>;
+
+inline std::string json_of_strings(const Metadata& strings) {
+  const auto member = [](const auto& item) {
+    return Json(item.first).text + ':' + Json(item.second).text;
+  };
+  return '{' + join(strings, ",", member) + '}';
+}
+
+inline std::string safetensors_header(const std::vector<SavedEntry>& entries, Metadata metadata) {
   std::vector<std::string_view> sorted;
   sorted.reserve(entries.size());
   for (const SavedEntry& entry : entries) sorted.emplace_back(entry.name);
@@ -63,9 +74,8 @@ inline std::string safetensors_header(const std::vector<SavedEntry>& entries) {
                           sorted.begin());
   };
 
-  // The transformers package refuses a file without a format.
-  std::string text = "{\"__metadata__\":" +
-                     Json::object({{"format", "pt"}, {kOrderKey, join(entries, " ", rank)}}).text;
+  metadata[kOrderKey] = join(entries, " ", rank);
+  std::string text = "{\"__metadata__\":" + json_of_strings(metadata);
   uint64_t offset = 0;
   for (const size_t index : safetensors_order(entries)) {
     const SavedEntry& entry = entries[index];

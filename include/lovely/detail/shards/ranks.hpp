@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/options.hpp"
 #include "lovely/types/shards.hpp"
 
@@ -42,7 +43,8 @@ bool lacks_cpu(Group& group, ...) {
 
 template <class GroupPointer>
 Ranks ranks_of(const GroupPointer& group) {
-  TORCH_CHECK_VALUE(group, "lovely::summarize_shards: the process group must exist, but got null");
+  LOVELY_ENSURE_VALUE(group,
+                      "lovely::summarize_shards: the process group must exist, but got null");
   const auto gather = [&](auto& all, auto& own) { group->allgather(all, own)->wait(); };
   return {group->getSize(), lacks_cpu(*group, 0), gather};
 }

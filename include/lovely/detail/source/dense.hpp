@@ -13,6 +13,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/source/source.hpp"
 
@@ -31,17 +32,19 @@ class DenseSource final : public Source {
       : inputs_(std::move(inputs)),
         decode_(std::move(decode)),
         unpacked_(unpacked),
-        code_(std::move(code)) {}
+        code_(std::move(code)),
+        is_in_file_(file_data_of(inputs_[0]) != nullptr) {}
 
   void for_each_part(const PartVisitor& visit) const override {
     if (inputs_[0].numel() == 0) return;
-    if (!decode_ && inputs_[0].is_contiguous()) return visit(inputs_[0], 1);
+    if (is_one_part() && inputs_[0].is_contiguous()) return visit(inputs_[0], 1);
     Tensors stored = inputs_;
     const int64_t repeats = drop_repeats(stored);
+    if (is_in_file_) stored[0] = in_memory_order(stored[0]);
     for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
   }
 
-  bool is_one_part() const override { return !decode_; }
+  bool is_one_part() const override { return !decode_ && !is_in_file_; }
 
   void for_each_run(const RunVisitor& visit) const override {
     for_each_decoded(inputs_, [&](const at::Tensor& part) { read_runs(part, visit); });
@@ -57,8 +60,9 @@ class DenseSource final : public Source {
 
   std::optional<ByteCode> byte_code() const override {
     constexpr int64_t kWorthCounting = 1 << 17;
-    return code_ && device().is_cpu() && elements().numel() >= kWorthCounting ? code_(inputs_)
-                                                                              : std::nullopt;
+    return code_ && !is_in_file_ && device().is_cpu() && elements().numel() >= kWorthCounting
+               ? code_(inputs_)
+               : std::nullopt;
   }
 
   std::unique_ptr<Source> slice(int64_t index, Facts& /*facts*/) const override {
@@ -69,10 +73,12 @@ class DenseSource final : public Source {
   /// It has the shape and the strides of the stored elements.
   const at::Tensor& elements() const { return inputs_[0]; }
   c10::Device device() const { return inputs_.back().device(); }
+  /// It then has one input. See Note [Tensors that are still in a file].
+  bool is_in_file() const { return is_in_file_; }
   int64_t value_count() const { return elements().numel() * unpacked_; }
 
   /// All the values as one tensor, which for a decoded source is a copy.
-  at::Tensor values() const { return decode_ ? decode_(inputs_) : inputs_[0]; }
+  at::Tensor values() const { return decoded(inputs_); }
 
   /// The source of the elements that `view` keeps of a tensor of this shape.
   template <class View>
@@ -120,18 +126,26 @@ class DenseSource final : public Source {
     return DenseSource(std::move(inputs), decode_, unpacked_, code_);
   }
 
+  at::Tensor decoded(Tensors chunk) const {
+    if (is_in_file_) chunk[0] = in_memory(chunk[0]);
+    return decode_ ? decode_(chunk) : chunk[0];
+  }
+
   template <class Visit>
   void for_each_decoded(const Tensors& inputs, const Visit& visit) const {
-    if (decode_ == nullptr) return visit(inputs[0]);
+    if (is_one_part()) return visit(inputs[0]);
     // The host wants chunks that fit its cache, and a device few launches.
-    const int64_t limit = device().is_cpu() ? 1 << 16 : (1 << 20) / unpacked_;
-    for_each_chunk(inputs, limit, [&](const Tensors& chunk) { visit(decode_(chunk)); });
+    const int64_t limit = !decode_            ? kFileChunkBytes / elements().element_size()
+                          : device().is_cpu() ? 1 << 16
+                                              : (1 << 20) / unpacked_;
+    for_each_chunk(inputs, limit, [&](const Tensors& chunk) { visit(decoded(chunk)); });
   }
 
   Tensors inputs_;
   Decode decode_;
   int64_t unpacked_;
   Code code_;
+  bool is_in_file_;
 };
 
 LOVELY_END_DETAIL

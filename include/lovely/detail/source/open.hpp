@@ -8,6 +8,7 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/source/decoders.hpp"
 #include "lovely/detail/source/dense.hpp"
@@ -29,7 +30,8 @@ inline at::Tensor strided_tensor(const Classified& classified) {
   if (classified.facts.kind == Kind::Zeros) return expanded_zero(t.scalar_type(), t.sizes());
   if (classified.facts.kind == Kind::Mkldnn) return t.to_dense();
   if (is_copied_when_opened(classified)) return copy_to_host(t);
-  if (!is_python_subclass(t)) return t;
+  if (!is_python_subclass(t))
+    return t.numel() <= kFileChunkBytes / t.element_size() ? in_memory(t) : t;
   // A bare view keeps the subclass's Python code from seeing our operators.
   at::Tensor bare = reinterpret(t, t.scalar_type());
   copy_negative_and_conjugate_bits(t, bare);
@@ -45,16 +47,16 @@ inline DenseSource stored_bits(const Classified& classified) {
 
 /// The values of a Readable tensor that is neither sparse nor nested.
 inline DenseSource open_dense(const Classified& classified) {
-  return classified.facts.kind == Kind::Quantized ? quantized_source(classified.tensor)
+  return classified.facts.kind == Kind::Quantized ? quantized_source(in_memory(classified.tensor))
                                                   : strided_source(strided_tensor(classified));
 }
 
 /// The values of a Readable tensor of any kind.
 inline std::unique_ptr<Source> open_source(const Classified& classified) {
+  const at::Tensor& t = classified.tensor;
   if (classified.facts.kind == Kind::Sparse)
-    return std::make_unique<SparseSource>(classified.tensor);
-  if (classified.facts.kind == Kind::Nested)
-    return std::make_unique<NestedSource>(classified.tensor);
+    return std::make_unique<SparseSource>(in_memory(t, values_part(t)));
+  if (classified.facts.kind == Kind::Nested) return std::make_unique<NestedSource>(in_memory(t));
   return std::make_unique<DenseSource>(open_dense(classified));
 }
 

@@ -12,6 +12,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/memory/components.hpp"
@@ -80,7 +81,7 @@ inline SparseEntries coo_entries(const at::Tensor& t) {
   SparseEntries entries = stored_coo_entries(t, 0, sparse_nnz(t));
   if (t.is_coalesced() || sparse_nnz(t) < 2) return entries;
   if (const Dtype& dtype = dtype_of(t); dtype.values_per_element() > 1) {
-    cannot_read(c10::str("uncoalesced ", dtype.name, " values cannot be added up"));
+    cannot_read(concat("uncoalesced ", dtype.name, " values cannot be added up"));
   }
   return coalesced(entries, count_of(t.sizes().slice(0, static_cast<size_t>(t.sparse_dim()))));
 }

@@ -15,32 +15,17 @@
 #include "lovely/detail/hook/listener.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/arguments.hpp"
+#include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/infinities.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/names.hpp"
 #include "lovely/detail/trace/operands.hpp"
+#include "lovely/detail/trace/own_code.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/types/trace.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline void publish(TraceState& state, const NanFinding& finding) {
-  auto kept = std::make_shared<const NanFinding>(finding);
-  {
-    const ProcessLock lock;
-    if (state.done.exchange(true)) return;
-    state.finding.swap(kept);
-  }
-  if (state.options.on_finding) state.options.on_finding(finding);
-}
-
-/// How the tracer could have missed the making of a NaN; "" if it could not.
-inline std::string blind_spot(const TraceState& state) {
-  if (state.has_rested) return "it may have been made before reset()";
-  if (state.unread_outputs > 0) return "an output that could not be read may have had it";
-  return state.saw_collective ? "it may have come from another process" : "";
-}
 
 class CallJudge {
  public:
@@ -64,6 +49,9 @@ class CallJudge {
     }
   }
 
+  /// After `finish`. A view of an argument is not among them.
+  const Operands& outputs() const { return operands_.outputs; }
+
   /// Judges the outputs, after the operator has run.
   void finish(c10::ArrayRef<c10::IValue> results, BackwardFrame* frame) {
     operands_.add_results(results);
@@ -75,7 +63,7 @@ class CallJudge {
     bool is_any_bad = false;
     for (Operand& output : operands_.outputs) {
       const Summary& summary = output.read(state_);
-      if (summary.state == State::Unreadable) count_unread(summary);
+      if (summary.state == State::Unreadable) count_unread(state_, call_.op, summary);
       call_.outputs.push_back({output.name, summary});
       output.keep_to_its_rows(state_);
       is_any_bad |= has_nan_or_inf(summary);
@@ -84,7 +72,7 @@ class CallJudge {
     std::vector<Mark> marks;
     if (is_any_bad) {
       std::optional<NanFinding> finding = judge_outputs(marks, frame == nullptr || !frame->suspect);
-      if (finding && frame == nullptr) publish(state_, *finding);
+      if (finding && frame == nullptr) publish_or_wait(*finding);
       if (finding && frame != nullptr) frame->suspect = std::move(finding);
       if (frame != nullptr && frame->suspect) {
         for (const Operand& output : operands_.outputs) frame->bad_tensors.push_back(output.tensor);
@@ -101,10 +89,28 @@ class CallJudge {
     Cause cause;
   };
 
-  void count_unread(const Summary& summary) {
-    if (state_.unread_outputs++ > 0) return;
-    TORCH_WARN("lovely::NanTracer: an output of ", call_.op, " could not be read (", summary.reason,
-               "), so a NaN may go unseen; unread_outputs() counts them");
+  /// Outside a backward pass.
+  void publish_or_wait(const NanFinding& finding) {
+    constexpr size_t kMostWaiting = 100;
+    const auto is_own = [&](const Operand& input) {
+      return input.summary && has_nan(*input.summary) &&
+             is_of_running_function(state_, input.tensor);
+    };
+    const bool starts_waiting =
+        std::any_of(operands_.inputs.begin(), operands_.inputs.end(), is_own);
+    if (was_given_its_nan(finding)) {
+      std::optional<Waiting> started;
+      if (starts_waiting) started = Waiting{finding, {}};
+      const ProcessLock lock;
+      if (!state_.waiting) state_.waiting.swap(started);
+      if (state_.waiting && state_.waiting->outputs.size() < kMostWaiting) {
+        for (const Operand& output : operands_.outputs)
+          state_.waiting->outputs.push_back(weak_tensor(output.tensor));
+        return;
+      }
+    }
+    settle_waiting(state_);
+    publish(state_, finding);
   }
 
   /// Adds a mark for each kind of bad value in each output. A NaN is reported before any Inf.
@@ -223,12 +229,7 @@ class CallJudge {
       call.outputs[i].summary = quick_summary(state_, operands_.outputs[i].tensor, true);
       call.outputs[i].parameter = names.of(operands_.outputs[i].tensor);
     }
-    NanFinding finding{false, false, std::move(call), output, std::move(index),
-                       {},    {},    state_.printing};
-    finding.unread_outputs = state_.unread_outputs;
-    const ProcessLock lock;
-    finding.before.assign(state_.history.begin(), state_.history.end());
-    return finding;
+    return new_finding(state_, std::move(call), output, std::move(index));
   }
 
   void remember(const std::vector<Mark>& marks) {

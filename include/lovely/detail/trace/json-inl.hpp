@@ -18,9 +18,11 @@ inline Json call_json(const TracedCall& call) {
   return Json::object({
       {"op", call.op},
       {"backward_node", string_or_null(call.backward_node)},
+
       {"forward_op", string_or_null(call.forward_op)},
       {"inputs", Json::array(call.inputs, argument_json)},
       {"outputs", Json::array(call.outputs, argument_json)},
+      {"is_custom", call.is_custom},
   });
 }
 
@@ -29,6 +31,7 @@ inline Json finding_json(const NanFinding& finding) {
       {"version", kJsonVersion},
       {"is_inf", finding.is_inf},
       {"from_outside", finding.from_outside},
+
       {"call", call_json(finding.call)},
       {"output", finding.output},
       {"index", finding.index ? Json::array(*finding.index) : Json()},
@@ -37,6 +40,7 @@ inline Json finding_json(const NanFinding& finding) {
       {"unknown_origin", string_or_null(finding.unknown_origin)},
       {"unread_outputs", finding.unread_outputs},
       {"other_inf_sources", Json::array(finding.other_inf_sources, call_json)},
+      {"is_raw_write", finding.is_raw_write},
   });
 }
 

@@ -4,11 +4,13 @@
 #include <ATen/core/Tensor.h>
 
 #include <atomic>
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -25,6 +27,25 @@ namespace lovely::detail {
 struct NodeOrigin {
   std::string op;
   bool exempt = false;
+};
+
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+/// The output of an operator that no other has taken yet. See Note [The program's own code].
+struct Untaken {
+  WeakTensor tensor;
+  std::string op;
+  /// The NodeNumber that was next when it was made.
+  uint64_t thread;
+  uint64_t sequence;
+  /// Uninitialised memory may hold some.
+  int64_t nan_count;
+};
+
+/// A finding inside a custom function that has not returned yet, and the bad tensors since.
+struct Waiting {
+  NanFinding finding;
+  std::vector<WeakTensor> outputs;
 };
 
 struct TraceState {
@@ -47,12 +68,19 @@ struct TraceState {
   /// By thread, then by sequence number.
   std::map<uint64_t, std::map<uint64_t, NodeOrigin>> origins;
   Provenance provenance;
+  std::string first_unread;
+  /// By `memory_of`.
+  std::unordered_map<const void*, Untaken> untaken;
+  size_t next_sweep = 0;
+  std::optional<Waiting> waiting;
 };
 
 /// A backward node that is running.
 struct BackwardFrame {
   std::string node;
   NodeOrigin origin;
+  /// It is the engine's event around the node of a custom function.
+  bool is_custom = false;
   /// Note [Suspects]
   /// Backward formulas often compute a NaN and then mask it. So a finding inside a node waits for
   /// the node's end, and stands only if one of the bad tensors has outlived it.
@@ -63,6 +91,11 @@ struct BackwardFrame {
 struct TraceThread {
   int exempt_scopes = 0;
   BackwardFrame* frame = nullptr;
+  /// The next number for a node, after the last operator. It moves between two operators only when
+  /// a custom function starts.
+  uint64_t sequence = 0;
+  /// That number while the latest custom function ran.
+  uint64_t function_sequence = UINT64_MAX;
 };
 
 LOVELY_SHARED TraceThread& trace_thread() {

@@ -19,6 +19,7 @@ LOVELY_BEGIN_DETAIL
 
 inline std::string call_name(const Report& report, const TracedCall& call) {
   if (call.backward_node.empty()) return report.name(call.op);
+  if (call.is_custom) return report.name("the backward of " + call.op);
   const std::string forward = call.forward_op.empty() ? "" : ", the backward of " + call.forward_op;
   return report.name(call.backward_node + " (" + call.op + forward + ')');
 }
@@ -50,7 +51,8 @@ inline std::string finding_text(const NanFinding& finding) {
   const Options options = with_counts(finding.options);
   Report report(options);
   const std::string what = report.writer().alert(finding.is_inf ? "Inf" : "NaN");
-  const char* how = finding.from_outside             ? " entered from outside, first seen by "
+  const char* how = finding.is_raw_write             ? " written through a pointer, after "
+                    : finding.from_outside           ? " entered from outside, first seen by "
                     : finding.unknown_origin.empty() ? " made by "
                                                      : " of unknown origin, first seen by ";
   report.add(what + how + call_name(report, finding.call) + ", in " + report.name(finding.output) +
@@ -83,6 +85,8 @@ inline std::string finding_text(const NanFinding& finding) {
     return "  " + call_name(report, call) +
            (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
   };
+  if (finding.call.is_custom && finding.call.backward_node.empty() && !finding.from_outside)
+    report.add("No operator gave it a NaN, but it may have had one from data that none has read.");
   if (!finding.unknown_origin.empty())
     report.add("An input held it already, and " + report.name(finding.unknown_origin) + '.');
   if (finding.unread_outputs > 0)

@@ -3,13 +3,16 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <exception>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/hook/hook.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/events.hpp"
 #include "lovely/detail/trace/state.hpp"
@@ -26,9 +29,10 @@ LOVELY_API NanTracer::NanTracer(TraceOptions options, std::vector<detail::NamedT
   state_->options = std::move(options);
   state_->named = std::move(named);
   state_->printing = default_options();
-  TORCH_CHECK(!detail::is_tracer_alive().exchange(true),
-              "lovely::NanTracer: only one may be alive at a time, but another is");
+  LOVELY_ENSURE(!detail::is_tracer_alive().exchange(true),
+                "lovely::NanTracer: only one may be alive at a time, but another is");
   auto unless_started = c10::make_scope_exit([] { detail::is_tracer_alive() = false; });
+  detail::trace_thread().sequence = detail::next_node_number().sequence;
   const auto listener = std::make_shared<detail::NanListener>(state_);
   detail::start_listening("NanTracer", listener);
   state_->listener = listener;
@@ -36,12 +40,19 @@ LOVELY_API NanTracer::NanTracer(TraceOptions options, std::vector<detail::NamedT
 }
 
 LOVELY_API NanTracer::~NanTracer() {
+  // A program that only has a callback never asks for the finding.
+  try {
+    if (state_->options.on_finding && !state_->done) detail::judge_untaken(*state_);
+  } catch (const std::exception& error) {
+    LOVELY_WARN("lovely::NanTracer: on_finding must not throw, but it did: ", error.what());
+  }
   state_->done = true;
   detail::stop_listening(state_->listener.lock());
   detail::is_tracer_alive() = false;
 }
 
 LOVELY_API std::optional<NanFinding> NanTracer::first() const {
+  if (!state_->done) detail::judge_untaken(*state_);
   std::shared_ptr<const NanFinding> finding;
   {
     const detail::ProcessLock lock;
@@ -54,15 +65,26 @@ LOVELY_API int64_t NanTracer::unread_outputs() const { return state_->unread_out
 
 LOVELY_API void NanTracer::check() const {
   const std::optional<NanFinding> finding = first();
-  TORCH_CHECK(!finding, "lovely::NanTracer: ", to_string(*finding));
+  LOVELY_ENSURE(!finding, "lovely::NanTracer: ", to_string(*finding));
+  if (state_->unread_outputs == 0) return;
+  const std::string first_unread = [&] {
+    const detail::ProcessLock lock;
+    return state_->first_unread;
+  }();
+  LOVELY_ENSURE(false, "lovely::NanTracer: it found no NaN, but ", first_unread, ", of ",
+                state_->unread_outputs.load(), " in all");
 }
 
 LOVELY_API void NanTracer::reset() {
-  std::shared_ptr<const NanFinding> finding;  // It is destroyed after the lock is.
+  // These two are destroyed after the lock is.
+  std::shared_ptr<const NanFinding> finding;
+  std::optional<detail::Waiting> waiting;
   const detail::ProcessLock lock;
+  waiting.swap(state_->waiting);
+  state_->untaken.clear();
   finding.swap(state_->finding);
   // What it missed until now can still be in any tensor.
-  if (finding || state_->unread_outputs > 0) state_->has_rested = true;
+  if (finding || waiting || state_->unread_outputs > 0) state_->has_rested = true;
   state_->unread_outputs = 0;
   state_->history.clear();
   state_->done = false;

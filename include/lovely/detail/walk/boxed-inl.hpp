@@ -13,6 +13,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 
@@ -36,7 +37,7 @@ class BoxedWalker {
         if (key.isTensor()) child(key, std::to_string(index) + ".key");
         child(entry.value(), key.isString()   ? key.toStringRef()
                              : key.isTensor() ? std::to_string(index)
-                                              : c10::str(key));
+                                              : concat(key));
         ++index;
       }
     } else if (value.isObject()) {
@@ -69,13 +70,13 @@ class BoxedWalker {
   }
 
   static void add_leaf(const c10::IValue& value, const std::string& path, Contents& contents) {
-    if (value.isScalar() || value.isString() || value.isDevice() || value.isEnum()) {
-      contents.has_plain_leaves = true;
-      if (contents.wants_numbers && value.isScalar())
-        contents.numbers.emplace_back(path, value.toScalar());
-    } else if (!value.isNone()) {
-      add_unseen(contents, path, value.tagKind());
-    }
+    if (value.isEnum()) return add_leaf(value.toEnumHolder()->value(), path, contents);
+    if (value.isDevice()) return add_leaf(value.toDevice().str(), path, contents);
+    if (!value.isScalar() && !value.isString() && !value.isNone())
+      return add_unseen(contents, path, value.tagKind());
+    contents.has_plain_leaves |= !value.isNone();
+    if (contents.wants == Wants::Values || (contents.wants == Wants::Numbers && value.isScalar()))
+      contents.values.push_back({path, value});
   }
 
   /// LibTorch's own C++ classes hold packed weights, and hand them out. Another class's methods
@@ -84,7 +85,7 @@ class BoxedWalker {
     const auto type = value.toObjectRef().type();
     const std::string name = type->name() ? type->name()->qualifiedName() : "a custom class";
     const auto is_in = [&](const char* space) {
-      return name.rfind(c10::str("__torch__.torch.classes.", space, '.'), 0) == 0;
+      return name.rfind(concat("__torch__.torch.classes.", space, '.'), 0) == 0;
     };
     torch::jit::Function* unpack = type->findMethod("unpack");
     if (unpack == nullptr) unpack = type->findMethod("__getstate__");
@@ -98,6 +99,7 @@ class BoxedWalker {
     } catch (const std::exception& error) {
       return add_unseen(contents, path, name + ": " + cause_of(error));
     }
+    contents.shared.push_back({path, "a packed weight"});
     add(weights, path, contents);
   }
 
@@ -108,12 +110,12 @@ class BoxedWalker {
     const auto is_value = [&](const c10::IValue* ancestor) {
       return ancestor->isSameIdentity(value);
     };
-    TORCH_CHECK_VALUE(std::none_of(ancestors_.begin(), ancestors_.end(), is_value),
-                      "lovely::", function_, ": a value must not contain itself, but a ",
-                      value.tagKind(), " does");
-    TORCH_CHECK_VALUE(ancestors_.size() < kDeepest, "lovely::", function_,
-                      ": an IValue must nest at most ", kDeepest, " levels deep, but a ",
-                      value.tagKind(), " is at level ", kDeepest + 1);
+    LOVELY_ENSURE_VALUE(std::none_of(ancestors_.begin(), ancestors_.end(), is_value),
+                        "lovely::", function_, ": a value must not contain itself, but a ",
+                        value.tagKind(), " does");
+    LOVELY_ENSURE_VALUE(ancestors_.size() < kDeepest, "lovely::", function_,
+                        ": an IValue must nest at most ", kDeepest, " levels deep, but a ",
+                        value.tagKind(), " is at level ", kDeepest + 1);
     ancestors_.push_back(&value);
     return true;
   }

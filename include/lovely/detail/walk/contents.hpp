@@ -2,9 +2,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
+#include <cstdint>
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lovely/types/skipped.hpp"
@@ -26,7 +28,19 @@ struct NamedTensor {
   std::string name;
   at::Tensor tensor;
   Role role = Role::Plain;
+  /// Of an optimizer's parameter: what stands in its place in Python's state dict.
+  std::optional<int64_t> number = std::nullopt;
 };
+
+/// None, a bool, an integer, a float, a complex number or a string.
+struct NamedValue {
+  std::string name;
+  c10::IValue value;
+  bool is_optimizer_state = false;
+};
+
+/// What a walk collects beside the tensors.
+enum class Wants { Tensors, Numbers, Values };
 
 struct Contents {
   /// Undefined ones too.
@@ -35,14 +49,21 @@ struct Contents {
   std::vector<Skipped> unseen;
   /// The names of those among them that are whole values of an unknown type.
   std::vector<std::string> opaque;
-  /// There are numbers, strings or the like.
+  /// The modules, optimizers and packed weights, which a copy of the value would share.
+  std::vector<Skipped> shared;
+  Wants wants = Wants::Tensors;
+  /// The plain leaves that are wanted.
+  std::vector<NamedValue> values;
+  /// There are numbers, strings or the like, wanted or not.
   bool has_plain_leaves = false;
+  /// There is a module of the program's own, which may not have registered its tensors.
+  bool has_own_module = false;
   bool has_script_module = false;
-  /// The numbers among them by their paths, if those are wanted.
-  bool wants_numbers = false;
-  std::vector<std::pair<std::string, c10::Scalar>> numbers;
+  bool has_file = false;
 
-  bool is_empty() const { return tensors.empty() && unseen.empty() && !has_plain_leaves; }
+  bool is_empty() const {
+    return tensors.empty() && unseen.empty() && !has_plain_leaves && !has_own_module;
+  }
 };
 
 inline std::string child_path(const std::string& path, const std::string& key) {

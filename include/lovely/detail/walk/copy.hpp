@@ -13,11 +13,6 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline void warn_of_module(const char* function) {
-  TORCH_WARN_ONCE("lovely::", function,
-                  ": a module is passed through as it is; move it with its own to()");
-}
-
 /// Makes a copy that shares no container with the original, and has `map(t)` for each tensor.
 class Copier {
  public:
@@ -27,7 +22,6 @@ class Copier {
   T operator()(const T& value) const {
     constexpr Shape kShape = shape_of<T>();
     if constexpr (kShape == Shape::Leaf) {
-      warn_if_module<T>();
       return value;
     } else if constexpr (kShape == Shape::Tensor) {
       return map_(at::Tensor(value));
@@ -45,15 +39,6 @@ class Copier {
   }
 
  private:
-  template <class T>
-  void warn_if_module() const {
-    if constexpr (kIsModule<T>) {
-      warn_of_module(function_);
-    } else if constexpr (kHas<PointerItems, T>) {
-      warn_if_module<Element<T>>();
-    }
-  }
-
   template <class T, size_t... kIndex>
   T copy_tuple([[maybe_unused]] const T& value, std::index_sequence<kIndex...> /*all*/) const {
     static_assert((!std::is_reference_v<std::tuple_element_t<kIndex, T>> && ...),
@@ -67,8 +52,6 @@ class Copier {
       for (auto& element : item) replace(element);
     } else if constexpr (shape_of<T>() != Shape::Leaf) {
       item = (*this)(item);
-    } else {
-      warn_if_module<T>();
     }
   }
 

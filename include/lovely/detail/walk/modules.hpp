@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/text.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/detail/walk/traits.hpp"
@@ -100,10 +101,15 @@ void add_script_module(const char* function, const Module& module, const std::st
     registered.insert(contents.tensors[i].name);
 
   Contents extras;
+  if (contents.wants == Wants::Values) extras.wants = Wants::Values;
   for (const auto& item : module.named_attributes()) {
+    // Like an nn::Module, it is the same model in either mode.
+    if (item.value.isBool() && ends_with('.' + item.name, ".training")) continue;
     if (registered.count(child_path(path, item.name)) > 0 || item.value.isModule()) continue;
     add_boxed(function, item.value, child_path(path, item.name), extras);
   }
+  contents.values.insert(contents.values.end(), extras.values.begin(), extras.values.end());
+  extras.wants = Wants::Tensors;
   for (const auto& item : module.named_modules()) {
     const std::string owner = item.name.empty() ? path : child_path(path, item.name);
     for (const auto& method : item.value.get_methods()) {
@@ -114,6 +120,7 @@ void add_script_module(const char* function, const Module& module, const std::st
   for (const NamedTensor& extra : extras.tensors)
     contents.tensors.push_back({extra.name, extra.tensor, NamedTensor::Role::ScriptExtra});
   contents.unseen.insert(contents.unseen.end(), extras.unseen.begin(), extras.unseen.end());
+  contents.shared.push_back({path, "a module"});
   contents.has_script_module = true;
 }
 
@@ -125,9 +132,9 @@ void add_module([[maybe_unused]] const char* function, const Module& module,
     add_script_module(function, module, path, contents);
   } else if constexpr (kHas<ModuleMembers, Module>) {
     add_registered(module, path, contents);
-    // A program's own module is not surely empty, since it may not have registered its tensors.
-    if (!contents.has_plain_leaves)
-      contents.has_plain_leaves = c10::demangle(typeid(module).name()).rfind("torch::nn::", 0) != 0;
+    contents.shared.push_back({path, "a module"});
+    if (!contents.has_own_module)
+      contents.has_own_module = c10::demangle(typeid(module).name()).rfind("torch::nn::", 0) != 0;
   } else if constexpr (kHas<ErasedModule, Module>) {
     if (!module.is_empty()) add_module(function, *module.ptr(), path, contents);
   } else if constexpr (std::is_constructible_v<bool, const Module&>) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <iterator>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
@@ -16,11 +17,14 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 #include "lovely/detail/walk/contents.hpp"
+#include "lovely/detail/walk/file_access.hpp"
 #include "lovely/detail/walk/keys.hpp"
 #include "lovely/detail/walk/modules.hpp"
 #include "lovely/detail/walk/optimizers.hpp"
+#include "lovely/detail/walk/plain_values.hpp"
 #include "lovely/detail/walk/traits.hpp"
 #include "lovely/members.hpp"
 
@@ -39,20 +43,35 @@ template <class T>
 using FileMembers = std::enable_if_t<std::is_same_v<decltype(T::skipped), std::vector<Skipped>>,
                                      decltype(T::metadata)>;
 
+/// Pairs of a name and a value are as good as a map.
 template <class T>
-using FloatItems = std::enable_if_t<
-    std::is_floating_point_v<std::decay_t<decltype(*std::begin(std::declval<const T&>()))>>>;
+using NamedItems =
+    std::enable_if_t<kIsInstance<std::pair, Element<T>> &&
+                     std::is_convertible_v<typename Element<T>::first_type, std::string_view>>;
+
+/// The template instance that a class is derived from, such as a std::vector.
+template <template <class...> class Template, class... Arguments>
+Template<Arguments...>* instance_among_bases(const Template<Arguments...>*);
+template <class T>
+using MembersBesideItems =
+    std::enable_if_t<(sizeof(T) > sizeof(*instance_among_bases(std::declval<const T*>()))),
+                     Element<decltype(*instance_among_bases(std::declval<const T*>()))>>;
+
+/// Only a feature that opens each tensor with `inspect`, and holds none, may ask for Unread. See
+/// Note [Tensors that are still in a file].
+enum class FileTensors { Read, Unread };
 
 class Walker {
  public:
   /// `function` is the public one that errors name.
-  explicit Walker(const char* function, bool wants_numbers = false)
-      : function_(function), wants_numbers_(wants_numbers) {}
+  explicit Walker(const char* function, Wants wants = Wants::Tensors,
+                  FileTensors file_tensors = FileTensors::Read)
+      : function_(function), wants_(wants), file_tensors_(file_tensors) {}
 
   /// Values that one Walker walks get the same names for the same keys.
   template <class T>
   Contents contents_of(const T& value) {
-    contents_.wants_numbers = wants_numbers_;
+    contents_.wants = wants_;
     if constexpr (kIsModule<T>) {
       add_whole_module(value, "");
     } else {
@@ -70,8 +89,8 @@ class Walker {
                   "for a struct");
     if constexpr ((kHas<HeldModuleMembers, T> ||
                    kHas<HeldOptimizerMembers, T>)&&std::is_constructible_v<bool, const T&>) {
-      TORCH_CHECK_VALUE(value, "lovely::", function_, ": the ",
-                        kIsModule<T> ? "module" : "optimizer", " must exist, but got null");
+      LOVELY_ENSURE_VALUE(value, "lovely::", function_, ": the ",
+                          kIsModule<T> ? "module" : "optimizer", " must exist, but got null");
     }
     return contents_of(value);
   }
@@ -104,17 +123,22 @@ class Walker {
       std::apply([&](const auto&... part) { (child(part, std::to_string(index++)), ...); }, value);
     } else if constexpr (kShape == Shape::Optional) {
       if (value.has_value()) add(*value, path);
-      contents_.has_plain_leaves |= !value.has_value() && !path.empty();
+      if (!value.has_value() && !path.empty()) add_plain_leaf(nullptr, path, contents_);
     } else if constexpr (kShape == Shape::Variant) {
       std::visit([this, &path](const auto& part) { this->add(part, path); }, value);
     } else if constexpr (kShape == Shape::Map) {
       add_map(value, path);
+    } else if constexpr (kShape == Shape::Sequence && kHas<NamedItems, T>) {
+      for (const auto& item : value) child(item.second, key_text(item.first));
     } else if constexpr (kShape == Shape::Set || kShape == Shape::Sequence ||
                          kHas<PointerItems, T>) {
       for (const auto& item : value) child(item, std::to_string(index++));
     } else {
       add_leaf(value, path);
     }
+    if constexpr ((kShape == Shape::Map || kShape == Shape::Set || kShape == Shape::Sequence) &&
+                  !kIsModule<T> && kHas<MembersBesideItems, T>)
+      add_unseen(contents_, path, "the own members of " + c10::demangle(typeid(T).name()));
   }
 
   template <class T>
@@ -156,13 +180,34 @@ class Walker {
   template <class Map>
   void add_map(const Map& map, const std::string& path) {
     if constexpr (kHas<FileMembers, Map>) {
-      for (const Skipped& item : map.skipped)
-        contents_.unseen.push_back(
-            {item.name.empty() ? path : child_path(path, item.name), item.reason});
-      contents_.has_plain_leaves |= !map.metadata.empty();
+      add_file(map, path);
+    } else {
+      size_t position = 0;
+      for (const auto& [key, item] : map) add_entry(map, key, item, position++, path);
     }
-    size_t position = 0;
-    for (const auto& [key, item] : map) add_entry(map, key, item, position++, path);
+  }
+
+  template <class File>
+  void add_file(const File& file, const std::string& path) {
+    const auto path_of = [&](const std::string& name) {
+      return name.empty() ? path : child_path(path, name);
+    };
+    const auto add_tensor = [&](const std::string& name, const at::Tensor& t) {
+      contents_.tensors.push_back({path_of(name), t});
+    };
+    if (file_tensors_ == FileTensors::Unread) {
+      FileAccess::for_each_without_reading(file, add_tensor);
+    } else {
+      for (const auto& item : file) add_tensor(item.first, item.second);
+    }
+    for (const Skipped& item : file.skipped)
+      contents_.unseen.push_back({path_of(item.name), item.reason});
+    for (const auto& item : file.metadata) {
+      if (wants_ == Wants::Values)
+        add_boxed(function_, item.second, path_of(item.first), contents_);
+    }
+    contents_.has_plain_leaves |= !file.metadata.empty();
+    contents_.has_file = true;
   }
 
   template <class Map, class Key, class Item>
@@ -192,8 +237,7 @@ class Walker {
   template <class T>
   void add_leaf([[maybe_unused]] const T& value, [[maybe_unused]] const std::string& path) {
     if constexpr (kIsPlain<T>) {
-      contents_.has_plain_leaves = true;
-      if (wants_numbers_) add_numbers(value, path);
+      add_plain_leaf(value, path, contents_);
     } else if constexpr (kHas<OptimizerMembers, T>) {
       add_optimizer(value, path, contents_);
     } else if constexpr (kIsParameterState<T>) {
@@ -206,23 +250,9 @@ class Walker {
     }
   }
 
-  template <class T>
-  void add_numbers([[maybe_unused]] const T& value, [[maybe_unused]] const std::string& path) {
-    if constexpr (std::is_integral_v<T>) {
-      contents_.numbers.emplace_back(path, static_cast<int64_t>(value));
-    } else if constexpr (std::is_same_v<T, c10::Scalar>) {
-      contents_.numbers.emplace_back(path, value);
-    } else if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, c10::Half> ||
-                         std::is_same_v<T, c10::BFloat16>) {
-      contents_.numbers.emplace_back(path, static_cast<double>(value));
-    } else if constexpr (kHas<FloatItems, T>) {
-      size_t index = 0;
-      for (const auto& item : value) add_numbers(item, child_path(path, std::to_string(index++)));
-    }
-  }
-
   const char* function_;
-  bool wants_numbers_;
+  Wants wants_;
+  FileTensors file_tensors_;
   Contents contents_;
   KeyNumbers key_numbers_;
 };

@@ -15,6 +15,8 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/text.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/watch/json.hpp"
 #include "lovely/detail/watch/log_file.hpp"
@@ -70,22 +72,23 @@ class Logs {
   /// A wrong path is the caller's mistake, but a full disk must not stop a run.
   static void require_open(const char* option, const LogFile& file) {
     const std::error_code error = file.error();
-    TORCH_CHECK_VALUE(!error || error.value() == ENOSPC || error.value() == EDQUOT,
-                      "lovely::Watch: ", option, " must be a path that can be written, but got ",
-                      file.path(), ": ", error.message());
+    LOVELY_ENSURE_VALUE(!error || error.value() == ENOSPC || error.value() == EDQUOT,
+                        "lovely::Watch: ", option, " must be a path that can be written, but got ",
+                        quoted_path(file.path()), ": ", error.message());
   }
 
   void append(const LogFile& file, const std::string& records) {
     const std::error_code error = file.append(records);
     if (!error) return;
-    const std::string failure = c10::str("cannot write to ", file.path(), ": ", error.message());
+    const std::string failure =
+        concat("cannot write to ", quoted_path(file.path()), ": ", error.message());
     {
       const ProcessLock lock;
       if (!failure_.empty()) return;
       failure_ = failure;
     }
-    TORCH_WARN("lovely::Watch: ", failure,
-               ". The run goes on, and the log lacks the steps that cannot be written.");
+    LOVELY_WARN("lovely::Watch: ", failure,
+                ". The run goes on, and the log lacks the steps that cannot be written.");
   }
 
   std::optional<LogFile> json_;

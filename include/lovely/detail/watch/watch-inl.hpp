@@ -16,6 +16,7 @@
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/format/terminal.hpp"
+#include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/watch/journal.hpp"
 #include "lovely/detail/watch/json.hpp"
@@ -35,7 +36,7 @@ inline WatchOptions checked(WatchOptions options) {
     const Dtype& dtype = dtype_of(*options.low_precision);
     const bool is_narrow = dtype.family == Family::Real && is_floating(dtype.scalar) &&
                            size_of(dtype.scalar) <= 2 && dtype.scalar != Scalar::E8M0;
-    TORCH_CHECK_VALUE(
+    LOVELY_ENSURE_VALUE(
         is_narrow,
         "lovely::Watch: low_precision must be float16, bfloat16 or a signed float8 type, but got ",
         dtype.name);
@@ -66,7 +67,7 @@ class RunWatcher final : public Watcher {
         const ProcessLock lock;
         for (const Skipped& leaf : contents.unseen)
           journal_.skip(path_under(name, leaf.name), leaf.reason);
-        if (contents.tensors.empty() && contents.numbers.empty() && contents.unseen.empty())
+        if (contents.tensors.empty() && contents.values.empty() && contents.unseen.empty())
           journal_.skip(path_under(name, ""), "it has no tensor and no number");
         found = journal_.add(step, readings);
       }
@@ -112,9 +113,14 @@ class RunWatcher final : public Watcher {
 
   static std::vector<NamedTensor> named_tensors(const std::string& name, const Contents& contents) {
     std::vector<NamedTensor> named = contents.tensors;
-    for (const auto& [path, number] : contents.numbers)
+    for (const NamedValue& number : contents.values) {
+      // The largest unsigned integers come as their digits.
+      const c10::Scalar value = number.value.isString() ? std::stod(number.value.toStringRef())
+                                : number.value.isBool() ? c10::Scalar(number.value.toBool() ? 1 : 0)
+                                                        : number.value.toScalar();
       named.push_back(
-          {path, unobserved([&value = number] { return at::scalar_tensor(value, value.type()); })});
+          {number.name, unobserved([&] { return at::scalar_tensor(value, value.type()); })});
+    }
     for (NamedTensor& item : named) item.name = path_under(name, item.name);
     return named;
   }
@@ -162,9 +168,9 @@ LOVELY_API void Watch::add(int64_t step, const std::string& name, const at::Tens
   const auto rank = static_cast<int64_t>(
       detail::inspect(activation, detail::kFactsOnly,
                       [](const detail::Subject& subject) { return subject.facts.shape.size(); }));
-  TORCH_CHECK_INDEX(-rank <= unit_dim && unit_dim < rank,
-                    "lovely::Watch::add: unit_dim must be one of the tensor's ", rank,
-                    " dimensions, but got ", unit_dim);
+  LOVELY_ENSURE_INDEX(-rank <= unit_dim && unit_dim < rank,
+                      "lovely::Watch::add: unit_dim must be one of the tensor's ", rank,
+                      " dimensions, but got ", unit_dim);
   if (watcher_->is_due(step))
     watcher_->add(step, name, detail::Walker("Watch::add").contents_of(activation), unit_dim);
 }

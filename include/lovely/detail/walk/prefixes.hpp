@@ -1,4 +1,4 @@
-// Notices that two sets of names differ by a prefix. Includes no LibTorch header.
+// Notices that two sets of names differ by a prefix.
 #pragma once
 
 #include <algorithm>

@@ -1,0 +1,151 @@
+// The NaN tracer and the program's own code, which writes through pointers.
+#include "lovely/trace.hpp"
+#include "support/tensors.hpp"
+
+namespace lovely::test {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// How a function goes wrong, in one of its two directions.
+enum class Way { Sound, Empty, Clone, Blob, ThenOperator, Masked };
+
+at::Tensor own_kernel(const at::Tensor& x, Way way) {
+  if (way == Way::Blob) {
+    auto* values = new float[4]{1, 1, NAN, 1};
+    return at::from_blob(values, {4}, [](void* data) { delete[] static_cast<float*>(data); });
+  }
+  const at::Tensor result = way == Way::Clone ? x.clone() : at::empty({4});
+  for (int i = 0; i < 4; ++i) result.data_ptr<float>()[i] = i == 2 && way != Way::Sound ? NAN : 1;
+  return way == Way::ThenOperator ? result * 2 + 1
+         : way == Way::Masked     ? result.nan_to_num()
+                                  : result;
+}
+
+struct Handmade : torch::autograd::Function<Handmade> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, Way way, Way way_back) {
+    context->saved_data["way"] = static_cast<int>(way_back);
+    return own_kernel(x, way);
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    return {own_kernel(gradients[0], static_cast<Way>(context->saved_data["way"].toInt())), {}, {}};
+  }
+};
+
+std::string own_verdict(const std::function<void(const NanTracer&)>& run,
+                        TraceOptions options = {}) {
+  const NanTracer tracer(std::move(options));
+  run(tracer);
+  const std::optional<NanFinding> finding = tracer.first();
+  std::string text = finding ? to_string(*finding) : "none";
+  const size_t name = text.find("lovely::test::");
+  if (name != std::string::npos) text.erase(name, text.find("Handmade") - name);
+  return text.substr(0, text.find('\n'));
+}
+
+TEST_CASE("A NaN that leaves a custom function is blamed on it, however it was written") {
+  const at::Tensor x = at::ones({4}).requires_grad_();
+  for (const Way way : {Way::Empty, Way::Clone, Way::Blob, Way::ThenOperator}) {
+    CAPTURE(way);
+    const std::string backward = "NaN made by the backward of Handmade, in grad_input[0] at [2]";
+    CHECK(own_verdict([&](const NanTracer&) {
+            Handmade::apply(x, Way::Sound, way).sum().backward();
+          }) == backward);
+    x.mutable_grad().reset();
+    CHECK(own_verdict([&](const NanTracer&) {
+            torch::autograd::grad({Handmade::apply(x * 2, Way::Sound, way).sum()}, {x});
+          }) == backward);
+
+    const std::string forward = "NaN made by Handmade, in result at [2]";
+    CHECK(own_verdict([&](const NanTracer&) { Handmade::apply(x, way, Way::Sound).exp(); }) ==
+          forward);
+    CHECK(own_verdict([&](const NanTracer&) {
+            Handmade::apply(x * 2, way, Way::Sound).view({2, 2}).clone();
+          }) == forward);
+    at::Tensor kept;
+    if (way != Way::Blob)
+      CHECK(own_verdict([&](const NanTracer&) { kept = Handmade::apply(x, way, Way::Sound); }) ==
+            forward);
+  }
+}
+
+TEST_CASE("A custom function is not blamed for what it masks, is given, or is excused") {
+  const at::Tensor x = at::ones({4}).requires_grad_();
+  for (const Way way : {Way::Sound, Way::Masked})
+    CHECK(own_verdict([&](const NanTracer&) { Handmade::apply(x, way, way).sum().backward(); }) ==
+          "none");
+  const at::Tensor bad = at::full({4}, NAN).requires_grad_();
+  CHECK_THAT(
+      own_verdict([&](const NanTracer&) { Handmade::apply(bad, Way::Clone, Way::Sound).exp(); }),
+      StartsWith("NaN entered from outside"));
+  CHECK_THAT(own_verdict([&](const NanTracer&) {
+               Handmade::apply(x, Way::Sound, Way::Clone).backward(bad.detach());
+             }),
+             StartsWith("NaN entered from outside"));
+  x.mutable_grad().reset();
+  CHECK(own_verdict([&](const NanTracer&) {
+          at::Tensor y;
+          {
+            const NanTracer::Exempt exempt;
+            y = Handmade::apply(x, Way::Empty, Way::Empty);
+          }
+          torch::autograd::grad({y.nan_to_num().sum()}, {x}, {}, {}, false, true);
+        }) == "none");
+
+  // The hook stays on the node, and must do nothing once the tracer is gone.
+  const at::Tensor loss = Handmade::apply(x, Way::Sound, Way::Empty).sum();
+  CHECK(own_verdict([&](const NanTracer&) { torch::autograd::grad({loss}, {x}, {}, true); }) !=
+        "none");
+  CHECK(torch::autograd::grad({loss}, {x})[0].isnan().sum().item<int>() == 1);
+}
+
+TEST_CASE("A NaN that a kernel wrote is found, even if no operator takes it") {
+  const at::Tensor x = at::ones({4});
+  at::Tensor kept;
+  CHECK(own_verdict([&](const NanTracer&) { kept = own_kernel(x, Way::Clone); }) ==
+        "NaN written through a pointer, after aten::clone, in result at [2]");
+  CHECK_THAT(own_verdict([&](const NanTracer& tracer) {
+               kept = at::zeros({4});
+               kept[2].data_ptr<float>()[0] = NAN;
+               CHECK_THAT(error_of([&] { tracer.check(); }), ContainsSubstring("aten::zeros"));
+             }),
+             StartsWith("NaN written through a pointer"));
+  for (const Way way : {Way::Clone, Way::ThenOperator}) {
+    const c10::NoGradGuard no_grad;
+    CHECK(own_verdict([&](const NanTracer&) { kept = Handmade::apply(x, way, Way::Sound); }) !=
+          "none");
+  }
+  CHECK(own_verdict([&](const NanTracer&) { kept = own_kernel(x, Way::Masked); }) == "none");
+
+  // Memory that is only allocated may hold anything.
+  CHECK(own_verdict([&](const NanTracer&) {
+          std::fill_n((kept = at::empty({1000})).data_ptr<float>(), 1000, NAN);
+          kept.reset();
+          kept = at::empty({1000});
+        }) == "none");
+
+  int calls = 0;
+  {
+    const NanTracer tracer({false, {}, 5, [&](const NanFinding&) { ++calls; }});
+    kept = own_kernel(x, Way::Clone);
+  }
+  CHECK(calls == 1);
+}
+
+TEST_CASE("check() does not pass outputs that could not be read") {
+  const at::Tensor there = on_fake_device(at::ones({3}));
+  const Warnings warnings;
+  NanTracer tracer;
+  fake_device().sticky_error = "the device is lost";
+  there.exp();
+  fake_device().sticky_error.clear();
+  CHECK(error_of([&] { tracer.check(); }) ==
+        "lovely::NanTracer: it found no NaN, but an output of aten::exp could not be read (the "
+        "device is lost), of 1 in all");
+  tracer.reset();
+  CHECK(error_of([&] { tracer.check(); }) == "no error");
+}
+
+}  // namespace
+}  // namespace lovely::test
