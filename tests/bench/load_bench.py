@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 
 TIMER = """
-import re, sys, time, torch, safetensors.torch
+import re, sys, time, torch
+from safetensors.torch import load_file
 def mib(): return int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 path, before, start = sys.argv[1], mib(), time.perf_counter()
 loaded = {}
@@ -44,7 +45,7 @@ def main():
         torch.save({f"layers.{i}.weight": torch.rand(2048, 1024) for i in range(512)}, path)
         print_rows("torch.save, 512 tensors", path, "torch.load(path)")
         safetensors.torch.save_file({"all.weight": torch.rand(2**15, 2**15)}, path)
-        print_rows("safetensors, 1 tensor", path, "safetensors.torch.load(open(path, 'rb').read())")
+        print_rows("safetensors, 1 tensor", path, "load_file(path)['all.weight'].clone()")
 
         seconds = []
         for count in (2000, 20000):

@@ -90,6 +90,24 @@ TEST_CASE("An optimizer's moments are not loaded without its steps") {
              ContainsSubstring("\"state.0.step\" is 2, not 1"));
 }
 
+TEST_CASE("load_into passes over no number that differs, and no part of a tensor") {
+  const Folder folder;
+  const at::Tensor t = at::ones({2});
+  lovely::save(std::tuple{t, 7, std::vector{1, 2}}, folder / "a");
+  TensorFile file = load(folder / "a");
+  CHECK_THAT(
+      error_of([&] {
+        load_into(std::tuple{t, 0, std::vector<int>()}, file);
+      }),
+      ContainsSubstring("\"1\" is 0, not 7") && ContainsSubstring("extra in the file: \"2.0\""));
+  load_into(std::tuple{t}, file);
+  file.skipped.push_back({"0", "the rest of a DTensor"});
+  CHECK_THAT(error_of([&] {
+               load_into(std::tuple{t}, file, {true, true});
+             }),
+             EndsWith("(the rest of a DTensor)"));
+}
+
 TEST_CASE("save refuses what load would, and what would fill the disk") {
   const Folder folder;
   const auto error = [&](const auto& value, const char* name = "a") {

@@ -29,6 +29,16 @@ const char* keep(std::string text) {
   return last.c_str();
 }
 
+template <class Run>
+std::string error_in(Run run) {
+  try {
+    run();
+    return "";
+  } catch (const c10::Error& error) {
+    return error.msg();
+  }
+}
+
 lovely::TensorFile loaded;
 std::optional<lovely::DivergenceTracer> port_tracer;
 std::optional<lovely::Watch> watch;
@@ -79,15 +89,17 @@ c10::TensorImpl* bridge_copy(c10::TensorImpl* impl) {
   return lovely::cast_to_device(tensor_at(impl), at::kCPU).unsafeReleaseTensorImpl();
 }
 
-/// The JSON of the file, or else the error.
-const char* bridge_load(const char* path) {
-  try {
-    loaded = lovely::load(path);
+/// Returns the error, or "".
+const char* bridge_open(const char* path) {
+  return keep(error_in([&] { loaded = lovely::load(path); }));
+}
+
+/// The JSON of the open file, or else the error.
+const char* bridge_read_all() {
+  const std::string error = error_in([] {
     for (const std::string& name : loaded.names()) loaded.at(name);
-    return keep(to_json(loaded));
-  } catch (const c10::Error& error) {
-    return keep(error.msg());
-  }
+  });
+  return keep(error.empty() ? to_json(loaded) : error);
 }
 
 /// The caller owns the handle.
@@ -97,12 +109,7 @@ c10::TensorImpl* bridge_loaded(int index) {
 
 /// Saves one file as another. Returns the error, or "".
 const char* bridge_convert(const char* from, const char* to) {
-  try {
-    lovely::save(lovely::load(from), to);
-    return "";
-  } catch (const c10::Error& error) {
-    return keep(error.msg());
-  }
+  return keep(error_in([&] { lovely::save(lovely::load(from), to); }));
 }
 
 const char* bridge_table(const char* path) {

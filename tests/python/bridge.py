@@ -47,12 +47,10 @@ class RefusalError(Exception):
 
 def load(path):
     """The tensors, the metadata, and the reasons for what was skipped."""
-    library.bridge_load.restype = ctypes.c_char_p
     library.bridge_loaded.restype = ctypes.c_void_p
-    text = library.bridge_load(os.fsencode(path)).decode()
-    if not text.startswith("{"):
-        raise RefusalError(text)
-    file = strict_json(text)
+    file = on_paths("open", path) or on_paths("read_all")
+    if isinstance(file, str):
+        raise RefusalError(file)
     tensors = {
         # Unlike `wrapped`, this takes sparse tensors.
         entry["name"]: torch.Tensor(cdata=library.bridge_loaded(index))

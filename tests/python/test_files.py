@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import subprocess
 import zipfile
 from unittest import mock
 
@@ -401,6 +402,16 @@ def test_checksums_of_every_kind_are_verified(tmp_path):
         bridge.load(tmp_path / "a.npz")
 
 
+def test_a_write_through_another_mapping_is_noticed(tmp_path):
+    if subprocess.check_output(["stat", "-f", "-c%T", tmp_path]).strip() == b"tmpfs":
+        pytest.skip("such a write leaves no trace on tmpfs")
+    mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "f4", (9,))
+    mapped[:] = 1
+    assert bridge.on_paths("open", tmp_path / "a.npy") == ""
+    mapped[:] = 2
+    assert "the file has changed" in bridge.on_paths("read_all")
+
+
 def test_a_file_without_checksums_opens(tmp_path):
     saved = {"x": torch.arange(5.0)}
     with torch.utils.serialization.config.patch("save.compute_crc32", False):
@@ -443,6 +454,7 @@ def test_save_keeps_numbers_and_strings(tmp_path):
     assert repr(sorted(again.items())) == repr(sorted({**metadata, "format": "pt"}.items()))
     with safetensors.safe_open(tmp_path / "ours", "pt") as theirs:
         assert (theirs.keys(), theirs.metadata()["epoch"]) == (["w"], "3")
+        assert float(theirs.metadata()["best"]) == plain["best"]
     assert bridge.on_paths("compare", tmp_path / "saved.anything", tmp_path / "ours")["close"]
 
 

@@ -133,6 +133,76 @@ TEST_CASE("A NaN that a kernel wrote is found, even if no operator takes it") {
   CHECK(calls == 1);
 }
 
+TEST_CASE("A kernel's NaN is found whatever comes before or after") {
+  const at::Tensor x = at::ones({4});
+  at::Tensor kept;
+  const auto kernel = [&] { return own_kernel(x, Way::Empty); };
+  const std::vector<std::function<void(const NanTracer&)>> runs{
+      [&](const NanTracer&) { kept = kernel().clone(); },
+      [&](const NanTracer&) { kept = kernel().to(at::kHalf); },
+      [&](const NanTracer&) {
+        kept = at::cat({x, kernel()});
+      },
+      [&](const NanTracer&) { kept = x.clone().copy_(kernel()); },
+      [&](const NanTracer&) { kept = kernel().detach(); },
+      [&](const NanTracer&) { kernel().argmax(); },
+      [&](const NanTracer&) { kernel()[2].item(); },
+      [&](const NanTracer&) { (kept = kernel()).isnan(); },
+      [&](const NanTracer&) { (kept = at::empty({0}).resize_({3})).data_ptr<float>()[0] = NAN; },
+      [&](const NanTracer&) {
+        (kept = at::empty({2, 1}))[0].fill_(1).data_ptr<float>()[1] = NAN;
+      },
+      [&](const NanTracer& tracer) {
+        kept = at::zeros({2});
+        tracer.check();
+        kept.data_ptr<float>()[0] = NAN;
+      }};
+  // In deterministic mode, LibTorch fills what it allocates with NaN.
+  for (const bool is_deterministic : {false, true}) {
+    at::globalContext().setDeterministicAlgorithms(is_deterministic, false);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      CAPTURE(is_deterministic, i);
+      CHECK_THAT(own_verdict(runs[i]), StartsWith("NaN written through a pointer"));
+    }
+    CHECK(own_verdict([&](const NanTracer&) { kept = at::empty({9}).to(at::kHalf).clone(); }) ==
+          "none");
+    at::globalContext().setDeterministicAlgorithms(false, false);
+  }
+}
+
+TEST_CASE("A hand-written optimizer's NaN is found in the model") {
+  for (const bool in_gradient : {false, true}) {
+    torch::nn::Linear model(2, 1);
+    const NanTracer tracer(model);
+    model(at::ones({2})).backward();
+    (in_gradient ? model->weight.grad() : model->weight).data_ptr<float>()[1] = NAN;
+    CHECK_THAT(to_string(tracer.first().value()),
+               ContainsSubstring(in_gradient ? "which is weight.grad\n" : "which is weight\n"));
+  }
+}
+
+struct Power : torch::autograd::Function<Power> {
+  static at::Tensor forward(AutogradContext* /*context*/, const at::Tensor& x,
+                            const at::Tensor& /*exponent*/) {
+    return x.clone();
+  }
+  static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
+    return {gradients[0], own_kernel(gradients[0], Way::Empty)};
+  }
+};
+
+TEST_CASE(
+    "A custom function is not blamed for a gradient that nobody wants, or a NaN that it hands on") {
+  const at::Tensor x = at::ones({4}).requires_grad_();
+  const at::Tensor bad = at::full({2}, NAN);
+  CHECK(own_verdict([&](const NanTracer&) { Power::apply(x, at::ones({4})).sum().backward(); }) ==
+        "none");
+  CHECK_THAT(own_verdict([&](const NanTracer&) {
+               Power::apply(at::cat({x, bad}), x).exp();
+             }),
+             StartsWith("NaN entered from outside"));
+}
+
 TEST_CASE("check() does not pass outputs that could not be read") {
   const at::Tensor there = on_fake_device(at::ones({3}));
   const Warnings warnings;

@@ -86,6 +86,29 @@ TEST_CASE("compare judges numbers and strings") {
   CHECK(divergence(std::tuple{at::ones({1}), 1}, std::tuple{at::ones({1}), 2}).first == "1");
 }
 
+TEST_CASE("Lists of plain values must be as long as each other") {
+  using List = std::vector<int>;
+  const auto with = [](const auto& value) { return std::tuple{at::ones({1}), value}; };
+  CHECK(compare(with(List{1, 2}), with(List{1, 2, 3})).missing == std::vector<std::string>{"1.2"});
+  CHECK((!compare(with(List{1}), with(List{})) && !compare(with(3), with(List{3, 3})) &&
+         !divergence(with(List{1, 2}), with(List{1}))));
+  CHECK(!compare(with(std::map<int, int>{{30, 1}}), with(std::map<int, int>{{10, 1}})));
+  CHECK(!compare(std::vector<std::string>{"the"}, std::vector<std::string>{"the", "cat"}));
+  CHECK(compare(with(List{1, 2}), std::tuple{at::ones({1})}).not_compared.size() == 2);
+}
+
+TEST_CASE("Steps and settings that Python keeps in tensors get no tolerance for tensors") {
+  const auto state = [](double step, double rate) {
+    return Keyed{{"state.0.exp_avg", at::ones({1})},
+                 {"state.0.step", at::full({}, step)},
+                 {"param_groups.0.lr", at::full({}, rate)}};
+  };
+  CHECK(differing_names(compare(state(1e6, 1e-6), state(1e6, 1e-6))) == kNone);
+  CHECK(differing_names(compare(state(1e6, 1e-6), state(1e6 + 1, 9e-6))) ==
+        "state.0.step param_groups.0.lr ");
+  CHECK(divergence(state(1e6, 1e-6), state(1e6 + 1, 1e-6)).first == "state.0.step");
+}
+
 TEST_CASE("compare judges the steps and the settings of optimizers") {
   namespace optim = torch::optim;
   const at::Tensor weight = at::ones({2}).requires_grad_();

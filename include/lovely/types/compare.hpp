@@ -28,8 +28,8 @@ struct Tolerance {
   /// failing.
   bool ignore_missing = false;
   bool ignore_extra = false;
-  /// Keys that are listed as not compared, with all that lies under them. The name of a leaf that
-  /// cannot be looked into excuses that leaf alone.
+  /// Keys that are listed as not compared, with all that lies under them. This also
+  /// excuses what cannot be looked into.
   std::vector<std::string> ignore = {};
 };
 

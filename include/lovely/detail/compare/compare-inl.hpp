@@ -127,7 +127,13 @@ LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
   result.extra = std::move(join.extra);
   result.unchecked = std::move(join.unchecked);
   result.not_compared = std::move(join.not_compared);
-  for (const Join::TensorPair& pair : join.tensors) add_tensor_pair(result, pair, tolerance);
+  for (const Join::TensorPair& pair : join.tensors) {
+    if (const auto numbers = as_optimizer_numbers(pair)) {
+      join.values.push_back(*numbers);
+    } else {
+      add_tensor_pair(result, pair, tolerance);
+    }
+  }
   for (const Join::ValuePair& pair : join.values) add_value_pair(result, pair, tolerance);
   if (join.prefixes) {
     result.hint =

@@ -3,6 +3,7 @@
 
 #include <c10/util/strides.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -33,8 +34,7 @@ inline PairTally judge_by_streaming(const DenseSource& actual, const DenseSource
     return HostArray{strided_memory(t, Strided::Order::RowMajor), dtype_of(t).encoding()};
   };
   PairTally total;
-  // The rows of a small chunk that is transposed would lie all over its file.
-  const int64_t chunk = actual.is_in_file() || expected.is_in_file() ? 1 << 20 : 1 << 17;
+  const int64_t chunk = std::max({int64_t{1} << 17, actual.file_chunk(), expected.file_chunk()});
   const int64_t limit = is_in_place(actual) && is_in_place(expected) ? INT64_MAX : chunk;
   actual.for_each_chunk_with(
       expected, limit, [&](const DenseSource& ours, const DenseSource& theirs) {
@@ -96,17 +96,22 @@ inline PairTally judge_in_order(const DenseSource& actual, const DenseSource& ex
 /// the order of their memory, unless they turn out to differ.
 inline PairTally judge_dense(const DenseSource& actual, const DenseSource& expected,
                              const Closeness& closeness) {
-  const at::Tensor& elements = actual.elements();
+  const bool follows_expected =
+      expected.is_in_file() && (!actual.is_in_file() || actual.elements().is_contiguous());
+  const at::Tensor& elements = (follows_expected ? expected : actual).elements();
   if (elements.is_contiguous() || actual.value_count() != elements.numel())
     return judge_in_order(actual, expected, closeness);
   const std::vector<int64_t> dims = dims_by_stride(elements.squeeze());
-  if (dims != dims_by_stride(expected.elements().squeeze()))
+  // A file is slow to read in any other order than its own.
+  const bool is_in_file = actual.is_in_file() || expected.is_in_file();
+  if (!is_in_file && dims != dims_by_stride(expected.elements().squeeze()))
     return judge_in_order(actual, expected, closeness);
 
   const auto permuted = [&](const at::Tensor& t) { return t.squeeze().permute(dims); };
   PairTally tally = judge_in_order(actual.viewed(permuted), expected.viewed(permuted), closeness);
   // Of equal errors, a failure names the first in row-major order.
-  if (tally.finite_mismatches > 0) return judge_in_order(actual, expected, closeness);
+  if (tally.finite_mismatches > 0 && !is_in_file)
+    return judge_in_order(actual, expected, closeness);
   const std::vector<int64_t> sizes = permuted(elements).sizes().vec();
   const auto row_major_strides = c10::contiguous_strides(elements.squeeze().sizes());
   for (PairTally::Worst& worst : tally.worst) {

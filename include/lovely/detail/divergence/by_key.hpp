@@ -43,7 +43,12 @@ class KeyedVerdict {
     auto pair = join_.tensors.begin();
     for (const NamedTensor& wanted : expected_.tensors) {
       if (pair != join_.tensors.end() && pair->expected == &wanted) {
-        add_pair(wanted, (pair++)->actual->tensor);
+        if (const auto numbers = as_optimizer_numbers(*pair)) {
+          join_.values.push_back(*numbers);
+        } else {
+          add_pair(wanted, pair->actual->tensor);
+        }
+        ++pair;
       } else if (missing.count(wanted.name) > 0) {
         add_departure(wanted.name, "actual has no tensor of this name" + prefix_hint());
       }

@@ -6,7 +6,7 @@
 namespace lovely::detail {
 
 /// A JSON object with the type of each value that is no string: "none", "bool", "int", "float" or
-/// "complex". The texts are those of `to_json`: null, true, 3, 0.1 or "inf", and [1.0,2.0].
+/// "complex". The texts look like null, true, 3, 0.1 or -inf, and [1.0,2.0].
 inline constexpr const char* kTypesKey = "lovely.types";
 
 /// A header has no order either. For each tensor in turn, this has its rank among the sorted names.

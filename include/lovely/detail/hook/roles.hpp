@@ -39,6 +39,8 @@ struct OperatorRole {
   bool can_update_sparsely = false;
   /// It talks to other processes, and may return before its result is written.
   bool is_collective = false;
+  /// It asks where the NaN are, as a program does before it replaces them.
+  bool tests_for_nan = false;
   /// The index of a result that is only partly written.
   std::optional<size_t> scratch_result;
 };
@@ -134,6 +136,8 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
   role.keeps_sign = role.only_moves || is_listed(kSignKeepers);
   role.is_reduction =
       is_one_of({"sum", "nansum", "mean", "prod", "norm", "linalg_vector_norm", "var", "std"});
+  role.tests_for_nan =
+      is_one_of({"isnan", "isfinite", "isinf", "isposinf", "isneginf", "eq", "ne"});
   role.can_update_sparsely = is_one_of({"add_", "sub_"});
   role.is_foreach = name.substr(0, 9) == "_foreach_";
   role.is_collective = full.substr(0, full.find("::")).find("c10d") != std::string_view::npos;

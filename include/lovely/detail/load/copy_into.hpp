@@ -27,11 +27,15 @@ inline at::Tensor dense_values(const at::Tensor& t) {
   });
 }
 
-/// Visits matching chunks of dense tensors of one shape, each of them in memory.
+/// Visits matching chunks of dense tensors of one shape, each of them in memory. They come in the
+/// order in which the last is stored.
 template <class Visit>
 void for_each_chunk_read(const Tensors& tensors, Visit visit) {
+  const std::vector<int64_t> dims = dims_by_stride(tensors.back().squeeze());
+  const Tensors turned =
+      each_changed(tensors, [&](const at::Tensor& t) { return t.squeeze().permute(dims); });
   for_each_chunk(
-      tensors, kFileChunkBytes / tensors.back().element_size(), [&](const Tensors& chunk) {
+      turned, kFileChunkBytes / tensors.back().element_size(), [&](const Tensors& chunk) {
         visit(unobserved(
             [&] { return each_changed(chunk, [](const at::Tensor& t) { return in_memory(t); }); }));
       });

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -47,6 +48,7 @@ class DiskFile final : public Input {
         opened_(descriptor_->status()) {
     if (!S_ISREG(opened_.st_mode)) refuse("it is not a regular file");
     if (size() == 0) refuse("it is empty");
+    settle_other_mappings();
     wait_for_the_next_tick();
     // A program may hold thousands of files, and still needs descriptors of its own.
     rlimit limit{};
@@ -80,6 +82,22 @@ class DiskFile final : public Input {
   static Time written(const struct stat& status) { return time_of(status.st_mtim); }
   static Time touched(const struct stat& status) { return time_of(status.st_ctim); }
 #endif
+
+  /// A write through another program's mapping moves the times only if its page was clean. So if
+  /// anyone has the file open for writing, which a refused lease tells, its pages are cleaned
+  /// first.
+  void settle_other_mappings() const {
+#if defined(F_SETLEASE)
+    const int number = descriptor_->number();
+    // A writer that comes during the lease raises a signal, and this one is ignored by default.
+    if (fcntl(number, F_SETSIG, SIGURG) != 0) return;
+    if (fcntl(number, F_SETLEASE, F_RDLCK) == 0) {
+      fcntl(number, F_SETLEASE, F_UNLCK);
+    } else if (errno == EAGAIN) {
+      fdatasync(number);
+    }
+#endif
+  }
 
   /// The clock of a file system moves in ticks, so a second write within the tick of the first
   /// would leave the same time. Only a file that has just been written has to wait.

@@ -32,6 +32,7 @@ class LoadCheck {
   explicit LoadCheck(const Join& join) {
     for (const Join::TensorPair& pair : join.tensors) {
       const std::string name = quoted_text(pair.actual->name);
+      loaded_.insert(pair.expected->name);
       try {
         if (const std::string why = misfit_of(pair); !why.empty())
           misshapen_.push_back(name + ' ' + why);
@@ -39,11 +40,9 @@ class LoadCheck {
         unreadable_.push_back(name + " (" + reading_failure(error) + ')');
       }
     }
-    // An optimizer's moments would be wrong with another count of steps.
+    // Numbers cannot be set from here, and the tensors would be wrong with others.
     for (const Join::ValuePair& pair : join.values) {
-      if (!pair.is_optimizer_state && !pair.actual.isTensor() && !pair.expected.isTensor())
-        continue;
-      if (const auto difference = difference_of(pair))
+      if (const auto difference = difference_of(pair, {ValueTolerance().rtol, 0, true}))
         misshapen_.push_back(quoted_text(pair.name) + " is " + *difference +
                              " as in the file, and only tensors are loaded");
     }
@@ -61,11 +60,12 @@ class LoadCheck {
     add("misshapen", misshapen_, as_it_is);
     add("unreadable", unreadable_, as_it_is);
     std::vector<std::string> skipped;
+    bool is_needed = !ignore_extra;
     for (const Skipped& item : file.skipped) {
-      if (!file.contains(item.name))
-        skipped.push_back(quoted_text(item.name) + " (" + item.reason + ')');
+      skipped.push_back(quoted_text(item.name) + " (" + item.reason + ')');
+      is_needed |= loaded_.count(item.name) > 0;
     }
-    if (!ignore_extra || !text.empty()) add("skipped in the file", skipped, as_it_is);
+    if (is_needed || !text.empty()) add("skipped in the file", skipped, as_it_is);
     if (text.empty() || !join.prefixes) return text;
     const PrefixPair& prefixes = *join.prefixes;
     return text + "\n  hint: " + counted(static_cast<int64_t>(prefixes.matches), "name") +
@@ -92,6 +92,7 @@ class LoadCheck {
            " in the module, but differs from it in the file";
   }
 
+  std::unordered_set<std::string> loaded_;
   std::vector<std::string> misshapen_;
   std::vector<std::string> unreadable_;
   /// The first that the file has for each tensor of the module.

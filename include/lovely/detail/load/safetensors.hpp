@@ -101,7 +101,9 @@ inline c10::IValue saved_value(const std::string& text, const nlohmann::json& ty
   if (type == "bool" && value.is_boolean()) return value.get<bool>();
   if (type == "int" && value.is_number_integer() && std::to_string(value.get<int64_t>()) == text)
     return value.get<int64_t>();
-  if (type == "float" && saved_float(value)) return *saved_float(value);
+  if (const auto number = saved_float(value.is_number() ? value : nlohmann::json(text));
+      number && type == "float")
+    return *number;
   if (type == "complex" && value.is_array() && value.size() == 2 && saved_float(value[0]) &&
       saved_float(value[1]))
     return c10::complex<double>(*saved_float(value[0]), *saved_float(value[1]));

@@ -7,6 +7,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
+#include <cstdint>
+
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 
@@ -46,5 +49,12 @@ inline at::Tensor in_memory(const at::Tensor& t) { return in_memory(t, t); }
 
 /// How much of a dense tensor is read at a time.
 inline constexpr int64_t kFileChunkBytes = int64_t{8} << 20;
+
+/// In elements. Each chunk of a transposed tensor lies all over its file, so those are fewer.
+inline int64_t file_chunk_of(const at::Tensor& t) {
+  const at::Tensor squeezed = t.squeeze();
+  const bool is_in_order = std::is_sorted(squeezed.strides().rbegin(), squeezed.strides().rend());
+  return kFileChunkBytes * (is_in_order ? 1 : 8) / t.element_size();
+}
 
 LOVELY_END_DETAIL

@@ -27,7 +27,9 @@ inline Metadata metadata_for(const std::vector<NamedValue>& values) {
   Metadata types;
   for (const NamedValue& named : values) {
     const c10::IValue& value = named.value;
-    texts[named.name] = value.isString() ? value.toStringRef() : plain_json(value).text;
+    texts[named.name] = value.isString()   ? value.toStringRef()
+                        : value.isDouble() ? exact_text(Number(value.toDouble()))
+                                           : plain_json(value).text;
     if (!value.isString()) types[named.name] = saved_type(value);
   }
   if (!types.empty()) texts[kTypesKey] = json_of_strings(types);

@@ -75,6 +75,8 @@ class DenseSource final : public Source {
   c10::Device device() const { return inputs_.back().device(); }
   /// It then has one input. See Note [Tensors that are still in a file].
   bool is_in_file() const { return is_in_file_; }
+  /// How many elements to read at a time in row-major order; 0 unless they are in a file.
+  int64_t file_chunk() const { return is_in_file_ ? file_chunk_of(elements()) : 0; }
   int64_t value_count() const { return elements().numel() * unpacked_; }
 
   /// All the values as one tensor, which for a decoded source is a copy.
@@ -135,7 +137,7 @@ class DenseSource final : public Source {
   void for_each_decoded(const Tensors& inputs, const Visit& visit) const {
     if (is_one_part()) return visit(inputs[0]);
     // The host wants chunks that fit its cache, and a device few launches.
-    const int64_t limit = !decode_            ? kFileChunkBytes / elements().element_size()
+    const int64_t limit = !decode_            ? file_chunk_of(inputs[0])
                           : device().is_cpu() ? 1 << 16
                                               : (1 << 20) / unpacked_;
     for_each_chunk(inputs, limit, [&](const Tensors& chunk) { visit(decoded(chunk)); });

@@ -15,9 +15,10 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/call.hpp"
+#include "lovely/detail/trace/custom_functions.hpp"
 #include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/operands.hpp"
-#include "lovely/detail/trace/own_code.hpp"
+#include "lovely/detail/trace/raw_writes.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/summary.hpp"
 
@@ -26,14 +27,16 @@ LOVELY_BEGIN_DETAIL
 class OperatorEvent final : public HookEvent {
  public:
   OperatorEvent(TraceState& state, const OperatorCall& call)
-      : state_(state), role_(call.role), origin_{call.name, is_exempt(state, call.name)} {
+      : state_(state),
+        role_(call.role),
+        origin_{call.name, is_exempt(state, call.name)},
+        raw_writes_(state, call) {
     const BackwardFrame* frame = trace_thread().frame;
-    const bool is_excused = origin_.exempt || (frame != nullptr && frame->origin.exempt);
-    for (const c10::IValue& argument : call.arguments) add_operands(arguments_, {}, argument);
+    is_excused_ =
+        origin_.exempt || (frame != nullptr && frame->origin.exempt) || role_.is_collective;
     if (frame == nullptr) look_for_custom_functions();
     if (role_.is_collective) state.saw_collective = true;
-    notes_allocation_ = role_.allocates && !is_excused && frame == nullptr;
-    if (!is_excused && !role_.is_collective && !role_.allocates) judge_.emplace(state, call);
+    if (!is_excused_ && !role_.allocates) judge_.emplace(state, call);
   }
 
   bool watches_inner_operators() const override { return judge_ && judge_->may_save_tensors(); }
@@ -42,15 +45,24 @@ class OperatorEvent final : public HookEvent {
   }
 
   void finish(c10::ArrayRef<c10::IValue> results, bool threw) override {
-    record_origins();
     trace_thread().sequence = next_node_number().sequence;
-    if (threw) return;
-    if (judge_) judge_->finish(results, trace_thread().frame);
-    note_what_is_taken(results);
+    if (threw || is_excused_) {
+      raw_writes_.pass_over();
+    } else if (role_.allocates) {
+      raw_writes_.allocated(origin_.op, results);
+    } else {
+      judge_->finish(results, trace_thread().frame);
+      const Operands& outputs = judge_->outputs();
+      raw_writes_.computed(origin_.op, outputs, results);
+      origin_.passed_nan_on =
+          std::any_of(outputs.begin(), outputs.end(),
+                      [](const Operand& output) { return has_nan(*output.summary); });
+    }
+    record_origins();
   }
 
  private:
-  /// See Note [The program's own code].
+  /// See Note [Custom functions].
   void look_for_custom_functions() {
     TraceThread& thread = trace_thread();
     if (first_node_.sequence != thread.sequence) {
@@ -62,37 +74,9 @@ class OperatorEvent final : public HookEvent {
     }
     if (c10::GradMode::is_enabled()) settle_waiting(state_);
     if (origin_.exempt) return;
-    for (const Operand& argument : arguments_) {
+    for (const Operand& argument : raw_writes_.inputs()) {
       if (const auto finding = custom_forward_finding(state_, argument.tensor))
         publish(state_, *finding);
-    }
-  }
-
-  /// A view, or a look at one value, leaves its argument as open to the program's writes as it was.
-  void note_what_is_taken(c10::ArrayRef<c10::IValue> results) {
-    Operands returned;
-    for (const c10::IValue& result : results) add_operands(returned, {}, result);
-    const auto is_view = [&](const Operand& result) {
-      return !arguments_.empty() && memory_of(result.tensor) == memory_of(arguments_[0].tensor);
-    };
-    const auto is_written = [](const OperatorRole::Parameter& each) { return each.is_written; };
-    const bool writes = std::any_of(role_.parameters.begin(), role_.parameters.end(), is_written);
-    if (writes || role_.is_collective ||
-        (!role_.allocates && !std::all_of(returned.begin(), returned.end(), is_view))) {
-      const ProcessLock lock;
-      for (const Operand& argument : arguments_) state_.untaken.erase(memory_of(argument.tensor));
-    }
-    if (trace_thread().frame != nullptr) return;
-    for (Operand& result : returned) {
-      if (notes_allocation_ && !writes && can_hold_nan(result.tensor))
-        note_untaken(state_, result.tensor, origin_.op,
-                     count_of_bad(result.read(state_), Bad::Nan));
-    }
-    if (!judge_) return;
-    for (const Operand& output : judge_->outputs()) {
-      if (!output.rows.defined() && output.summary->state == State::Readable &&
-          !has_nan(*output.summary))
-        note_untaken(state_, output.tensor, origin_.op, 0);
     }
   }
 
@@ -110,8 +94,8 @@ class OperatorEvent final : public HookEvent {
   TraceState& state_;
   const OperatorRole& role_;
   NodeOrigin origin_;
-  Operands arguments_;
-  bool notes_allocation_ = false;
+  RawWriteJudge raw_writes_;
+  bool is_excused_ = false;
   NodeNumber first_node_ = next_node_number();
   std::optional<CallJudge> judge_;
 };
@@ -132,7 +116,10 @@ class BackwardEvent final : public HookEvent {
   }
 
   bool watches_gradients(const AutogradNode& node) override {
-    return frame_.is_custom = is_custom(node);
+    frame_.is_custom = is_custom(node);
+    for (size_t i = 0; frame_.is_custom && i < node.num_outputs(); ++i)
+      frame_.is_wanted.push_back(node.task_should_compute_output(i));
+    return frame_.is_custom;
   }
   void node_returned(const std::vector<at::Tensor>& results,
                      const std::vector<at::Tensor>& gradients) override {

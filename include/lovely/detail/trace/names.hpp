@@ -15,17 +15,29 @@
 
 LOVELY_BEGIN_DETAIL
 
+inline at::Tensor gradient_of(const at::Tensor& t) {
+  return inspect(t, kAutograd, [](const Subject& subject) { return subject.autograd.grad; });
+}
+
+/// The tensors that can hold a NaN, and their gradients.
+inline Tensors with_gradients(const std::vector<NamedTensor>& named) {
+  Tensors all;
+  for (const NamedTensor& item : named) {
+    for (const at::Tensor& t : {item.tensor, gradient_of(item.tensor)}) {
+      if (can_hold_nan(t)) all.push_back(t);
+    }
+  }
+  return all;
+}
+
 /// It is made for each finding, because gradients come and go, and parameters can move.
 class ModelNames {
  public:
   /// During a backward pass other threads may be setting the gradients, so they are left out then.
-  ModelNames(const std::vector<NamedTensor>& named, bool with_gradients) {
+  ModelNames(const std::vector<NamedTensor>& named, bool names_gradients) {
     for (const NamedTensor& item : named) {
       add(item.tensor, item.name);
-      if (with_gradients)
-        add(inspect(item.tensor, kAutograd,
-                    [](const Subject& subject) { return subject.autograd.grad; }),
-            item.name + ".grad");
+      if (names_gradients) add(gradient_of(item.tensor), item.name + ".grad");
     }
   }
 

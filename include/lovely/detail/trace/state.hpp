@@ -10,12 +10,12 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/listener.hpp"
+#include "lovely/detail/trace/clean_memory.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/options.hpp"
@@ -27,19 +27,8 @@ namespace lovely::detail {
 struct NodeOrigin {
   std::string op;
   bool exempt = false;
-};
-
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
-/// The output of an operator that no other has taken yet. See Note [The program's own code].
-struct Untaken {
-  WeakTensor tensor;
-  std::string op;
-  /// The NodeNumber that was next when it was made.
-  uint64_t thread;
-  uint64_t sequence;
-  /// Uninitialised memory may hold some.
-  int64_t nan_count;
+  /// The operator let a NaN pass, which the next one is then not to blame for.
+  bool passed_nan_on = false;
 };
 
 /// A finding inside a custom function that has not returned yet, and the bad tensors since.
@@ -53,6 +42,8 @@ struct TraceState {
   Options printing;
   /// The tensors of the model that it was given.
   std::vector<NamedTensor> named;
+  /// The one that made the tracer, as LibTorch numbers it.
+  uint64_t home_thread = 0;
   /// Passes the events on while the tracer is alive.
   std::weak_ptr<Listener> listener;
   std::atomic<bool> done{false};
@@ -69,9 +60,7 @@ struct TraceState {
   std::map<uint64_t, std::map<uint64_t, NodeOrigin>> origins;
   Provenance provenance;
   std::string first_unread;
-  /// By `memory_of`.
-  std::unordered_map<const void*, Untaken> untaken;
-  size_t next_sweep = 0;
+  CleanMemory clean;
   std::optional<Waiting> waiting;
 };
 
@@ -81,6 +70,8 @@ struct BackwardFrame {
   NodeOrigin origin;
   /// It is the engine's event around the node of a custom function.
   bool is_custom = false;
+  /// For such a node, which of its results autograd will use.
+  std::vector<bool> is_wanted;
   /// Note [Suspects]
   /// Backward formulas often compute a NaN and then mask it. So a finding inside a node waits for
   /// the node's end, and stands only if one of the bad tensors has outlived it.

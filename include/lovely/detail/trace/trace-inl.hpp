@@ -18,6 +18,26 @@
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/trace.hpp"
 
+LOVELY_BEGIN_DETAIL
+
+inline void forget_finding(TraceState& state) {
+  // These two are destroyed after the lock is.
+  std::shared_ptr<const NanFinding> finding;
+  std::optional<Waiting> waiting;
+  const ProcessLock lock;
+  waiting.swap(state.waiting);
+  // While it rested, operators have written unseen.
+  if (state.done) state.clean = {};
+  finding.swap(state.finding);
+  // What it missed until now can still be in any tensor.
+  if (finding || waiting || state.unread_outputs > 0) state.has_rested = true;
+  state.unread_outputs = 0;
+  state.history.clear();
+  state.done = false;
+}
+
+LOVELY_END_DETAIL
+
 namespace lovely {
 
 LOVELY_API NanTracer::NanTracer(TraceOptions options)
@@ -28,10 +48,12 @@ LOVELY_API NanTracer::NanTracer(TraceOptions options, std::vector<detail::NamedT
   detail::check_at_least("NanTracer", "history", options.history, 0);
   state_->options = std::move(options);
   state_->named = std::move(named);
+  state_->home_thread = detail::next_node_number().thread;
   state_->printing = default_options();
   LOVELY_ENSURE(!detail::is_tracer_alive().exchange(true),
                 "lovely::NanTracer: only one may be alive at a time, but another is");
   auto unless_started = c10::make_scope_exit([] { detail::is_tracer_alive() = false; });
+  detail::note_clean_model(*state_);
   detail::trace_thread().sequence = detail::next_node_number().sequence;
   const auto listener = std::make_shared<detail::NanListener>(state_);
   detail::start_listening("NanTracer", listener);
@@ -76,18 +98,8 @@ LOVELY_API void NanTracer::check() const {
 }
 
 LOVELY_API void NanTracer::reset() {
-  // These two are destroyed after the lock is.
-  std::shared_ptr<const NanFinding> finding;
-  std::optional<detail::Waiting> waiting;
-  const detail::ProcessLock lock;
-  waiting.swap(state_->waiting);
-  state_->untaken.clear();
-  finding.swap(state_->finding);
-  // What it missed until now can still be in any tensor.
-  if (finding || waiting || state_->unread_outputs > 0) state_->has_rested = true;
-  state_->unread_outputs = 0;
-  state_->history.clear();
-  state_->done = false;
+  detail::forget_finding(*state_);
+  detail::note_clean_model(*state_);
 }
 
 LOVELY_API NanTracer::Exempt::Exempt() { ++detail::trace_thread().exempt_scopes; }

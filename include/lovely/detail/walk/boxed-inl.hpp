@@ -50,6 +50,7 @@ class BoxedWalker {
       }
     } else {
       for (const c10::IValue& item : elements(value)) child(item, std::to_string(index++));
+      if (index == 0) contents.empty_lists.push_back(path);
     }
     ancestors_.pop_back();
   }

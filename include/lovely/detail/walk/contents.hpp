@@ -36,7 +36,6 @@ struct NamedTensor {
 struct NamedValue {
   std::string name;
   c10::IValue value;
-  bool is_optimizer_state = false;
 };
 
 /// What a walk collects beside the tensors.
@@ -54,6 +53,8 @@ struct Contents {
   Wants wants = Wants::Tensors;
   /// The plain leaves that are wanted.
   std::vector<NamedValue> values;
+  /// With those, the paths of the sequences that have no item.
+  std::vector<std::string> empty_lists;
   /// There are numbers, strings or the like, wanted or not.
   bool has_plain_leaves = false;
   /// There is a module of the program's own, which may not have registered its tensors.

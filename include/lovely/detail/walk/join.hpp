@@ -14,6 +14,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/walk/contents.hpp"
+#include "lovely/detail/walk/name_tree.hpp"
 #include "lovely/detail/walk/prefixes.hpp"
 #include "lovely/types/skipped.hpp"
 
@@ -37,7 +38,6 @@ struct Join {
     std::string name;
     c10::IValue actual;
     c10::IValue expected;
-    bool is_optimizer_state = false;
   };
 
   /// In the order of `expected`.
@@ -74,13 +74,7 @@ class Joiner {
   Joiner(const Contents& actual, const Contents& expected, const Excuses& excuses)
       : actual_{actual, "actual", "extra", excuses.ignore_extra, join_.extra},
         expected_{expected, "expected", "missing", excuses.ignore_missing, join_.missing},
-        ignored_leaves_(excuses.ignore.begin(), excuses.ignore.end()),
-        ignored_(ignored_leaves_) {
-    // The name of what could not be looked into excuses just that, and not the tensors under it.
-    for (const Contents* side : {&actual, &expected}) {
-      for (const Skipped& leaf : side->unseen) ignored_.erase(leaf.name);
-    }
-  }
+        ignored_(excuses.ignore.begin(), excuses.ignore.end()) {}
 
   Join run() && {
     add_unseen(expected_, actual_);
@@ -155,8 +149,7 @@ class Joiner {
     const std::optional<c10::IValue> ours = value_of(given, wanted);
     const std::optional<c10::IValue> theirs = value_of(wanted, given);
     if (!ours || !theirs) return false;
-    join_.values.push_back(
-        {wanted.name(), *ours, *theirs, given.value != nullptr && given.value->is_optimizer_state});
+    join_.values.push_back({wanted.name(), *ours, *theirs});
     return true;
   }
 
@@ -178,12 +171,13 @@ class Joiner {
       if (item.is_paired && item.tensor != nullptr)
         paired.emplace(&impl_of(item.tensor->tensor), &item.name());
     }
+    const NameTree other_names(other.contents);
     // A file leaves out undefined tensors, and often all names but one of a tied weight.
     const bool faces_a_file = other.contents.has_file && !side.contents.has_file;
     for (const Item& item : side.items) {
       if (item.is_paired) continue;
       if (item.value != nullptr) {
-        add_lone_value(side, *item.value);
+        add_lone_value(side, *item.value, other_names);
         continue;
       }
       const at::Tensor& t = item.tensor->tensor;
@@ -201,7 +195,8 @@ class Joiner {
     }
   }
 
-  void add_lone_value(Side& side, const NamedValue& lone) {
+  void add_lone_value(Side& side, const NamedValue& lone, const NameTree& other) {
+    if (other.should_have(lone.name)) return side.lone_names.push_back(lone.name);
     // In a state dict, such a number stands for a parameter.
     if (is_optimizer_setting(lone.name) && lone.name.find(".params.") != std::string::npos)
       return side.lone_names.push_back(lone.name);
@@ -221,7 +216,7 @@ class Joiner {
     for (const Skipped& leaf : side.contents.unseen) {
       const std::string& name = leaf.name;
       list(name, leaf.reason);
-      if (is_covered(ignored_leaves_, name)) continue;
+      if (is_covered(ignored_, name)) continue;
       const auto below = taken.lower_bound(name + '.');
       const bool is_lone = !name.empty() && hiding.count("") + taken.count(name) == 0 &&
                            !is_covered(hiding, name) &&
@@ -237,7 +232,7 @@ class Joiner {
   Join join_;
   Side actual_;
   Side expected_;
-  std::set<std::string> ignored_leaves_;
+
   std::set<std::string> ignored_;
   std::set<std::pair<std::string, std::string>> listed_;
   std::unordered_set<std::string> unchecked_;

@@ -81,7 +81,7 @@ void add_parameter_state(const State& state, const std::string& path, Contents& 
   };
   const auto add_number = [&](const char* name, c10::IValue number) {
     if (contents.wants == Wants::Values)
-      contents.values.push_back({child_path(path, name), std::move(number), true});
+      contents.values.push_back({child_path(path, name), std::move(number)});
   };
   const auto adam = [&](const auto& known) {
     add_number("step", known.step());

@@ -70,6 +70,7 @@ void add_plain_leaf(const T& value, const std::string& path, Contents& contents)
     size_t index = 0;
     for (const Element<T> item : value)
       contents.values.push_back({child_path(path, std::to_string(index++)), plain_value(item)});
+    if (index == 0) contents.empty_lists.push_back(path);
   } else if (wants_all || std::is_arithmetic_v<T> || kIsReal<T> || std::is_same_v<T, c10::Scalar>) {
     contents.values.push_back({path, plain_value(value)});
   }

@@ -54,19 +54,38 @@ inline bool are_close(const c10::Scalar& actual, const c10::Scalar& expected,
          error <= tolerance.atol + tolerance.rtol * complex_magnitude(b.real(), b.imag());
 }
 
+inline bool is_optimizer_step(const std::string& name) {
+  return ends_with(name, ".step") && name.find("state.") != std::string::npos;
+}
+
+/// Python keeps an optimizer's steps in tensors, and on request its learning rate too.
+inline std::optional<Join::ValuePair> as_optimizer_numbers(const Join::TensorPair& pair) {
+  const std::string& name = pair.expected->name;
+  const auto is_number = [](const NamedTensor* named) {
+    return named->tensor.defined() && named->tensor.numel() == 1 && !named->number;
+  };
+  const bool is_setting = is_optimizer_setting(name) && name.find(".params.") == std::string::npos;
+  if ((!is_setting && !is_optimizer_step(name)) || !is_number(pair.actual) ||
+      !is_number(pair.expected))
+    return std::nullopt;
+  return Join::ValuePair{name, pair.actual->tensor, pair.expected->tensor};
+}
+
 /// As in "3, not 4"; empty if they are close. A tolerance that suits the tensors would hide any
 /// learning rate, so an optimizer's settings always get the default.
 inline std::optional<std::string> difference_of(const Join::ValuePair& pair,
                                                 const ValueTolerance& tolerance = {}) {
   const c10::IValue actual = unboxed(pair.actual);
   const c10::IValue expected = unboxed(pair.expected);
-  const bool is_same =
-      actual.isScalar() && expected.isScalar()
-          ? are_close(actual.toScalar(), expected.toScalar(),
-                      is_optimizer_setting(pair.name) ? ValueTolerance() : tolerance)
-      : actual.isString() && expected.isString() ? actual.toStringRef() == expected.toStringRef()
-                                                 : actual.isNone() && expected.isNone();
-  if (is_same) return std::nullopt;
+  const bool is_same = actual.isScalar() && expected.isScalar()
+                           ? are_close(actual.toScalar(), expected.toScalar(),
+                                       is_optimizer_step(pair.name)      ? ValueTolerance{0}
+                                       : is_optimizer_setting(pair.name) ? ValueTolerance()
+                                                                         : tolerance)
+                       : actual.isString() && expected.isString()
+                           ? actual.toStringRef() == expected.toStringRef()
+                           : actual.isNone() && expected.isNone();
+  if (is_same && !(pair.actual.isTensor() && actual.isString())) return std::nullopt;
   const auto text = [](const c10::IValue& x) { return shortened(plain_json(x).text, 80, true); };
   return text(actual) + ", not " + text(expected);
 }

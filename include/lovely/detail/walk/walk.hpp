@@ -133,6 +133,7 @@ class Walker {
     } else if constexpr (kShape == Shape::Set || kShape == Shape::Sequence ||
                          kHas<PointerItems, T>) {
       for (const auto& item : value) child(item, std::to_string(index++));
+      if (index == 0) contents_.empty_lists.push_back(path);
     } else {
       add_leaf(value, path);
     }

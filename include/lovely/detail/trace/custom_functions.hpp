@@ -1,14 +1,12 @@
-// Note [The program's own code]
-// A custom autograd function or a kernel can write through a pointer, which raises no event. So its
-// work is read where it next shows: a function's gradients when its node returns them, its result
-// when an operator takes it, and any tensor that no operator has taken when the program asks for
-// the finding.
+// Note [Custom functions]
+// A custom autograd function can write through a pointer, which raises no event. So its gradients
+// are read when its node returns them, and its result when an operator takes it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
-#include <iterator>
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -29,6 +27,12 @@ inline WeakTensor weak_tensor(const at::Tensor& t) { return WeakTensor(t.getIntr
 
 /// Undefined if it is gone.
 inline at::Tensor tensor_behind(const WeakTensor& weak) { return at::Tensor(weak.lock()); }
+
+inline std::optional<CleanMemory::Entry> clean_entry_of(const TraceState& state,
+                                                        const at::Tensor& t) {
+  const ProcessLock lock;
+  return state.clean.find(memory_of(t));
+}
 
 /// A finding against `call` if `output` has a NaN, or an Inf where those count.
 inline std::optional<NanFinding> finding_in(TraceState& state, TracedCall call, Operand output,
@@ -55,18 +59,21 @@ inline bool add_inputs(const TraceState& state, NanFinding& finding, const std::
     if (!inputs[i].defined()) continue;
     const Summary summary = quick_summary(state, inputs[i], true);
     finding.call.inputs.push_back({name + '[' + std::to_string(i) + ']', summary});
-    was_given |= finding.is_inf ? has_inf(summary) : has_nan(summary);
+    // The function may have written to an input that was clean.
+    was_given |= finding.is_inf ? has_inf(summary)
+                                : has_nan(summary) && (finding.call.backward_node.empty() ||
+                                                       !clean_entry_of(state, inputs[i]));
   }
   if (was_given) finding.unknown_origin = blind_spot(state);
   finding.from_outside = was_given && finding.unknown_origin.empty();
   return !(was_given && finding.is_inf);
 }
 
-inline bool is_exempt_node(TraceState& state, const AutogradNode& node) {
+inline NodeOrigin origin_of(TraceState& state, const AutogradNode& node) {
   const ProcessLock lock;
   const auto& origins = state.origins[node.thread_id()];
   const auto found = origins.find(node.sequence_nr());
-  return found != origins.end() && found->second.exempt;
+  return found != origins.end() ? found->second : NodeOrigin();
 }
 
 /// The finding against the custom function that returned `t`, if one did and `t` has a NaN.
@@ -74,12 +81,20 @@ inline std::optional<NanFinding> custom_forward_finding(TraceState& state, const
   const AutogradNode* node = can_hold_nan(t) ? custom_maker_of(t) : nullptr;
   if (node == nullptr) return std::nullopt;
   const std::string name = custom_function_name(node->name());
-  if (is_exempt(state, name) || is_exempt(state, node->name()) || is_exempt_node(state, *node))
+  if (is_exempt(state, name) || is_exempt(state, node->name()) || origin_of(state, *node).exempt)
     return std::nullopt;
   // Its other inputs are not known, so an Inf may have been in one of those.
   std::optional<NanFinding> finding =
       finding_in(state, {name, {}, {}, {}, {}, true}, {"result", t}, false);
-  if (finding) add_inputs(state, *finding, "leaf", leaf_inputs_of(*node));
+  if (!finding) return std::nullopt;
+  add_inputs(state, *finding, "leaf", leaf_inputs_of(*node));
+  const std::vector<const AutogradNode*> makers = next_nodes(*node);
+  const auto may_have_given_it = [&](const AutogradNode* maker) {
+    const NodeOrigin origin = origin_of(state, *maker);
+    return origin.exempt || origin.passed_nan_on;
+  };
+  finding->from_outside |= finding->unknown_origin.empty() &&
+                           std::any_of(makers.begin(), makers.end(), may_have_given_it);
   return finding;
 }
 
@@ -90,7 +105,7 @@ inline void judge_custom_backward(TraceState& state, const BackwardFrame& frame,
   if (frame.origin.exempt) return;
   const TracedCall call{custom_function_name(frame.node), frame.node, {}, {}, {}, true};
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!can_hold_nan(results[i])) continue;
+    if (!can_hold_nan(results[i]) || i >= frame.is_wanted.size() || !frame.is_wanted[i]) continue;
     std::optional<NanFinding> finding = finding_in(
         state, call, {"grad_input[" + std::to_string(i) + ']', results[i]}, state.options.inf);
     if (finding && add_inputs(state, *finding, "grad_output", gradients))
@@ -98,30 +113,12 @@ inline void judge_custom_backward(TraceState& state, const BackwardFrame& frame,
   }
 }
 
-/// Notes a tensor that the program may now write to. `nan_count` is what it holds already.
-inline void note_untaken(TraceState& state, const at::Tensor& t, const std::string& op,
-                         int64_t nan_count) {
-  const NodeNumber now = next_node_number();
-  Untaken entry{weak_tensor(t), op, now.thread, now.sequence, nan_count};
-  const ProcessLock lock;
-  auto& untaken = state.untaken;
-  // Dropping the dead waits until their number has doubled, which keeps the time linear.
-  if (untaken.size() >= state.next_sweep) {
-    for (auto each = untaken.begin(); each != untaken.end();)
-      each = each->second.tensor.expired() ? untaken.erase(each) : std::next(each);
-    state.next_sweep = 2 * untaken.size() + 64;
-  }
-  untaken.insert_or_assign(memory_of(t), std::move(entry));
-}
-
 /// Whether the custom function that is running on this thread has allocated `t`.
 inline bool is_of_running_function(TraceState& state, const at::Tensor& t) {
   const NodeNumber now = next_node_number();
   if (c10::GradMode::is_enabled() || trace_thread().function_sequence != now.sequence) return false;
-  const ProcessLock lock;
-  const auto found = state.untaken.find(memory_of(t));
-  return found != state.untaken.end() && found->second.thread == now.thread &&
-         found->second.sequence == now.sequence;
+  const auto entry = clean_entry_of(state, t);
+  return entry && entry->made.thread == now.thread && entry->made.sequence == now.sequence;
 }
 
 /// A custom function has no name until it has returned, so a finding inside one waits for that.
@@ -138,34 +135,6 @@ inline void settle_waiting(TraceState& state) {
       return publish(state, *finding);
   }
   publish(state, waiting->finding);
-}
-
-/// Reads the tensors that this thread has made and no operator has taken. Those of another thread
-/// could be in the middle of a change.
-inline void judge_untaken(TraceState& state) {
-  settle_waiting(state);
-  const uint64_t thread = next_node_number().thread;
-  std::vector<Untaken> own;
-  {
-    const ProcessLock lock;
-    for (auto each = state.untaken.begin(); each != state.untaken.end();) {
-      if (each->second.thread == thread) own.push_back(each->second);
-      each = each->second.thread == thread ? state.untaken.erase(each) : std::next(each);
-    }
-  }
-  for (const Untaken& entry : own) {
-    const at::Tensor t = tensor_behind(entry.tensor);
-    if (state.done || !t.defined()) continue;
-    if (custom_maker_of(t) != nullptr) {
-      if (const auto finding = custom_forward_finding(state, t)) publish(state, *finding);
-      continue;
-    }
-    Operand output{"result", t};
-    if (count_of_bad(output.read(state), Bad::Nan) <= entry.nan_count) continue;
-    NanFinding finding = finding_in(state, {entry.op, {}, {}, {}, {}}, output, false).value();
-    finding.from_outside = finding.is_raw_write = true;
-    publish(state, finding);
-  }
 }
 
 LOVELY_END_DETAIL
