@@ -44,7 +44,7 @@ int main() {
   (void)lovely::summarize(large);  // This starts the pool, whose threads no child has.
   std::atomic<bool> done{false};
   std::thread other([&] {
-    while (!done) lovely::summarize(small);
+    while (!done) (void)lovely::summarize(small);
   });
   int forks = 0;
   while (forks < 600 && summarizes_in_a_child(forks % 100 == 0 ? large : small)) ++forks;
