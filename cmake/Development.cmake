@@ -6,8 +6,9 @@ lovely_setting(LOVELY_REQUIRE_TOOLS OFF)
 add_library(lovely_warnings INTERFACE)
 target_compile_options(lovely_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow
   $<$<BOOL:${LOVELY_WARNINGS_AS_ERRORS}>:-Werror>)
-target_link_libraries(lovely_compiled PRIVATE lovely_warnings)
-target_link_libraries(lovely_load PRIVATE lovely_warnings)
+foreach(library core compiled load)
+  target_link_libraries(lovely_${library} PRIVATE lovely_warnings)
+endforeach()
 lovely_find_load_dependencies(lovely_load_lacks)
 
 # Gives the targets one shared precompiled torch/torch.h, which takes g++ a minute to make. They
@@ -27,13 +28,18 @@ function(lovely_precompile_torch)
   endforeach()
 endfunction()
 
+# Puts the tests of the current folder in the preset `integration`.
+function(lovely_mark_as_integration)
+  set_directory_properties(PROPERTIES LABELS integration)
+endfunction()
+
 # Stands in for a test whose tool is missing. It shows as not run, or stops a build that must run all.
 function(lovely_skip_test name tool)
   if(LOVELY_REQUIRE_TOOLS AND NOT name IN_LIST LOVELY_OPTIONAL_TESTS)
     message(FATAL_ERROR "lovely: the test '${name}' needs ${tool}, and LOVELY_REQUIRE_TOOLS is on")
   endif()
   add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" -E false)
-  set_tests_properties("${name}" PROPERTIES DISABLED ON)
+  set_tests_properties("${name}" PROPERTIES DISABLED ON LABELS "${labels}")
 endfunction()
 
 # A preset cannot count cores, so the targets that the presets name start their own parallel build.

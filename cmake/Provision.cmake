@@ -19,13 +19,14 @@ function(lovely_conda_install)
   endif()
   if(NOT EXISTS "${prefix}/.complete")
     list(JOIN ARGN " " packages)
-    message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}")
+    message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}, "
+      "which can take a few minutes")
     file(REMOVE_RECURSE "${prefix}")
-    # Its error stream has routine warnings, which would look like a failure.
+    # It prints a hundred lines and routine warnings, which are shown only if it fails.
     execute_process(
       COMMAND "${LOVELY_CONDA}" create --yes --prefix "${prefix}" --override-channels
               --channel conda-forge ${ARGN}
-      RESULT_VARIABLE failed ERROR_VARIABLE errors TIMEOUT 3000)
+      RESULT_VARIABLE failed OUTPUT_VARIABLE errors ERROR_VARIABLE errors TIMEOUT 3000)
     if(failed)
       message(FATAL_ERROR "lovely: ${LOVELY_CONDA} could not install ${packages}. To use a "
         "LibTorch of your own, set the environment variable CMAKE_PREFIX_PATH to its folder.\n"
@@ -39,7 +40,7 @@ endfunction()
 # Downloads an archive and unpacks it in `destination`. Sets `failure` to what went wrong, or to "".
 function(lovely_fetch url destination failure)
   set(archive "${destination}/archive")
-  file(DOWNLOAD "${url}" "${archive}" SHOW_PROGRESS TLS_VERIFY ON STATUS status
+  file(DOWNLOAD "${url}" "${archive}" TLS_VERIFY ON STATUS status
     INACTIVITY_TIMEOUT ${LOVELY_DOWNLOAD_PATIENCE} TIMEOUT 3000)
   list(POP_FRONT status failed)
   if(failed)

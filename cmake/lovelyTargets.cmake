@@ -67,6 +67,54 @@ function(lovely_find_load_dependencies missing)
   set(${missing} "${names}" PARENT_SCOPE)
 endfunction()
 
+# Adds one source file to `target`, which includes the -inl headers that match the patterns.
+# See Note [Parts] in detail/config.hpp.
+function(lovely_add_part target name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${rooms}/\\1-inl.hpp" OUTPUT_VARIABLE patterns)
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" ${patterns})
+  list(REMOVE_ITEM headers ${taken})
+  if(NOT headers)
+    message(FATAL_ERROR "lovely: found no headers for the part '${name}' under ${include_dir}")
+  endif()
+set(taken ${taken} ${headers} PARENT_SCOPE)
+  list(TRANSFORM headers REPLACE "(.+)" "#include <\\1>\n")
+  string(JOIN "" code "#define LOVELY_PART\n" ${headers})
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_${name}.cpp")
+  file(CONFIGURE OUTPUT "${source}" CONTENT "${code}")
+  # The later parts are the slower ones, so they go in front, where the build starts them first.
+  get_property(earlier TARGET ${target} PROPERTY SOURCES)
+  set_property(TARGET ${target} PROPERTY SOURCES "${source}" ${earlier})
+endfunction()
+
+# Compile-once mode. It is built only if something links it, and optimised even in a Debug build.
+function(lovely_add_compiled_targets include_dir)
+  foreach(name core compiled)
+    add_library(lovely_${name} STATIC EXCLUDE_FROM_ALL)
+    lovely_publish(lovely::${name} lovely_${name})
+    set_target_properties(lovely_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+      OPTIMIZE_DEPENDENCIES ON UNITY_BUILD OFF)
+    # All parts get one level, since the linker may keep any part's copy of an inline function.
+    target_compile_options(lovely_${name} PRIVATE -O2)
+  endforeach()
+  target_link_libraries(lovely_core PUBLIC lovely)
+  target_compile_definitions(lovely_core PUBLIC LOVELY_COMPILED)
+  target_link_libraries(lovely_compiled PUBLIC lovely_core)
+
+  # A folder's name may have characters that a glob would take for a pattern.
+  string(REGEX REPLACE "[][*?]" "[\\0]" rooms "${include_dir}/lovely/detail")
+  # A header goes to the first part that names it. These go to none, since they need more
+  # libraries or have targets of their own.
+  file(GLOB taken RELATIVE "${include_dir}" "${rooms}/load/*" "${rooms}/debugger/*"
+    "${rooms}/image/png-inl.hpp")
+  lovely_add_part(lovely_core line numeric/* format/* reduce/cpu/* describe/text describe/json)
+  lovely_add_part(lovely_core summarize summarize/* inspect/* source/* reduce/* helpers/hash)
+  lovely_add_part(lovely_core helpers helpers/* repr/* describe/* walk/*)
+  lovely_add_part(lovely_compiled reports */text */json)
+  lovely_add_part(lovely_compiled comparing compare/* check/* divergence/*)
+  lovely_add_part(lovely_compiled tracing trace/* graph/* shards/* plot/* image/*)
+  lovely_add_part(lovely_compiled features */*)
+endfunction()
+
 # It is built only if something links it, so only such a project needs its dependencies.
 function(lovely_add_load_target)
   lovely_find_load_dependencies(missing)
@@ -142,16 +190,7 @@ function(lovely_add_targets include_dir)
       "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-Xclang -fexperimental-strict-floating-point -DLOVELY_HAS_FLOAT_CONTROL>")
   endif()
 
-  # Compile-once mode. Built only if something links it, and optimised even in a Debug build.
-  set(source "${CMAKE_CURRENT_BINARY_DIR}/lovely_implementation.cpp")
-  file(CONFIGURE OUTPUT "${source}" CONTENT "#include <lovely/implementation.hpp>\n")
-  add_library(lovely_compiled STATIC EXCLUDE_FROM_ALL "${source}")
-  lovely_publish(lovely::compiled lovely_compiled)
-  target_link_libraries(lovely_compiled PUBLIC lovely)
-  target_compile_definitions(lovely_compiled PUBLIC LOVELY_COMPILED)
-  target_compile_options(lovely_compiled PRIVATE -O2)
-  set_target_properties(lovely_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
-
+  lovely_add_compiled_targets("${include_dir}")
   lovely_add_load_target()
 
   lovely_add_source_target(debugger)

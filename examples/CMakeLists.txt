@@ -1,3 +1,5 @@
+lovely_mark_as_integration()
+
 # Each example runs as a test, with any arguments after the pattern that its output must match.
 function(add_example name pattern)
   add_executable(${name} ${name}.cpp)

@@ -34,11 +34,17 @@ else()
   add_core_tests(core -fsanitize=undefined -fno-sanitize=vptr -fsanitize-undefined-trap-on-error)
 endif()
 
-add_executable(core_fast_math core/host_reducer_test.cpp)
-target_link_libraries(core_fast_math PRIVATE reference Catch2::Catch2WithMain)
-target_compile_options(core_fast_math PRIVATE -O2 -ffast-math)
-target_link_options(core_fast_math PRIVATE -ffast-math)
-catch_discover_tests(core_fast_math TEST_PREFIX "fast math: ")
+# Loading LibTorch takes longer than most cases do, so each process runs a share of them.
+function(add_tests_in_groups target count)
+  foreach(number RANGE 1 ${count})
+    math(EXPR index "${number} - 1")
+    add_test(NAME "${target}: group ${number} of ${count}"
+      COMMAND ${target} --order decl --shard-count ${count} --shard-index ${index})
+    # OpenMP's idle threads would spin, and take the cores of the other tests.
+    set_tests_properties("${target}: group ${number} of ${count}" PROPERTIES COST 20
+      ENVIRONMENT OMP_WAIT_POLICY=PASSIVE)
+  endforeach()
+endfunction()
 
 add_library(tensor_samples STATIC support/tensor_samples.cpp)
 target_link_libraries(tensor_samples PUBLIC reference lovely::compiled)
@@ -50,11 +56,13 @@ target_link_libraries(torch_tests PRIVATE tensor_samples emulator
   Catch2::Catch2WithMain)
 lovely_precompile_torch(torch_tests)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
-catch_discover_tests(torch_tests)
+add_tests_in_groups(torch_tests 8)
 
 find_package(PNG QUIET)
 if(PNG_FOUND)
-  target_link_libraries(torch_tests PRIVATE PNG::PNG)
+  # PNG::PNG would add the system's zlib, and CMake would warn that the one beside LibTorch hides it.
+  target_link_libraries(torch_tests PRIVATE ${PNG_LIBRARY})
+  target_include_directories(torch_tests SYSTEM PRIVATE ${PNG_INCLUDE_DIRS})
   target_compile_definitions(torch_tests PRIVATE LOVELY_TEST_PNG)
 else()
   lovely_skip_test(PNG libpng)
@@ -67,15 +75,20 @@ else()
 endif()
 add_subdirectory(cuda)
 add_subdirectory(debugger)
-add_subdirectory(modes)
+add_subdirectory(print)
 add_subdirectory(python)
-add_subdirectory(manual)
-add_subdirectory(cmake)
 add_subdirectory(headers)
 add_subdirectory(bench)
+if(LOVELY_INTEGRATION_TESTS)
+  add_subdirectory(modes)
+  add_subdirectory(manual)
+  add_subdirectory(cmake)
+endif()
 
-# Builds everything and runs the tests, on all cores.
+# Each builds everything and runs its tests, on all cores.
+set(run_tests "${CMAKE_CTEST_COMMAND}" --test-dir "${PROJECT_BINARY_DIR}" --parallel ${LOVELY_JOBS}
+  --output-on-failure --no-tests=error)
 add_custom_target(check COMMAND ${lovely_parallel_build}
-  COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${PROJECT_BINARY_DIR}" --parallel ${LOVELY_JOBS}
-    --output-on-failure --no-tests=error
-  USES_TERMINAL VERBATIM)
+  COMMAND ${run_tests} --label-exclude integration USES_TERMINAL VERBATIM)
+add_custom_target(check_integration COMMAND ${lovely_parallel_build}
+  COMMAND ${run_tests} --label-regex integration USES_TERMINAL VERBATIM)

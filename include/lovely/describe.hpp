@@ -3,8 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "lovely/description.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/types/describe.hpp"
 
 namespace lovely {
 

@@ -1,5 +1,5 @@
 // Compile-once mode: define LOVELY_COMPILED everywhere, and make this header the only include of
-// one source file. The CMake target lovely::compiled does both.
+// one source file. With CMake, link lovely::compiled instead.
 #pragma once
 
 #if defined(LOVELY_DEFINITIONS)

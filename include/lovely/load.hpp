@@ -8,7 +8,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/detail/walk/walk.hpp"
-#include "lovely/tensor_file.hpp"
+#include "lovely/types/tensor_file.hpp"
 
 namespace lovely {
 

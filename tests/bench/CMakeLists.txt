@@ -8,7 +8,11 @@ set(commands "")
 set(programs "")
 foreach(name summarize_bench size_bench hash_bench trace_bench watch_bench features_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
-  target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
+  if(name STREQUAL "summarize_bench")
+    target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
+  else()
+    target_link_libraries(${name} PRIVATE lovely::compiled test_settings)
+  endif()
   target_compile_options(${name} PRIVATE -O2)
   list(APPEND programs ${name})
   list(APPEND commands COMMAND "${CMAKE_CURRENT_BINARY_DIR}/${name}")
@@ -40,11 +44,9 @@ endif()
 
 find_program(LOVELY_BENCH_PYTHON python3)
 if(LOVELY_BENCH_PYTHON)
-  set(features "$<TARGET_PROPERTY:unoptimized_lovely,COMPILE_FEATURES>")
-  set(standard "-std=c++$<IF:$<IN_LIST:cxx_std_20,${features}>,20,17>")
-  list(APPEND commands COMMAND "${LOVELY_BENCH_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/include_bench.py"
-    "${CMAKE_CXX_COMPILER}" ${standard}
-    "-isystem$<JOIN:$<TARGET_PROPERTY:unoptimized_lovely,INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>")
+  list(APPEND commands COMMAND "${LOVELY_BENCH_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/build_bench.py"
+    "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}"
+    "-DCMAKE_PREFIX_PATH=${TORCH_INSTALL_PREFIX}")
 endif()
 
 add_custom_target(bench COMMAND ${lovely_parallel_build} --target ${programs} ${commands}

@@ -1,3 +1,5 @@
+lovely_mark_as_integration()
+
 find_package(Git QUIET)
 find_package(Python3 COMPONENTS Interpreter QUIET)
 list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
@@ -24,7 +26,8 @@ foreach(case installed archive fetch readme std_format demo_is_quiet nothing_beh
       "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${case}" "-DPREFIXES=${prefixes}"
       "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" "-DCOMPILER=${compiler}"
       "-DPYTHON=${Python3_EXECUTABLE}" "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
-      "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" "-DLIBRARY=$<TARGET_FILE:lovely_compiled>"
+      "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" 
+      "-DLIBRARY=$<TARGET_FILE:lovely_compiled>" "-DCORE=$<TARGET_FILE:lovely_core>"
       -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
   endif()
 endforeach()

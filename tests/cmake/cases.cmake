@@ -24,9 +24,9 @@ function(build_project source)
 endfunction()
 
 # These test how a project finds lovely, so they share the library that is built already. The
-# README's program is the one that compiles all of it in a consumer's build.
+# README's program is the one that compiles it in a consumer's build.
 function(build_and_run_consumer)
-  build_project("${consumer}" "-DLOVELY_LIBRARY=${LIBRARY}" ${ARGN})
+  build_project("${consumer}" "-DLOVELY_LIBRARY=${LIBRARY}" "-DLOVELY_CORE=${CORE}" ${ARGN})
   expect(0 "tensor.100. i64 x∈.0 .██████████. 99. μ=49.500 σ=29.011" "${WORK}/build/consumer")
 endfunction()
 
@@ -130,7 +130,9 @@ elseif(CASE STREQUAL "readme")
     "cmake_minimum_required(VERSION 3.25)\nproject(app CXX)\nadd_executable(app main.cpp)\n${lines}")
   file(COPY "${SOURCE}/CMakeLists.txt" "${SOURCE}/cmake" "${SOURCE}/include"
     DESTINATION "${WORK}/app/lovely")
-  build_project("${WORK}/app")
+  # Brackets in a folder's name mean something to a glob.
+  file(RENAME "${WORK}/app" "${WORK}/app[1]")
+  build_project("${WORK}/app[1]")
   execute_process(COMMAND "${WORK}/build/app" OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
   if(NOT output STREQUAL expected)
     message(FATAL_ERROR "the README's program prints:\n${output}")
@@ -142,11 +144,14 @@ elseif(CASE STREQUAL "std_format")
 elseif(CASE STREQUAL "demo_is_quiet")
   string(REPLACE "|" ":" prefixes "${PREFIXES}")
   set(ENV{CMAKE_PREFIX_PATH} "${prefixes}:$ENV{CMAKE_PREFIX_PATH}")
-  execute_process(COMMAND "${CMAKE_COMMAND}" -S "${SOURCE}" -B "${WORK}/build" --preset demo
-    "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" OUTPUT_VARIABLE out ERROR_VARIABLE out COMMAND_ERROR_IS_FATAL ANY)
-  if(out MATCHES "CMake Warning|[Nn]ot found|NOT find|[Ff]ailed")
-    message(FATAL_ERROR "the demo's configure step looks as if it had failed:\n${out}")
-  endif()
+  foreach(preset demo test)
+    execute_process(COMMAND "${CMAKE_COMMAND}" -S "${SOURCE}" -B "${WORK}/${preset}" --preset ${preset}
+      "-DTorch_DIR=${Torch_DIR}" "-Dfmt_DIR=${fmt_DIR}" -DLOVELY_INSTALL_LOAD_DEPS=OFF
+      OUTPUT_VARIABLE out ERROR_VARIABLE out COMMAND_ERROR_IS_FATAL ANY)
+    if(out MATCHES "CMake Warning" OR (preset STREQUAL "demo" AND out MATCHES "[Nn]ot found|NOT find|[Ff]ailed"))
+      message(FATAL_ERROR "the configure step of ${preset} looks as if it had failed:\n${out}")
+    endif()
+  endforeach()
 elseif(CASE STREQUAL "nothing_behind_a_consumer")
   write_stand_ins()
   expect(1 "TorchConfig.cmake" ${bare} -S "${consumer}" "-DLOVELY_SOURCE=${SOURCE}")
@@ -174,12 +179,13 @@ elseif(CASE STREQUAL "conda")
   write_stand_ins()
   write_program(broken "exit 1")
   expect(1 "could not[ \n]+install" ${bare} -S "${SOURCE}" "-DLOVELY_CONDA=${WORK}/broken")
-  write_program(conda "echo \"conda $*\"
+  write_program(conda "echo \"$*\" >> '${WORK}/installs' && seq -f 'Linking %g' 100
     mkdir -p \"$4/lib/cmake/fmt\" && cp -r '${WORK}/libtorch/share' \"$4\" && cd \"$4/lib/cmake/fmt\"
     echo 'add_library(fmt::fmt INTERFACE IMPORTED)' > fmt-config.cmake
     echo 'set(PACKAGE_VERSION 12)\nset(PACKAGE_VERSION_COMPATIBLE 1)' > fmt-config-version.cmake")
-  expect(0 "--channel conda-forge libtorch=2.*using LibTorch +from [^\n]*/deps/conda-.*nlohmann_json=.* libzip=" ${bare}
+  expect(0 "installing libtorch=2[^\n]*\n[^\n]*using LibTorch +from [^\n]*/deps/conda-" ${bare}
     -S "${SOURCE}" "-DLOVELY_CONDA=${WORK}/conda" -DLOVELY_BUILD_TESTS=OFF)
+  expect(0 "--channel conda-forge libtorch=2.*nlohmann_json=.* libzip=" cat "${WORK}/installs")
 elseif(CASE STREQUAL "download")
   write_stand_ins()
   expect(1 "could not download libtorch" ${bare} -S "${SOURCE}"

@@ -22,6 +22,10 @@ else()
 endif()
 catch_discover_tests(cuda_kernel)
 
+if(NOT LOVELY_INTEGRATION_TESTS)
+  return()
+endif()
+set(labels integration)
 lovely_setting(LOVELY_CUDA_ROOT /usr/local/cuda)
 file(GLOB nvrtc "${LOVELY_CUDA_ROOT}/lib*/libnvrtc.so.1[0-9]")
 if(nvrtc AND EXISTS "${LOVELY_CUDA_ROOT}/include/cuda.h")
@@ -31,7 +35,7 @@ if(nvrtc AND EXISTS "${LOVELY_CUDA_ROOT}/include/cuda.h")
   target_include_directories(cuda_declarations SYSTEM PRIVATE "${LOVELY_CUDA_ROOT}/include")
   target_link_libraries(cuda_declarations PRIVATE lovely::lovely test_settings Catch2::Catch2WithMain)
   add_test(NAME "cuda: the toolkit's headers and NVRTC" COMMAND cuda_declarations)
-  set_tests_properties("cuda: the toolkit's headers and NVRTC" PROPERTIES COST 20
+  set_tests_properties("cuda: the toolkit's headers and NVRTC" PROPERTIES COST 20 LABELS integration
     ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${nvrtc_dir}")
 
   find_program(LOVELY_NVDISASM nvdisasm HINTS "${LOVELY_CUDA_ROOT}/bin")
@@ -41,7 +45,7 @@ if(nvrtc AND EXISTS "${LOVELY_CUDA_ROOT}/include/cuda.h")
     target_link_libraries(cuda_cubin PRIVATE lovely::lovely test_settings)
     add_test(NAME "cuda: instructions and spills" COMMAND Python3::Interpreter
       "${CMAKE_CURRENT_SOURCE_DIR}/instructions.py" $<TARGET_FILE:cuda_cubin> "${LOVELY_NVDISASM}")
-    set_tests_properties("cuda: instructions and spills" PROPERTIES COST 20
+    set_tests_properties("cuda: instructions and spills" PROPERTIES COST 20 LABELS integration
       ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${nvrtc_dir}")
   else()
     lovely_skip_test("cuda: instructions and spills" "nvdisasm and Python")

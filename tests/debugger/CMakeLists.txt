@@ -27,12 +27,6 @@ target_link_libraries(debugger_object PRIVATE lovely::debugger lovely::compiled 
 add_executable(debuggee_O0)
 target_link_libraries(debuggee_O0 PRIVATE debuggee_objects debugger_object)
 
-set(optimized -O2 -g -flto -ffunction-sections -fdata-sections)
-add_executable(debuggee_O2 debuggee.cpp)
-target_link_libraries(debuggee_O2 PRIVATE tensor_samples lovely::compiled lovely::debugger)
-target_compile_options(debuggee_O2 PRIVATE ${optimized})
-target_link_options(debuggee_O2 PRIVATE ${optimized} -Wl,--gc-sections)
-
 add_executable(containers containers.cpp)
 target_link_libraries(containers PRIVATE tensor_samples lovely::compiled debugger_object)
 target_compile_options(containers PRIVATE -O0 -g)
@@ -48,11 +42,10 @@ function(add_debugger_test file cases debuggee)
   add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" -E env "GDB=${gdb}" PYTHONDONTWRITEBYTECODE=1
     "DEBUGGEE=$<TARGET_FILE:${debuggee}>" "PRELOAD=$<TARGET_FILE:lovely_preload>"
     "${Python3_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/test_${file}.py" ${cases})
-  set_tests_properties("${name}" PROPERTIES COST 25)
+  set_tests_properties("${name}" PROPERTIES COST 25 LABELS "${labels}")
 endfunction()
 
 add_debugger_test(debuggers Gdb debuggee_O0)
-add_debugger_test(debuggers Gdb debuggee_O2)
 add_debugger_test(debuggers Preload debuggee_bare)
 add_debugger_test(containers Gdb containers)
 add_debugger_test(containers TypeInformation containers)
@@ -62,6 +55,18 @@ if(LOVELY_LLDB)
 else()
   lovely_skip_test("debuggers: Lldb" lldb)
 endif()
+
+if(NOT LOVELY_INTEGRATION_TESTS)
+  return()
+endif()
+set(labels integration)
+
+set(optimized -O2 -g -flto -ffunction-sections -fdata-sections)
+add_executable(debuggee_O2 debuggee.cpp)
+target_link_libraries(debuggee_O2 PRIVATE tensor_samples lovely::compiled lovely::debugger)
+target_compile_options(debuggee_O2 PRIVATE ${optimized})
+target_link_options(debuggee_O2 PRIVATE ${optimized} -Wl,--gc-sections)
+add_debugger_test(debuggers Gdb debuggee_O2)
 
 lovely_setting(LOVELY_CURRENT_GDB "")
 if(LOVELY_CURRENT_GDB)

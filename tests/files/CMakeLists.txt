@@ -5,7 +5,7 @@ target_compile_definitions(file_tests PRIVATE "LOVELY_STORED=\"${CMAKE_CURRENT_S
 target_link_libraries(file_tests PRIVATE tensor_samples lovely::load Catch2::Catch2WithMain)
 lovely_precompile_torch(file_tests)
 set_target_properties(file_tests PROPERTIES UNITY_BUILD ON)
-catch_discover_tests(file_tests)
+add_tests_in_groups(file_tests 2)
 
 # .ci/run starts it, on files that Python has written.
 if(LOVELY_SANITIZE)

@@ -344,6 +344,15 @@ TEST_CASE("compare, divergence and load_into agree about names") {
   }
 }
 
+TEST_CASE("A model is found among the more numerous names of its optimizer") {
+  const Named model{{"a.bias", at::ones({1})}, {"a.weight", at::ones({1})}};
+  Named checkpoint{{"model.a.bias", at::ones({1})}, {"model.a.weight", at::ones({1})}};
+  for (int i = 0; i < 9; ++i)
+    checkpoint.insert("optimizer.state." + std::to_string(i), at::ones({1}));
+  CHECK(to_string(compare(model, checkpoint)).find(R"("model." in expected)") != std::string::npos);
+  CHECK(to_string(compare(checkpoint, model)).find(R"("model." in actual)") != std::string::npos);
+}
+
 TEST_CASE("A path in a message stays text") {
   const Folder folder;
   const fs::path path = folder / "no\x1b[2J/a";

@@ -9,6 +9,11 @@
 namespace lovely::gpu {
 namespace {
 
+/// LibTorch's own switch does this, under a name that differs between versions.
+void set_cuda_autocast(bool is_on) {
+  c10::impl::tls_set_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA, !is_on);
+}
+
 namespace nn = torch::nn;
 
 /// Leaves NaN in the allocator's cache, where a kernel that skips part of its output will show it.
@@ -33,9 +38,9 @@ void expect_quiet(const std::string& what, Model model, Loss loss) {
       poison_free_memory();
       const NanTracer tracer(model);
       optimizer.zero_grad();
-      at::autocast::set_autocast_enabled(at::kCUDA, is_mixed);
+      set_cuda_autocast(is_mixed);
       const at::Tensor value = loss(model);
-      at::autocast::set_autocast_enabled(at::kCUDA, false);
+      set_cuda_autocast(false);
       at::autocast::clear_cache();
       value.backward();
       nn::utils::clip_grad_norm_(model->parameters(), 1);
@@ -75,8 +80,8 @@ GPU_CHECK(healthy) {
       expect_quiet(c10::str("fused attention on ", tokens, has_mask ? " with a mask" : ""),
                    nn::Linear(64, 64), [&](auto& net) {
                      const at::Tensor x = net->forward(random({3, 4, tokens, 64}));
-                     const auto mask =
-                         has_mask ? std::optional(random({tokens, tokens}) > -1) : std::nullopt;
+                     c10::optional<at::Tensor> mask;
+                     if (has_mask) mask = random({tokens, tokens}) > -1;
                      return at::scaled_dot_product_attention(x, x, x, mask, 0.1, !has_mask).mean();
                    });
     }

@@ -5,6 +5,10 @@ add_test(NAME "headers: a broken rule of the rooms is found"
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/broken"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/rooms_can_fail.cmake")
 
+if(NOT LOVELY_INTEGRATION_TESTS)
+  return()
+endif()
+
 # Each header compiles alone. The usual build parses the public ones in compile-once mode. CI's
 # second build, the one with the sanitizers, parses every header with all its definitions.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/lovely/*.hpp")

@@ -2,23 +2,24 @@
 # docs/architecture.md explains the rooms.
 cmake_minimum_required(VERSION 3.25)
 
-# A layer may include the rooms after its name. `base` is config.hpp, process.hpp and version.hpp,
-# `values` the public plain values, and `checks` is checks.hpp.
+# A layer may include the rooms after its name. `base` is ascii.hpp, config.hpp, process.hpp and
+# version.hpp, `values` the public plain values, and `checks` is checks.hpp.
 set(base_uses "")
 set(values_uses base numeric)
 set(numeric_uses base values)
 set(format_uses base values numeric)
 set(checks_uses base libtorch)
-set(files_uses base format)
+set(disk_uses base format)
+set(file_formats_uses base format)
 set(libtorch_uses base numeric)
-set(memory_uses base values numeric libtorch)
-set(classify_uses base values numeric libtorch memory)
-set(source_uses base values numeric libtorch memory classify)
-set(reduce_uses base values numeric libtorch memory classify source)
-set(inspect_uses base values numeric checks libtorch memory classify source reduce)
+set(storage_uses base values numeric libtorch)
+set(classify_uses base values numeric libtorch storage)
+set(source_uses base values numeric libtorch storage classify)
+set(reduce_uses base values numeric libtorch storage classify source)
+set(inspect_uses base values numeric checks libtorch storage classify source reduce)
 set(walk_uses base values numeric format checks libtorch inspect)
 set(hook_uses base libtorch)
-set(layers base values numeric format files checks libtorch memory classify source reduce inspect walk hook)
+set(layers base values numeric format disk file_formats checks libtorch storage classify source reduce inspect walk hook)
 
 # A feature may include any layer, and the public headers of another feature.
 set(features check compare debugger describe divergence graph helpers image load plot print repr save shards
@@ -28,22 +29,22 @@ set(features check compare debugger describe divergence graph helpers image load
 set(base_headers version)
 set(values_headers members number options skipped stats summary)
 set(compare_headers catch2)
-set(describe_headers description device_memory)
+set(describe_headers device_memory)
 set(helpers_headers cast collect dbg hash masked meta_assignment safe_division split to_vector)
 set(image_headers png)
 set(load_headers tensor_file)
 set(print_headers fmt)
 set(umbrella_headers implementation lovely)
 
-# These reach no header of LibTorch, however indirectly.
-set(without_libtorch "^(number|options|stats|summary|description)\\.hpp$" "^(format|types)/"
-  "^detail/(numeric|format|files)/" "/(text|json)-inl\\.hpp$" "^detail/reduce/cpu/host\\.hpp$")
+# These reach no header of LibTorch, however indirectly. A TensorFile is the one result that holds tensors.
+set(without_libtorch "^(number|options|stats|summary)\\.hpp$" "^(format|types)/"
+  "^detail/(numeric|format|disk|file_formats)/" "/(text|json)-inl\\.hpp$" "^detail/reduce/cpu/host\\.hpp$")
 
 function(room_of header result)
   cmake_path(GET header STEM room)
-  if(header MATCHES "^detail/(config|process)\\.hpp$")
+  if(header MATCHES "^detail/(ascii|config|process)\\.hpp$")
     set(room base)
-  elseif(header MATCHES "^(detail/([a-z]+)|(format|debugger))/")
+  elseif(header MATCHES "^(detail/([a-z_]+)|(format|debugger))/")
     set(room "${CMAKE_MATCH_2}${CMAKE_MATCH_3}")
   else()
     foreach(owner IN LISTS layers features ITEMS umbrella)
@@ -103,13 +104,13 @@ foreach(header IN LISTS headers)
       code MATCHES "(TORCH_CHECK(_VALUE|_TYPE|_INDEX)?|TORCH_WARN|c10::str)\\(")
     fail("${header} uses ${CMAKE_MATCH_1}, which follows the locale; see libtorch/message.hpp")
   endif()
-  # The names of Python's functions in a pickle are a part of the format.
-  string(REGEX REPLACE "\"(torch|copyreg|numpy|_codecs)\\.[a-z_.]+\"" "" code "${code}")
+  # The names of Python's functions and classes in a pickle are a part of the format.
+  string(REGEX REPLACE "\"(torch|copyreg|numpy|_codecs)\\.[A-Za-z_.]+\"" "" code "${code}")
   if(NOT header STREQUAL "detail/libtorch/internals.hpp" AND code MATCHES
       "(::impl::|at::detail::|at::functorch|unsafeGet|unsafe_storage|(\\.|->|at::)_[a-z]+)")
     fail("${header} uses the private ${CMAKE_MATCH_1}, which belongs in libtorch/internals.hpp")
   endif()
-  if(NOT header MATCHES "-inl\\.hpp$" AND code MATCHES "LOVELY_(LOAD_)?API [^;{#]*\\)[a-z ]* {")
+  if(NOT header MATCHES "-inl\\.hpp$" AND code MATCHES "LOVELY_(LOAD_|PART_)?API [^;{#]*\\)[a-z ]* {")
     fail("${header} holds the body of a LOVELY_API function, which belongs in an -inl header")
   endif()
 endforeach()
@@ -117,6 +118,7 @@ endforeach()
 list(JOIN without_libtorch "|" pattern)
 set(waiting ${headers})
 list(FILTER waiting INCLUDE REGEX "${pattern}")
+list(REMOVE_ITEM waiting types/tensor_file.hpp)
 set(seen ${waiting})
 while(waiting)
   list(POP_FRONT waiting header)
@@ -130,3 +132,19 @@ while(waiting)
     endif()
   endforeach()
 endwhile()
+
+# A build without CMake compiles implementation.hpp, which must reach all that the parts have.
+set(waiting implementation.hpp)
+set(seen "")
+while(waiting)
+  list(POP_FRONT waiting header)
+  if(NOT header IN_LIST seen)
+    list(APPEND seen ${header})
+    list(APPEND waiting ${includes_${header}})
+  endif()
+endwhile()
+foreach(header IN LISTS headers)
+  if(header MATCHES "-inl\\.hpp$" AND NOT header MATCHES "/(load/|debugger/|png)" AND NOT header IN_LIST seen)
+    fail("implementation.hpp does not reach ${header}")
+  endif()
+endforeach()

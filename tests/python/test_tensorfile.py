@@ -4,14 +4,12 @@ import json
 import os
 import subprocess
 
-import pytest
 import safetensors.torch
 import torch
 
-PROGRAM = os.environ.get("LOVELY_TENSORFILE")
+PROGRAM = os.environ["LOVELY_TENSORFILE"]
 
 
-@pytest.mark.skipif(not PROGRAM, reason="the examples are not built")
 def test_output_and_exit_codes(tmp_path):
     def run(*words):
         done = subprocess.run([PROGRAM, *words], cwd=tmp_path, capture_output=True, text=True)

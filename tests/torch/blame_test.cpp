@@ -177,7 +177,7 @@ TEST_CASE("The tracer says what it could not read, and then claims no origin") {
   root.exp();
   CHECK(tracer.first().value().unknown_origin == "it may have been made before reset()");
   CHECK_THAT(to_json(tracer.first().value()),
-             EndsWith(R"("unread_outputs":0,"other_inf_sources":[]})"));
+             EndsWith(R"("unread_outputs":0,"other_inf_sources":[],"is_raw_write":false})"));
 }
 
 TEST_CASE("A sparse update is judged by the rows that it writes") {

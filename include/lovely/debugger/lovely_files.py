@@ -15,7 +15,7 @@ from lovely_line import obstacle, state_without_values
 from lovely_memory import Reader, Target, Tensor
 from lovely_values import LARGEST_READ, code_of, is_integral, read_bytes, read_parts
 
-# What safetensors and NumPy call each dtype; the twin of detail/files/dtype_names.hpp.
+# What safetensors and NumPy call each dtype; the twin of detail/file_formats/dtype_names.hpp.
 DTYPES = {
     "bool": ("BOOL", "b1"),
     **{f"uint{8 * n}": (f"U{8 * n}", f"u{n}") for n in (1, 2, 4, 8)},

@@ -54,6 +54,17 @@
 #define LOVELY_DEFINITIONS 0
 #endif
 
+// Note [Parts]
+// CMake compiles the library in parts, each of which defines LOVELY_PART and includes some of the
+// -inl headers. The pipeline's large private functions would be compiled again in every part that
+// calls them. So they are marked LOVELY_PART_API and have -inl headers too, which a part gets only
+// by naming them. In any other file they are ordinary inline functions.
+#if defined(LOVELY_PART)
+#define LOVELY_PART_API
+#else
+#define LOVELY_PART_API inline
+#endif
+
 // load.hpp has a compile-once library of its own, lovely::load, because it has dependencies.
 #if defined(LOVELY_LOAD_COMPILED)
 #define LOVELY_LOAD_API
@@ -73,7 +84,7 @@
     __clang_major__ < (defined(__apple_build_version__) ? 15 : 16)
 // These releases ignore the pragma on this processor, unless they get a flag that the CMake targets
 // pass on.
-#if LOVELY_DEFINITIONS && (defined(__FAST_MATH__) || __FINITE_MATH_ONLY__)
+#if (LOVELY_DEFINITIONS || defined(LOVELY_PART)) && (defined(__FAST_MATH__) || __FINITE_MATH_ONLY__)
 #error \
     "with -ffast-math, lovely needs -Xclang -fexperimental-strict-floating-point -DLOVELY_HAS_FLOAT_CONTROL"
 #endif

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cerrno>
 #include <memory>
 #include <mutex>
 
@@ -51,6 +52,18 @@ LOVELY_SHARED std::mutex& process_mutex() {
 
 class ProcessLock {
   std::lock_guard<std::mutex> lock_{process_mutex()};
+};
+
+/// Puts `errno` back at the end of a scope, since the program may be about to print it.
+class ErrnoGuard {
+ public:
+  ErrnoGuard() = default;
+  ErrnoGuard(const ErrnoGuard&) = delete;
+  ErrnoGuard& operator=(const ErrnoGuard&) = delete;
+  ~ErrnoGuard() { errno = saved_; }
+
+ private:
+  int saved_ = errno;
 };
 
 /// True once this thread's `thread_local` objects are destroyed, as they are before any static is.

@@ -15,11 +15,11 @@
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/components.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -12,10 +12,10 @@
 #include "lovely/detail/compare/host.hpp"
 #include "lovely/detail/compare/tally.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
 #include "lovely/detail/source/dense.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -12,7 +12,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
 

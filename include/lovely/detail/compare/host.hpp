@@ -7,11 +7,11 @@
 
 #include "lovely/detail/compare/tally.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/elements.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/cpu/blocks.hpp"
 #include "lovely/detail/reduce/cpu/doubles.hpp"
 #include "lovely/detail/reduce/cpu/isa.hpp"
+#include "lovely/detail/storage/elements.hpp"
 
 LOVELY_BEGIN_DETAIL
 

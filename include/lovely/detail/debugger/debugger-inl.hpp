@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cerrno>
 #include <exception>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "lovely/detail/debugger/layout_table.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
+#include "lovely/detail/process.hpp"
 
 #if defined(__ELF__)
 #include "lovely/debugger/embedded.inc"
@@ -28,7 +28,7 @@ inline std::string& debug_buffer() {
 /// Runs `answer` so that the stopped program notices nothing. An error comes back as its message.
 template <class Answer>
 const char* answer_debugger(int flags, Answer answer) noexcept {
-  const int saved_errno = errno;
+  const ErrnoGuard keep_errno;
   std::string& text = debug_buffer();
   const bool was_one_thread = std::exchange(stay_on_one_thread(), (flags & kOneThreadFlag) != 0);
   try {
@@ -39,7 +39,6 @@ const char* answer_debugger(int flags, Answer answer) noexcept {
     text = error.what();
   }
   stay_on_one_thread() = was_one_thread;
-  errno = saved_errno;
   return text.c_str();
 }
 

@@ -4,11 +4,7 @@
 #include <c10/core/Allocator.h>
 
 #include <optional>
-#include <string>
 
-#include "lovely/detail/format/json_writer.hpp"
-#include "lovely/detail/format/number.hpp"
-#include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/libtorch/compat.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
@@ -33,24 +29,6 @@ LOVELY_API std::optional<DeviceMemory> device_memory(c10::Device device) {
   } catch (const c10::Error&) {
     return std::nullopt;  // The backend has no allocator, or one that keeps no figures.
   }
-}
-
-LOVELY_API std::string to_string(const DeviceMemory& memory) {
-  const auto text = [](int64_t bytes) { return detail::bytes_text(static_cast<uint64_t>(bytes)); };
-  return "allocated=" + text(memory.allocated) + " peak=" + text(memory.peak) +
-         " reserved=" + text(memory.reserved);
-}
-
-LOVELY_API std::string to_json(const DeviceMemory& memory) {
-  return detail::Json::object({{"version", detail::kJsonVersion},
-                               {"allocated", memory.allocated},
-                               {"peak", memory.peak},
-                               {"reserved", memory.reserved}})
-      .text;
-}
-
-LOVELY_API std::ostream& operator<<(std::ostream& stream, const DeviceMemory& memory) {
-  return detail::write_text(stream, to_string(memory));
 }
 
 }  // namespace lovely

@@ -1,13 +1,14 @@
-// The JSON of a Description. Users store it: keys may only be added.
+// The JSON of a Description and of a DeviceMemory. Users store it: keys may only be added.
 #pragma once
 
 #include <fmt/format.h>
 
 #include <string>
 
-#include "lovely/description.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
+#include "lovely/types/describe.hpp"
+#include "lovely/types/device_memory.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -50,6 +51,14 @@ namespace lovely {
 
 LOVELY_API std::string to_json(const Description& description) {
   return detail::description_json(description).text;
+}
+
+LOVELY_API std::string to_json(const DeviceMemory& memory) {
+  return detail::Json::object({{"version", detail::kJsonVersion},
+                               {"allocated", memory.allocated},
+                               {"peak", memory.peak},
+                               {"reserved", memory.reserved}})
+      .text;
 }
 
 }  // namespace lovely

@@ -5,17 +5,17 @@
 #include <cstdint>
 #include <iterator>
 
-#include "lovely/description.hpp"
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/process.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/components.hpp"
+#include "lovely/types/describe.hpp"
 
 LOVELY_BEGIN_DETAIL
 

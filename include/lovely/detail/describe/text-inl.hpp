@@ -1,4 +1,4 @@
-// A Description as a table.
+// A Description as a table, and a DeviceMemory as a line.
 #pragma once
 
 #include <fmt/format.h>
@@ -7,11 +7,12 @@
 #include <string>
 #include <utility>
 
-#include "lovely/description.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
+#include "lovely/types/describe.hpp"
+#include "lovely/types/device_memory.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -75,6 +76,16 @@ LOVELY_API std::string to_string(const Description& description) {
 
 LOVELY_API std::ostream& operator<<(std::ostream& stream, const Description& description) {
   return detail::write_text(stream, to_string(description));
+}
+
+LOVELY_API std::string to_string(const DeviceMemory& memory) {
+  const auto text = [](int64_t bytes) { return detail::bytes_text(static_cast<uint64_t>(bytes)); };
+  return "allocated=" + text(memory.allocated) + " peak=" + text(memory.peak) +
+         " reserved=" + text(memory.reserved);
+}
+
+LOVELY_API std::ostream& operator<<(std::ostream& stream, const DeviceMemory& memory) {
+  return detail::write_text(stream, to_string(memory));
 }
 
 }  // namespace lovely

@@ -17,6 +17,7 @@
 #include "lovely/detail/divergence/noise.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/format/report.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/detail/walk/join.hpp"
 #include "lovely/detail/walk/value_difference.hpp"
@@ -151,7 +152,9 @@ class KeyedVerdict {
     if (word == std::string::npos || options_.threshold) return false;
     const auto weight = expected_by_name_.find(std::string(bias.name).replace(word, 4, "weight"));
     if (weight == expected_by_name_.end()) return false;
-    const std::optional<Stats> stats = bare_summary(weight->second->tensor, report_.options).stats;
+    const std::optional<Stats> stats =
+        summary_in_operator(weight->second->tensor, report_.options, report_.options.show_histogram)
+            .stats;
     const double size = stats ? root_mean_square(*stats) : 0;
     constexpr double kNothing = 1e-4;
     return bias.size() < kNothing * size &&
@@ -159,7 +162,7 @@ class KeyedVerdict {
   }
 
   void explain(const Divergence::Row& row, const Reference& reference, const at::Tensor& actual) {
-    report_.actual = bare_summary(actual, report_.options);
+    report_.actual = summary_in_operator(actual, report_.options, report_.options.show_histogram);
     const Opened opened = open_values(actual, true);
     if (is_comparable(opened, reference) &&
         (layout_of(opened, reference) != 0 || has_its_shape(opened, reference)))

@@ -25,16 +25,16 @@ class Counterparts {
   explicit Counterparts(const Record& record)
       : record_(record), is_taken_(record.outputs.size()), witnesses_(record.outputs.size()) {}
 
-  /// A later match that was computed from an output, and so vouches for it.
+  /// A later match that was computed from an output, and so confirms it.
   struct Witness {
     size_t reference;
     size_t output;
   };
 
   /// Call it for each match, and then `find_witnesses`.
-  void take(size_t output, size_t reference, bool can_vouch) {
+  void take(size_t output, size_t reference, bool can_confirm) {
     is_taken_[original(output)] = true;
-    if (can_vouch) matches_.push_back({reference, output});
+    if (can_confirm) matches_.push_back({reference, output});
   }
 
   /// Gives each output the earliest match downstream of it.
@@ -78,7 +78,7 @@ class Counterparts {
     std::vector<size_t> found;
     for (size_t i = span.begin; i < std::min(span.end, span.begin + kFarthest); ++i) {
       const Output& output = record_.outputs[i];
-      if (output.numel == reference.values.numel() && output.glimpse && !is_taken_[output.original])
+      if (output.numel == reference.values.numel() && output.sampled && !is_taken_[output.original])
         found.push_back(i);
     }
     return found;
@@ -101,7 +101,7 @@ class Counterparts {
       best = pair;
       best_distance = distance;
     };
-    if (closest && record_.outputs[closest->output].glimpse &&
+    if (closest && record_.outputs[closest->output].sampled &&
         !is_taken_[original(closest->output)])
       consider(*closest);
     for (const size_t output : free_outputs(reference, span)) {
@@ -131,25 +131,25 @@ class Counterparts {
 
   /// In the layout that the output's shape suggests.
   Pair pair_of(const Reference& reference, size_t output) const {
-    const Glimpse& glimpse = *record_.outputs[output].glimpse;
-    Pair pair{output, 0, reference.estimate(glimpse.sample, 0)};
+    const OutputSample& sampled = *record_.outputs[output].sampled;
+    Pair pair{output, 0, reference.estimate(sampled.sample, 0)};
     const auto rest = [&](size_t layout) {
-      return fit_line(glimpse.sample, reference.layouts[layout].sample).value_or(Fit{0, 0, 1}).rest;
+      return fit_line(sampled.sample, reference.layouts[layout].sample).value_or(Fit{0, 0, 1}).rest;
     };
     for (size_t layout = 1; layout < reference.layouts.size(); ++layout) {
-      if (is_plainly_another_layout(glimpse.shape, reference, layout) &&
+      if (is_plainly_another_layout(sampled.shape, reference, layout) &&
           rest(layout) < rest(pair.layout) / 2)
-        pair = {output, layout, reference.estimate(glimpse.sample, layout)};
+        pair = {output, layout, reference.estimate(sampled.sample, layout)};
     }
     return pair;
   }
 
-  const Sample& sample(size_t output) const { return record_.outputs[output].glimpse->sample; }
+  const Sample& sample(size_t output) const { return record_.outputs[output].sampled->sample; }
 
   /// A view or a copy has that of its original. Null if none was made.
   const Summary* summary(size_t output) const {
-    const auto& glimpse = record_.outputs[original(output)].glimpse;
-    return glimpse && glimpse->summary ? &*glimpse->summary : nullptr;
+    const auto& sampled = record_.outputs[original(output)].sampled;
+    return sampled && sampled->summary ? &*sampled->summary : nullptr;
   }
 
   size_t original(size_t output) const { return record_.outputs[output].original; }

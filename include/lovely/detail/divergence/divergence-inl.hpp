@@ -17,21 +17,22 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline Standard standard_of(const char* function, const Contents& contents,
-                            const DivergenceOptions& options) {
+inline Expectation expectation_from(const char* function, const Contents& contents,
+                                    const DivergenceOptions& options) {
   check_options(function, options);
-  Standard standard{{}, {}, contents.unseen, options, report_options(function, default_options())};
+  Expectation expectation{
+      {}, {}, contents.unseen, options, report_options(function, default_options())};
   for (const NamedTensor& named : contents.tensors) {
-    if (auto reference = reference_of(named, standard.printing, standard.skipped))
-      standard.references.push_back(std::move(*reference));
+    if (auto reference = reference_of(named, expectation.printing, expectation.skipped))
+      expectation.references.push_back(std::move(*reference));
   }
-  return standard;
+  return expectation;
 }
 
 class RunningTrace final : public Tracing {
  public:
-  explicit RunningTrace(Standard standard)
-      : listener_(std::make_shared<DivergenceListener>(std::move(standard))) {
+  explicit RunningTrace(Expectation expectation)
+      : listener_(std::make_shared<DivergenceListener>(std::move(expectation))) {
     start_listening("DivergenceTracer", listener_);
   }
   ~RunningTrace() override { stop_listening(listener_); }
@@ -40,18 +41,18 @@ class RunningTrace final : public Tracing {
 
   Divergence report() const override {
     const DefaultFloatEnvironment environment;
-    const Standard& standard = listener_->standard();
+    const Expectation& expectation = listener_->expectation();
     const Record record = listener_->record();
     Divergence report;
     if (record.outputs.empty()) {
       report.problem = "no operator has run since the tracer was made";
-      for (const Reference& reference : standard.references)
+      for (const Reference& reference : expectation.references)
         report.rows.push_back({reference.name});
     } else {
-      report = Verdict(standard, record).report();
+      report = Verdict(expectation, record).report();
     }
-    report.options = standard.printing;
-    report.not_compared = standard.skipped;
+    report.options = expectation.printing;
+    report.not_compared = expectation.skipped;
     if (record.unread_outputs > 0)
       report.not_compared.push_back(
           {counted(record.unread_outputs, "output"), record.unread_cause});
@@ -73,10 +74,10 @@ namespace lovely {
 LOVELY_API std::unique_ptr<detail::Tracing> detail::start_tracing(
     const Contents& reference, const std::string& weights, const DivergenceOptions& options) {
   const DefaultFloatEnvironment environment;
-  Standard standard = standard_of("DivergenceTracer", reference, options);
-  mark_repeats(standard.references);
-  standard.weights = parse_weights(weights);
-  return std::make_unique<RunningTrace>(std::move(standard));
+  Expectation expectation = expectation_from("DivergenceTracer", reference, options);
+  mark_repeats(expectation.references);
+  expectation.weights = parse_weights(weights);
+  return std::make_unique<RunningTrace>(std::move(expectation));
 }
 
 LOVELY_API Divergence detail::divergence_by_key(const Contents& actual, const Contents& expected,

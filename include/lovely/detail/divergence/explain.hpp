@@ -43,13 +43,13 @@ inline void add_operators(Divergence& report, const Departure& departure, const 
 }
 
 inline void explain(Divergence& report, size_t place, const Departure& departure,
-                    const Counterparts& counterparts, const Standard& standard,
+                    const Counterparts& counterparts, const Expectation& expectation,
                     const Record& record) {
   Divergence::Row& row = report.rows[place];
   if (const std::optional<Pair>& pair = departure.counterpart) {
     if (const Summary* summary = counterparts.summary(pair->output)) {
       report.actual = *summary;
-      report.actual->shape = record.outputs[pair->output].glimpse->shape;
+      report.actual->shape = record.outputs[pair->output].sampled->shape;
       if (summary->shape != report.actual->shape) report.actual->values.clear();
       if (has_nan(*summary) && !has_nan(departure.reference.summary)) row.error = infinity();
     }
@@ -68,7 +68,7 @@ inline void explain(Divergence& report, size_t place, const Departure& departure
     return;
   }
   add_operators(report, departure, record);
-  add_weight_hints(report.hints, row.name, standard.weights, record);
+  add_weight_hints(report.hints, row.name, expectation.weights, record);
   const auto last_good =
       std::find_if(report.rows.begin(), report.rows.end(),
                    [&](const Divergence::Row& other) { return other.name == report.last_good; });

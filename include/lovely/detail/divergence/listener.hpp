@@ -21,17 +21,17 @@ LOVELY_BEGIN_DETAIL
 
 class DivergenceListener final : public Listener {
  public:
-  explicit DivergenceListener(Standard standard) : standard_(std::move(standard)) {
+  explicit DivergenceListener(Expectation expectation) : expectation_(std::move(expectation)) {
     // The inputs come last, since the program is meant to use those even if a layer repeats one.
     for (const bool is_input : {false, true}) {
-      for (const Reference& reference : standard_.references) {
+      for (const Reference& reference : expectation_.references) {
         if (reference.is_input() == is_input)
           flow_.mark_as_reference(Whereabouts(reference.values), !is_input);
       }
     }
   }
 
-  const Standard& standard() const { return standard_; }
+  const Expectation& expectation() const { return expectation_; }
   Record record() const {
     const ProcessLock lock;
     return record_;
@@ -115,13 +115,13 @@ class DivergenceListener final : public Listener {
     for (size_t i = 0; i < outputs.size(); ++i) matcher_.examine(outputs[i], first + i);
   }
 
-  const Standard standard_;
+  const Expectation expectation_;
   std::atomic<bool> is_full_{false};
   // These three need a ProcessLock.
   Record record_;
   Flow flow_{record_};
   size_t allocations_ = 0;
-  Matcher matcher_{standard_, record_};
+  Matcher matcher_{expectation_, record_};
 };
 
 LOVELY_END_DETAIL

@@ -20,13 +20,14 @@
 #include "lovely/detail/divergence/reference.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/divergence/weights.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
 #include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 /// All that a run is judged by. It does not change once the run has begun.
-struct Standard {
+struct Expectation {
   std::vector<Reference> references;
   std::vector<Weight> weights;
   std::vector<Skipped> skipped;
@@ -36,14 +37,15 @@ struct Standard {
 
 class Matcher {
  public:
-  Matcher(const Standard& standard, Record& record) : standard_(standard), record_(record) {
-    record.closest.resize(standard.references.size());
-    for (size_t i = 0; i < standard.references.size(); ++i) {
-      const Reference& reference = standard.references[i];
+  Matcher(const Expectation& expectation, Record& record)
+      : expectation_(expectation), record_(record) {
+    record.closest.resize(expectation.references.size());
+    for (size_t i = 0; i < expectation.references.size(); ++i) {
+      const Reference& reference = expectation.references[i];
       if (!reference.repeats) classes_[reference.values.numel()].add(i, reference);
     }
     for (auto& entry : classes_) entry.second.finish();
-    for (const Weight& weight : standard.weights) weight_sizes_.insert(weight.numel);
+    for (const Weight& weight : expectation.weights) weight_sizes_.insert(weight.numel);
   }
 
   /// `t` is that output of the record. Never throws.
@@ -60,14 +62,15 @@ class Matcher {
       Opened opened = open_values(t, false);
       if (!opened.values.defined()) cannot_read(opened.failure);
       if (opened.values.numel() != output.numel) cannot_read("it is a part of a batch, or packed");
-      Glimpse glimpse{t.sizes().vec(), std::move(opened.sample)};
+      OutputSample sampled{t.sizes().vec(), std::move(opened.sample)};
       if (size_class != classes_.end() &&
-          !match(opened.values, glimpse.sample, index, output, size_class->second) &&
+          !match(opened.values, sampled.sample, index, output, size_class->second) &&
           output.original == index)
-        glimpse.summary = bare_summary(t, standard_.printing);
-      auto kept = std::make_shared<const Glimpse>(std::move(glimpse));
+        sampled.summary =
+            summary_in_operator(t, expectation_.printing, expectation_.printing.show_histogram);
+      auto kept = std::make_shared<const OutputSample>(std::move(sampled));
       const ProcessLock lock;
-      record_.outputs[index].glimpse = std::move(kept);
+      record_.outputs[index].sampled = std::move(kept);
     } catch (const std::exception& error) {
       const ProcessLock lock;
       if (record_.unread_outputs++ == 0) record_.unread_cause = cause_of(error);
@@ -83,7 +86,7 @@ class Matcher {
   bool match(const at::Tensor& values, const Sample& sample, size_t index, const Output& output,
              const SizeClass& size_class) {
     const std::vector<Candidate> candidates =
-        size_class.near(sample, last_place_, standard_.references);
+        size_class.near(sample, last_place_, expectation_.references);
     if (candidates[0].estimate < kRelated) last_place_ = candidates[0].reference;
     std::vector<Candidate> promising;
     {
@@ -103,7 +106,7 @@ class Matcher {
     bool is_clear = false;
     for (const Candidate& candidate : promising) {
       const double error =
-          standard_.references[candidate.reference].error(values, candidate.layout);
+          expectation_.references[candidate.reference].error(values, candidate.layout);
       is_clear |= error <= least_limit(candidate, output) && candidate.layout == 0;
       const ProcessLock lock;
       Pair& closest = *record_.closest[candidate.reference];
@@ -116,8 +119,8 @@ class Matcher {
   }
 
   double least_limit(const Candidate& candidate, const Output& output) const {
-    return Noise(standard_.options)
-        .limit(standard_.references[candidate.reference], output.epsilon, "");
+    return Noise(expectation_.options)
+        .limit(expectation_.references[candidate.reference], output.epsilon, "");
   }
 
   bool may_be_closer(const Candidate& candidate, const Output& output, const Pair& closest) const {
@@ -130,7 +133,7 @@ class Matcher {
            record_.outputs[closest.output].original != output.original;
   }
 
-  const Standard& standard_;
+  const Expectation& expectation_;
   Record& record_;
   std::unordered_map<int64_t, SizeClass> classes_;
   std::unordered_set<int64_t> weight_sizes_;

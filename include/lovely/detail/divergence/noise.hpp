@@ -40,9 +40,9 @@ class Noise {
     return options_.threshold ? *options_.threshold : limit_for(reference, epsilon, op, 2);
   }
 
-  /// The largest error with which a match can vouch for what it was computed from. In 16 bits a
+  /// The largest error with which a match can confirm what it was computed from. In 16 bits a
   /// damped error can pass as a match, so there it must show no jump of its own.
-  double vouching_limit(const Reference& reference, double epsilon, const std::string& op) const {
+  double confirming_limit(const Reference& reference, double epsilon, const std::string& op) const {
     if (options_.threshold || !is_narrow(epsilon)) return limit(reference, epsilon, op);
     return limit_for(reference, epsilon, op, 1) * 3 / 8;
   }

@@ -16,9 +16,9 @@ LOVELY_BEGIN_DETAIL
 
 /// Empty unless the layers are sorted by name, and the run made them in another order. Then the
 /// inputs come first, and the layers that are not related to any output last.
-inline std::optional<std::vector<size_t>> order_of_run(const Standard& standard,
+inline std::optional<std::vector<size_t>> order_of_run(const Expectation& expectation,
                                                        const Record& record) {
-  const std::vector<Reference>& references = standard.references;
+  const std::vector<Reference>& references = expectation.references;
   const auto by_name = [](const Reference& a, const Reference& b) { return a.name < b.name; };
   if (!std::is_sorted(references.begin(), references.end(), by_name)) return std::nullopt;
   std::vector<size_t> times;
@@ -30,7 +30,7 @@ inline std::optional<std::vector<size_t>> order_of_run(const Standard& standard,
     // Only a match tells a time for certain: a wrong layer may be closest to any earlier output.
     if (references[i].is_input() ||
         (is_related && !references[i].repeats &&
-         *closest->error <= Noise(standard.options)
+         *closest->error <= Noise(expectation.options)
                                 .limit(references[i], record.outputs[closest->output].epsilon, "")))
       known_times.push_back(times.back());
   }

@@ -16,7 +16,7 @@
 LOVELY_BEGIN_DETAIL
 
 /// What was read of an output that has the size of a reference or of a weight.
-struct Glimpse {
+struct OutputSample {
   std::vector<int64_t> shape;
   Sample sample;
   /// Left out where it would not be shown: for a clear match, a weight or a copy.
@@ -42,7 +42,7 @@ struct Output {
   bool is_computed = false;
   /// It is a tensor of the reference that the program has picked up, so it proves nothing.
   bool is_reference = false;
-  std::shared_ptr<const Glimpse> glimpse = nullptr;
+  std::shared_ptr<const OutputSample> sampled = nullptr;
 };
 
 /// An output beside a reference.

@@ -17,6 +17,7 @@
 #include "lovely/detail/divergence/sample.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/numeric/counts.hpp"
 #include "lovely/detail/walk/contents.hpp"
 
@@ -108,7 +109,8 @@ inline void add_layouts(Reference& reference) {
 inline std::optional<Reference> reference_of(const NamedTensor& named, const Options& printing,
                                              std::vector<Skipped>& skipped) {
   Opened opened = open_values(named.tensor, true);
-  Reference reference{named.name, opened.values, bare_summary(named.tensor, printing),
+  Reference reference{named.name, opened.values,
+                      summary_in_operator(named.tensor, printing, printing.show_histogram),
                       opened.epsilon};
   if (reference.summary.state == State::Empty) return std::nullopt;
   if (!opened.values.defined() || !reference.summary.stats) {

@@ -14,8 +14,8 @@
 #include "lovely/detail/divergence/sample.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/storage/access.hpp"
 #include "lovely/summarize.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -80,18 +80,6 @@ inline Opened open_values(const at::Tensor& t, bool if_sparse) {
     opened.failure = state_text(facts.state, facts.reason, false);
     return opened;
   });
-}
-
-/// Without the facts of autograd, which are only half set in the middle of an operator.
-inline Summary bare_summary(const at::Tensor& t, const Options& printing) {
-  Options options;
-  options.verbose_grad = false;
-  options.show_histogram = printing.show_histogram;
-  options.cuda_kernel = printing.cuda_kernel;
-  Summary summary = summarize(t, options);
-  summary.grad_state = Summary::Grad::NotRequired;
-  summary.grad_fn.clear();
-  return summary;
 }
 
 LOVELY_END_DETAIL

@@ -4,9 +4,9 @@
 // A reference without a match was either never made, as inside a fused operator, or made wrongly.
 // Later matches alone do not tell which, because they may lie on another branch, or in a residual
 // stream whose noise covers the error. So the reference departs if the run has an output that it
-// could be, and no match that was computed from that output is exact enough to vouch for it. After
-// the last match nothing can vouch, and only a sign of fusing moves the blame to a later layer.
-// What the model returns cannot be fused away, so nothing vouches for that either.
+// could be, and no match that was computed from that output is exact enough to confirm it. After
+// the last match nothing can confirm it, and only a sign of fusing moves the blame to a later
+// layer. What the model returns cannot be fused away, so nothing confirms that either.
 #pragma once
 
 #include <algorithm>
@@ -30,13 +30,13 @@ LOVELY_BEGIN_DETAIL
 
 class Verdict {
  public:
-  Verdict(const Standard& standard, const Record& record)
-      : standard_(standard), record_(record), counterparts_(record) {
-    const std::optional<std::vector<size_t>> reordered = order_of_run(standard, record);
+  Verdict(const Expectation& expectation, const Record& record)
+      : expectation_(expectation), record_(record), counterparts_(record) {
+    const std::optional<std::vector<size_t>> reordered = order_of_run(expectation, record);
     is_reordered_ = reordered.has_value();
-    for (size_t i = 0; i < standard.references.size(); ++i) {
+    for (size_t i = 0; i < expectation.references.size(); ++i) {
       const size_t index = reordered ? (*reordered)[i] : i;
-      const Reference& reference = standard.references[index];
+      const Reference& reference = expectation.references[index];
       entries_.push_back(
           {&reference, record.closest[reference.repeats.value_or(index)], {reference.name}});
     }
@@ -61,7 +61,7 @@ class Verdict {
     if (const std::optional<size_t> first = conclude(report, references)) {
       const Entry& entry = entries_[*first];
       explain(report, *first, {*entry.reference, entry.pair, is_related_, span_of(*first).begin},
-              counterparts_, standard_, record_);
+              counterparts_, expectation_, record_);
     } else {
       add_doubts(report.hints);
     }
@@ -81,9 +81,9 @@ class Verdict {
     std::optional<size_t> after = std::nullopt;
     /// No layer matches from here to a result of the model, which does not match either.
     bool leads_to_lost_result = false;
-    /// It has no match, and a later one has vouched for an output that it could be.
+    /// It has no match, and a later one has confirmed an output that it could be.
     bool is_excused = false;
-    /// It matches well enough to vouch for what it was computed from.
+    /// It matches well enough to confirm what it was computed from.
     bool is_steady = false;
 
     bool matches() const { return row.status == Status::Matches; }
@@ -98,7 +98,7 @@ class Verdict {
     int doubted = 0;
     for (const Entry& entry : entries_) {
       if (entry.is_excused && ++doubted <= kMostDoubted)
-        add_weight_hints(hints, entry.row.name, standard_.weights, record_);
+        add_weight_hints(hints, entry.row.name, expectation_.weights, record_);
       if (!entry.reference->is_output() || !entry.matches() || ++doubted > 2 * kMostDoubted)
         continue;
       if (const std::optional<size_t> sequel = counterparts_.sequel(entry.pair->output))
@@ -108,7 +108,7 @@ class Verdict {
   }
 
   void find_matches() {
-    Noise noise(standard_.options);
+    Noise noise(expectation_.options);
     double epsilon = 0;
     std::optional<size_t> before;
     for (size_t i = 0; i < entries_.size(); ++i) {
@@ -119,12 +119,12 @@ class Verdict {
                                            record_.op_of(pair->output))
                              : noise.limit(*entry.reference, epsilon, "");
       if (!pair || !pair->error || *pair->error > entry.row.limit ||
-          !record_.outputs[pair->output].glimpse)
+          !record_.outputs[pair->output].sampled)
         continue;
       entry.row.status = Status::Matches;
       epsilon = record_.outputs[pair->output].epsilon;
-      entry.is_steady = *pair->error <= noise.vouching_limit(*entry.reference, epsilon,
-                                                             record_.op_of(pair->output));
+      entry.is_steady = *pair->error <= noise.confirming_limit(*entry.reference, epsilon,
+                                                               record_.op_of(pair->output));
       noise.note_match(*entry.reference, *pair->error);
       counterparts_.take(pair->output, i, entry.is_evidence());
       if (entry.is_evidence()) before = pair->output;
@@ -139,9 +139,10 @@ class Verdict {
 
   void find_lost_results() {
     std::set<const Reference*> results;
-    for (const Reference& reference : standard_.references) {
+    for (const Reference& reference : expectation_.references) {
       if (reference.is_output())
-        results.insert(reference.repeats ? &standard_.references[*reference.repeats] : &reference);
+        results.insert(reference.repeats ? &expectation_.references[*reference.repeats]
+                                         : &reference);
     }
     bool is_lost = false;
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
@@ -194,7 +195,7 @@ class Verdict {
     if (pair.layout == 0) return false;
     const bool is_usual = !usual_orders.insert(entry.reference->layouts[pair.layout].axes).second;
     return !is_usual && !counterparts_.witness(pair.output) &&
-           !is_plainly_another_layout(record_.outputs[pair.output].glimpse->shape, *entry.reference,
+           !is_plainly_another_layout(record_.outputs[pair.output].sampled->shape, *entry.reference,
                                       pair.layout);
   }
 
@@ -211,7 +212,7 @@ class Verdict {
     const auto is_unlike = [&](size_t index) {
       const Output& output = record_.outputs[index];
       const bool is_in_role = reference.is_input()
-                                  ? is_regrouping(output.glimpse->shape, reference.summary.shape)
+                                  ? is_regrouping(output.sampled->shape, reference.summary.shape)
                                   : output.is_computed;
       return !is_in_role || (output.own_epsilon == 0) != (reference.epsilon == 0);
     };
@@ -219,7 +220,7 @@ class Verdict {
     return found;
   }
 
-  bool is_vouched_for(size_t i, const Pair& pair) const {
+  bool is_confirmed(size_t i, const Pair& pair) const {
     const auto& witness = counterparts_.witness(pair.output);
     if (!witness) return false;
     const Entry& later = entries_[witness->reference];
@@ -252,11 +253,11 @@ class Verdict {
   }
 
   bool departs_among_matches(size_t i) {
-    if (const std::optional<Pair> related = related_to(i); related && !is_vouched_for(i, *related))
+    if (const std::optional<Pair> related = related_to(i); related && !is_confirmed(i, *related))
       return blame(i, related, true);
     std::vector<size_t> doubted;
     for (const size_t output : suspects(i, span_of(i))) {
-      if (!is_vouched_for(i, counterparts_.pair_of(*entries_[i].reference, output)))
+      if (!is_confirmed(i, counterparts_.pair_of(*entries_[i].reference, output)))
         doubted.push_back(output);
       entries_[i].is_excused = true;
     }
@@ -303,7 +304,7 @@ class Verdict {
     return outputs.size() > 1;
   }
 
-  /// No match vouches for the layers from `first` on. Returns the one to blame.
+  /// No match confirms the layers from `first` on. Returns the one to blame.
   size_t first_of_the_rest(size_t first) {
     const std::vector<size_t> layers = unmatched_from(first);
     Span span = span_of(first);
@@ -352,7 +353,7 @@ class Verdict {
     return fit && fit->rest > 0.8;
   }
 
-  const Standard& standard_;
+  const Expectation& expectation_;
   const Record& record_;
   Counterparts counterparts_;
   std::vector<Entry> entries_;

@@ -50,9 +50,9 @@ inline bool was_an_argument(const Weight& weight, const Sample& sample, const Re
   const double scale = root_mean_square(sample);
   return !sample.empty() &&
          std::any_of(record.outputs.begin(), record.outputs.end(), [&](const Output& output) {
-           return output.numel == weight.numel && output.glimpse &&
+           return output.numel == weight.numel && output.sampled &&
                   record.calls[output.call].op.empty() &&
-                  estimated_error(output.glimpse->sample, sample, scale) <=
+                  estimated_error(output.sampled->sample, sample, scale) <=
                       std::max({output.own_epsilon, weight.epsilon, 0x1p-23});
          });
 }

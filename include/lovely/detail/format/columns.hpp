@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <cerrno>
 #include <clocale>
 #include <cwchar>
 #include <string>
@@ -29,10 +28,8 @@ inline size_t columns_of_character(int code) {
 #endif
   static std::atomic<locale_t*> slot{nullptr};
   locale_t outer = uselocale(made_once(slot, [&] {
-    const int saved_errno = errno;
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, kUtf8, nullptr);
-    errno = saved_errno;
-    return utf8;
+    const ErrnoGuard keep_errno;
+    return newlocale(LC_CTYPE_MASK, kUtf8, nullptr);
   }));
   const int columns = wcwidth(static_cast<wchar_t>(code));
   uselocale(outer);

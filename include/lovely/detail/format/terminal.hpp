@@ -4,7 +4,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
@@ -20,6 +19,7 @@
 #endif
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -55,10 +55,8 @@ inline bool wants_color(const std::ostream& stream) {
   if (!descriptor || !environment_variable("NO_COLOR").empty()) return false;
   const std::string_view force = environment_variable("FORCE_COLOR");
   if (!force.empty()) return force != "0";
-  const int saved_errno = errno;  // isatty sets it, and the caller may be about to print it.
-  const bool terminal = isatty(*descriptor) != 0;
-  errno = saved_errno;
-  return terminal && environment_variable("TERM") != "dumb";
+  const ErrnoGuard keep_errno;
+  return isatty(*descriptor) != 0 && environment_variable("TERM") != "dumb";
 }
 
 struct TerminalSize {
@@ -70,9 +68,8 @@ struct TerminalSize {
 inline std::optional<TerminalSize> terminal_size(const std::ostream& stream) {
   const std::optional<int> descriptor = standard_descriptor(stream);
   winsize size{};
-  const int saved_errno = errno;
+  const ErrnoGuard keep_errno;
   const bool known = descriptor && ioctl(*descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  errno = saved_errno;
   return known ? std::optional(TerminalSize{size.ws_col, size.ws_row}) : std::nullopt;
 }
 

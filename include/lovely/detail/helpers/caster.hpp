@@ -16,8 +16,8 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/python.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/components.hpp"
 
 LOVELY_BEGIN_DETAIL
 

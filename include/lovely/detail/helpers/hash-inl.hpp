@@ -7,9 +7,9 @@
 #include "lovely/detail/helpers/xxh64.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
-#include "lovely/detail/memory/components.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/source/open.hpp"
+#include "lovely/detail/storage/components.hpp"
 #include "lovely/hash.hpp"
 
 LOVELY_BEGIN_DETAIL

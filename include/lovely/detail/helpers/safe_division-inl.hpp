@@ -11,9 +11,9 @@
 #include "lovely/detail/helpers/promotion.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/safe_division.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -10,7 +10,7 @@
 #include <stdexcept>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/replace_file.hpp"
+#include "lovely/detail/disk/replace_file.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/png.hpp"

@@ -10,9 +10,9 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
-#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/open.hpp"
+#include "lovely/detail/storage/readback.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
 

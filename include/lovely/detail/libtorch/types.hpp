@@ -9,17 +9,13 @@
 #include <string>
 #include <string_view>
 
+#include "lovely/detail/ascii.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline std::string lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
 
 /// The table's row for a dtype of the LibTorch in use.
 inline const Dtype& dtype_of(c10::ScalarType type) {

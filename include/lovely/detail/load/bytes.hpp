@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL

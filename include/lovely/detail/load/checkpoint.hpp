@@ -16,7 +16,7 @@
 #include "lovely/detail/load/collector.hpp"
 #include "lovely/detail/load/pickle.hpp"
 #include "lovely/detail/load/pickled_tensors.hpp"
-#include "lovely/detail/memory/elements.hpp"
+#include "lovely/detail/storage/elements.hpp"
 #include "lovely/detail/walk/contents.hpp"
 
 LOVELY_BEGIN_DETAIL

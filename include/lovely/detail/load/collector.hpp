@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
-#include "lovely/tensor_file.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
+#include "lovely/types/tensor_file.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -13,8 +13,8 @@
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/load/file_storage.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -21,8 +21,8 @@
 #include <tuple>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/descriptor.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/disk/descriptor.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/load/bytes.hpp"
 
 LOVELY_BEGIN_DETAIL

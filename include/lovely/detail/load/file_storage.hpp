@@ -18,11 +18,11 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/tensors.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/process.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/components.hpp"
+#include "lovely/detail/storage/file_data.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -94,7 +94,8 @@ class FileStorage final : public FileData {
   }
 
   c10::Storage read_all() const {
-    c10::Storage memory(c10::Storage::use_byte_size_t(), bytes_.size, c10::GetCPUAllocator(),
+    c10::Storage memory(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes_.size),
+                        c10::GetCPUAllocator(),
                         /*resizable=*/true);
     char* const first = static_cast<char*>(memory.mutable_data());
     prefer_huge_pages(first, bytes_.size);

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -6,7 +6,7 @@
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/load/formats.hpp"
-#include "lovely/detail/load/shards.hpp"
+#include "lovely/detail/load/model_folder.hpp"
 #include "lovely/detail/load/tensor_file-inl.hpp"
 #include "lovely/load.hpp"
 

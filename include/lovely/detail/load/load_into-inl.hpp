@@ -35,7 +35,7 @@ class LoadCheck {
       loaded_.insert(pair.expected->name);
       try {
         if (const std::string why = misfit_of(pair); !why.empty())
-          misshapen_.push_back(name + ' ' + why);
+          misshapen_.push_back(concat(name, ' ', why));
       } catch (const std::exception& error) {
         unreadable_.push_back(name + " (" + reading_failure(error) + ')');
       }

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/dtype_names.hpp"
+#include "lovely/detail/file_formats/dtype_names.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/collector.hpp"
 #include "lovely/detail/load/file_storage.hpp"

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/load/pickle_node.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 

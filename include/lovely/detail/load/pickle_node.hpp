@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 
 LOVELY_BEGIN_DETAIL
 

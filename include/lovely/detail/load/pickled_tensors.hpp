@@ -17,7 +17,7 @@
 #include "lovely/detail/load/pickle_node.hpp"
 #include "lovely/detail/load/pickled_numpy.hpp"
 #include "lovely/detail/load/tensors.hpp"
-#include "lovely/detail/memory/components.hpp"
+#include "lovely/detail/storage/components.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/dtype_names.hpp"
-#include "lovely/detail/files/metadata_keys.hpp"
+#include "lovely/detail/file_formats/dtype_names.hpp"
+#include "lovely/detail/file_formats/metadata_keys.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/collector.hpp"
 #include "lovely/detail/load/file_storage.hpp"

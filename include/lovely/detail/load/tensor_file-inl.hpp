@@ -10,11 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/load/file_storage.hpp"
-#include "lovely/tensor_file.hpp"
+#include "lovely/types/tensor_file.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -130,8 +130,8 @@ LOVELY_LOAD_API void TensorFile::insert(const_iterator /*position*/, value_type 
   LOVELY_ENSURE_VALUE(places_.emplace(item.first, entries_.size()).second,
                       "lovely::TensorFile::insert: the name must be new, but got ",
                       detail::quoted_text(item.first));
-  entries_.push_back(
-      std::make_shared<Entry>(Entry{std::move(item.second), {std::move(item.first), {}}}));
+  entries_.push_back(std::make_shared<Entry>(
+      Entry{std::move(item.second), {std::move(item.first), at::Tensor()}}));
 }
 
 LOVELY_LOAD_API void TensorFile::clear() {

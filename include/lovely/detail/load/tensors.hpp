@@ -16,12 +16,12 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/zip_member.hpp"
 

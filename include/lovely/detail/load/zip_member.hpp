@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/descriptor.hpp"
+#include "lovely/detail/disk/descriptor.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/disk_file.hpp"
 #include "lovely/detail/load/zip_reader.hpp"

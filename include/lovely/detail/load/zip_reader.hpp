@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/limits.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/load/bytes.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/storage/readback.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL

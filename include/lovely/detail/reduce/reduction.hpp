@@ -11,16 +11,13 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/readback.hpp"
-#include "lovely/detail/reduce/aten/reducer.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
-#include "lovely/detail/reduce/cuda/reducer.hpp"
-#include "lovely/detail/reduce/cuda/self_check.hpp"
 #include "lovely/detail/reduce/edge_query.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "lovely/detail/storage/readback.hpp"
 #include "lovely/options.hpp"
 #include "lovely/stats.hpp"
 
@@ -28,6 +25,12 @@ LOVELY_BEGIN_DETAIL
 
 /// Stays false until tests/gpu/run has passed on a real GPU.
 inline constexpr bool kCudaKernelByDefault = false;
+
+LOVELY_PART_API std::unique_ptr<Reducer> make_aten_reducer(const at::Tensor& part);
+
+LOVELY_PART_API std::unique_ptr<Reducer> make_cuda_reducer(cuda_api::Runtime& runtime,
+                                                           const at::Tensor& part,
+                                                           bool with_line_bins);
 
 /// Either `scan` it and then `count` at will, or `advance` it together with others.
 class Reduction {
@@ -192,13 +195,12 @@ class Reduction {
     if (!use_cuda_kernel_) return use_aten(part, "the option cuda_kernel is off");
     if (part.is_complex() || !source_.is_one_part())
       return use_aten(part, "the fused kernel takes only dense real tensors");
-    device_ = std::make_unique<CudaReducer>(*runtime, checked_module_for(*runtime, part), part,
-                                            own_bins_ == kBins);
+    device_ = make_cuda_reducer(*runtime, part, own_bins_ == kBins);
     name_ = "cuda";
   }
 
   void use_aten(const at::Tensor& part, const char* reason) {
-    device_ = std::make_unique<AtenReducer>(part);
+    device_ = make_aten_reducer(part);
     name_ = "aten";
     reason_ = reason;
   }
@@ -225,3 +227,7 @@ class Reduction {
 };
 
 LOVELY_END_DETAIL
+
+#if !defined(LOVELY_PART)
+#include "lovely/detail/reduce/reduction-inl.hpp"
+#endif

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/dtype_names.hpp"
-#include "lovely/detail/files/metadata_keys.hpp"
+#include "lovely/detail/file_formats/dtype_names.hpp"
+#include "lovely/detail/file_formats/metadata_keys.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/metadata_keys.hpp"
+#include "lovely/detail/file_formats/metadata_keys.hpp"
 #include "lovely/detail/save/headers.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/detail/walk/plain_json.hpp"

@@ -8,10 +8,11 @@
 #include <unordered_set>
 #include <vector>
 
+#include "lovely/detail/ascii.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/dtype_names.hpp"
-#include "lovely/detail/files/limits.hpp"
-#include "lovely/detail/files/replace_file.hpp"
+#include "lovely/detail/disk/replace_file.hpp"
+#include "lovely/detail/file_formats/dtype_names.hpp"
+#include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"

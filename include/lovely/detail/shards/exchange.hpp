@@ -18,11 +18,11 @@
 #include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/cuda/capture.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/reduce/bins.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/shards/ranks.hpp"
 #include "lovely/detail/shards/reports.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/summary.hpp"
 #include "lovely/types/shards.hpp"
 

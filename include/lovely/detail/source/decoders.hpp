@@ -15,11 +15,11 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/source/dense.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
 

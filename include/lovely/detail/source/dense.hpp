@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros.h>
 
 #include <functional>
 #include <memory>
@@ -11,11 +12,11 @@
 
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "lovely/detail/storage/file_data.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -149,5 +150,12 @@ class DenseSource final : public Source {
   Code code_;
   bool is_in_file_;
 };
+
+/// Elements of this shape that are all zero bits, from the memory of one.
+inline at::Tensor expanded_zero(c10::ScalarType type, c10::IntArrayRef sizes) {
+  const auto size = static_cast<int64_t>(c10::elementSize(type));
+  return view_of_storage(at::zeros({size}, c10::kByte), type, sizes,
+                         std::vector<int64_t>(sizes.size(), 0), 0);
+}
 
 LOVELY_END_DETAIL

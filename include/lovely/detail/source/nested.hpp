@@ -9,13 +9,13 @@
 
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/source/decoders.hpp"
 #include "lovely/detail/source/dense.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/components.hpp"
+#include "lovely/detail/storage/elements.hpp"
 
 LOVELY_BEGIN_DETAIL
 

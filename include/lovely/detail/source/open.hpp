@@ -7,14 +7,12 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/python.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/file_data.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/source/decoders.hpp"
 #include "lovely/detail/source/dense.hpp"
-#include "lovely/detail/source/nested.hpp"
 #include "lovely/detail/source/source.hpp"
-#include "lovely/detail/source/sparse.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "lovely/detail/storage/file_data.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -46,18 +44,13 @@ inline DenseSource stored_bits(const Classified& classified) {
 }
 
 /// The values of a Readable tensor that is neither sparse nor nested.
-inline DenseSource open_dense(const Classified& classified) {
-  return classified.facts.kind == Kind::Quantized ? quantized_source(in_memory(classified.tensor))
-                                                  : strided_source(strided_tensor(classified));
-}
+LOVELY_PART_API DenseSource open_dense(const Classified& classified);
 
 /// The values of a Readable tensor of any kind.
-inline std::unique_ptr<Source> open_source(const Classified& classified) {
-  const at::Tensor& t = classified.tensor;
-  if (classified.facts.kind == Kind::Sparse)
-    return std::make_unique<SparseSource>(in_memory(t, values_part(t)));
-  if (classified.facts.kind == Kind::Nested) return std::make_unique<NestedSource>(in_memory(t));
-  return std::make_unique<DenseSource>(open_dense(classified));
-}
+LOVELY_PART_API std::unique_ptr<Source> open_source(const Classified& classified);
 
 LOVELY_END_DETAIL
+
+#if !defined(LOVELY_PART)
+#include "lovely/detail/source/open-inl.hpp"
+#endif

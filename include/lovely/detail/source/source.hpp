@@ -11,8 +11,8 @@
 
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/elements.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/storage/elements.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL

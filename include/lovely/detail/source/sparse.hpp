@@ -16,23 +16,16 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/source/decoders.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/detail/source/sparse_entries.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/components.hpp"
+#include "lovely/detail/storage/elements.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-/// Elements of this shape that are all zero bits, from the memory of one.
-inline at::Tensor expanded_zero(c10::ScalarType type, c10::IntArrayRef sizes) {
-  const auto size = static_cast<int64_t>(c10::elementSize(type));
-  return view_of_storage(at::zeros({size}, c10::kByte), type, sizes,
-                         std::vector<int64_t>(sizes.size(), 0), 0);
-}
 
 class SparseSource final : public Source {
  public:

@@ -15,11 +15,11 @@
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/components.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/components.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -13,6 +13,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/listener.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/arguments.hpp"
 #include "lovely/detail/trace/custom_functions.hpp"
@@ -221,12 +222,13 @@ class CallJudge {
         call.inputs.push_back({input.name,
                                input.is_written && input.summary
                                    ? *input.summary
-                                   : quick_summary(state_, input.tensor, true),
+                                   : summary_in_operator(input.tensor, state_.printing, true),
                                names.of(input.tensor)});
       }
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {
-      call.outputs[i].summary = quick_summary(state_, operands_.outputs[i].tensor, true);
+      call.outputs[i].summary =
+          summary_in_operator(operands_.outputs[i].tensor, state_.printing, true);
       call.outputs[i].parameter = names.of(operands_.outputs[i].tensor);
     }
     return new_finding(state_, std::move(call), output, std::move(index));

@@ -15,6 +15,7 @@
 #include "lovely/detail/classify/custom_nodes.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/hook.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/locate.hpp"
@@ -41,7 +42,7 @@ inline std::optional<NanFinding> finding_in(TraceState& state, TracedCall call, 
   if (summary.state == State::Unreadable) count_unread(state, call.op, summary);
   const bool is_inf = !has_nan(summary);
   if (is_inf && !(counts_inf && has_inf(summary))) return std::nullopt;
-  call.outputs.push_back({output.name, quick_summary(state, output.tensor, true)});
+  call.outputs.push_back({output.name, summary_in_operator(output.tensor, state.printing, true)});
   NanFinding finding =
       new_finding(state, std::move(call), output.name,
                   first_bad_index(output.tensor, is_inf ? std::vector{Bad::PosInf, Bad::NegInf}
@@ -57,7 +58,7 @@ inline bool add_inputs(const TraceState& state, NanFinding& finding, const std::
   bool was_given = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined()) continue;
-    const Summary summary = quick_summary(state, inputs[i], true);
+    const Summary summary = summary_in_operator(inputs[i], state.printing, true);
     finding.call.inputs.push_back({name + '[' + std::to_string(i) + ']', summary});
     // The function may have written to an input that was clean.
     was_given |= finding.is_inf ? has_inf(summary)

@@ -12,6 +12,7 @@
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/hook/listener.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/call.hpp"
@@ -146,7 +147,7 @@ class BackwardEvent final : public HookEvent {
                held.end());
     for (const at::Tensor& t : held) {
       if (!is_held_elsewhere(t)) continue;
-      const Summary now = quick_summary(state_, t);
+      const Summary now = summary_in_operator(t, state_.printing, false);
       if (frame_.suspect->is_inf ? has_nan_or_inf(now) : has_nan(now)) {
         return publish(state_, *frame_.suspect);
       }

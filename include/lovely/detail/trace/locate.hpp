@@ -9,11 +9,11 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/counts.hpp"
 #include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/reduce/reduction.hpp"
 #include "lovely/detail/source/open.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 
 LOVELY_BEGIN_DETAIL

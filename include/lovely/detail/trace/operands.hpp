@@ -12,25 +12,13 @@
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
-#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/storage/access.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/summarize.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline Summary quick_summary(const TraceState& state, const at::Tensor& t, bool histogram = false) {
-  Options options;
-  options.show_histogram = histogram;
-  options.verbose_grad = false;
-  options.cuda_kernel = state.printing.cuda_kernel;
-  Summary summary = summarize(t, options);
-  // In the middle of an operator the autograd facts are only half set, so they are left out.
-  summary.grad_state = Summary::Grad::NotRequired;
-  summary.grad_fn.clear();
-  return summary;
-}
 
 /// A summary without statistics, if a sum shows that every value is finite. That is tried where the
 /// statistics would cost far more: on a device, for entries that would have to be coalesced, and
@@ -117,13 +105,14 @@ struct Operand {
   /// Reads it the first time.
   const Summary& read(const TraceState& state) {
     if (!summary) summary = summary_if_finite(tensor, rows);
-    if (!summary) summary = quick_summary(state, tensor);
+    if (!summary) summary = summary_in_operator(tensor, state.printing, false);
     return *summary;
   }
 
   /// Reads an input that is about to be overwritten, whose range a report will want to show.
   const Summary& read_for_the_last_time(const TraceState& state) {
-    if (!rows.defined() && !tensor.is_sparse()) summary = quick_summary(state, tensor);
+    if (!rows.defined() && !tensor.is_sparse())
+      summary = summary_in_operator(tensor, state.printing, false);
     return read(state);
   }
 
@@ -132,7 +121,8 @@ struct Operand {
     if (!rows.defined() || !summary->stats) return;
     const at::Tensor touched = from_dense_values(
         tensor, [&](const at::Tensor& values) { return values.index_select(0, rows); });
-    if (touched.defined()) summary->stats = quick_summary(state, touched).stats;
+    if (touched.defined())
+      summary->stats = summary_in_operator(touched, state.printing, false).stats;
   }
 };
 

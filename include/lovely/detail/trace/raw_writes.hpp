@@ -15,6 +15,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/hook/hook.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/custom_functions.hpp"
 #include "lovely/detail/trace/findings.hpp"
@@ -52,7 +53,9 @@ inline at::Tensor with_written_nan(const TraceState& state, const at::Tensor& t)
   const at::Tensor written = from_dense_values(t, [](const at::Tensor& values) {
     return values.masked_fill(bits_of_values(values).eq(kUninitialisedNan), 0);
   });
-  return written.defined() && has_nan(quick_summary(state, written)) ? written : at::Tensor();
+  return written.defined() && has_nan(summary_in_operator(written, state.printing, false))
+             ? written
+             : at::Tensor();
 }
 
 /// Of a storage that `t` has only a part of, nothing new is known.

@@ -86,7 +86,7 @@ inline std::string finding_text(const NanFinding& finding) {
            (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
   };
   if (finding.call.is_custom && finding.call.backward_node.empty() && !finding.from_outside)
-    report.add("No operator gave it a NaN, but it may have had one from data that none has read.");
+    report.add("An input may already have held a NaN, if no operator had read that input.");
   if (!finding.unknown_origin.empty())
     report.add("An input held it already, and " + report.name(finding.unknown_origin) + '.');
   if (finding.unread_outputs > 0)

@@ -16,8 +16,8 @@ struct FileAccess {
   }
 
   template <class File>
-  static void set_path(File& file, std::string quoted_path) {
-    file.path_ = std::move(quoted_path);
+  static void set_path(File& file, const std::string& quoted_path) {
+    file.path_ = quoted_path;
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -27,6 +28,20 @@ inline std::vector<std::string> prefixes_of(const std::string& name) {
   return prefixes;
 }
 
+/// The prefixes worth trying for `names`: those of its middle name, and of the first few names that
+/// end as `other` does. The second kind finds a model among the many names of its optimizer.
+inline std::set<std::string> likely_prefixes(const std::vector<std::string>& names,
+                                             const std::string& other) {
+  std::vector<std::string> found = prefixes_of(names[names.size() / 2]);
+  const std::string ending = '.' + other;
+  for (const std::string& name : names) {
+    if (found.size() < 10 && name.size() > ending.size() &&
+        name.compare(name.size() - ending.size(), ending.size(), ending) == 0)
+      found.push_back(name.substr(0, name.size() - other.size()));
+  }
+  return {found.begin(), found.end()};
+}
+
 /// The prefixes under which most of these unmatched names would match, if that is over half of the
 /// shorter list.
 inline std::optional<PrefixPair> differing_prefixes(const std::vector<std::string>& ours,
@@ -34,8 +49,9 @@ inline std::optional<PrefixPair> differing_prefixes(const std::vector<std::strin
   if (ours.empty() || theirs.empty()) return std::nullopt;
   const std::unordered_set<std::string_view> their_names(theirs.begin(), theirs.end());
   PrefixPair best;
-  for (const std::string& our_prefix : prefixes_of(ours[ours.size() / 2])) {
-    for (const std::string& their_prefix : prefixes_of(theirs[theirs.size() / 2])) {
+  const std::set<std::string> their_prefixes = likely_prefixes(theirs, ours[ours.size() / 2]);
+  for (const std::string& our_prefix : likely_prefixes(ours, theirs[theirs.size() / 2])) {
+    for (const std::string& their_prefix : their_prefixes) {
       const auto is_matched = [&](const std::string& name) {
         return name.compare(0, our_prefix.size(), our_prefix) == 0 &&
                their_names.count(their_prefix + name.substr(our_prefix.size())) > 0;

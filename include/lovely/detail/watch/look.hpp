@@ -22,7 +22,7 @@
 LOVELY_BEGIN_DETAIL
 
 struct LookOptions {
-  Wants wants;
+  MeasureOptions wants;
   std::optional<int64_t> unit_dim;
   bool update_ratio;
   Options reducing;
@@ -57,8 +57,9 @@ class Look {
 
   void start(Batch& batch, const LookOptions& options) {
     measure_in(batch, subject_,
-               reading_.kind == Reading::Kind::Scalar ? Wants{false, options.wants.low_precision}
-                                                      : options.wants,
+               reading_.kind == Reading::Kind::Scalar
+                   ? MeasureOptions{false, options.wants.low_precision}
+                   : options.wants,
                reading_.values);
     if (subject_.grad) measure_in(batch, *subject_.grad, options.wants, reading_.gradient);
     const Facts& facts = subject_.facts;

@@ -14,7 +14,7 @@
 
 LOVELY_BEGIN_DETAIL
 
-struct Wants {
+struct MeasureOptions {
   bool histogram = false;
   std::optional<Scalar> low_precision = std::nullopt;
 };
@@ -33,14 +33,14 @@ inline Edges rounding_edges(Scalar scalar) {
           Number(huge)};
 }
 
-inline Edges histogram_edges(const Stats& stats, const Wants& wants) {
+inline Edges histogram_edges(const Stats& stats, const MeasureOptions& wants) {
   return wants.histogram && stats.min != stats.max
              ? edges_between(*stats.min, *stats.max, kLoggedBins)
              : Edges();
 }
 
 /// `above` has the counts of the histogram's edges, and then of the rounding edges.
-inline Measure measure_of(const Stats& stats, EdgeCounts above, const Wants& wants) {
+inline Measure measure_of(const Stats& stats, EdgeCounts above, const MeasureOptions& wants) {
   Measure measure{stats};
   if (stats.finite == 0) return measure;
   if (wants.low_precision) {
@@ -60,7 +60,7 @@ inline Measure measure_of(const Stats& stats, EdgeCounts above, const Wants& wan
 }
 
 /// `measure` is set when the batch gets to the subject, unless that cannot be read.
-inline void measure_in(Batch& batch, Subject& subject, Wants wants,
+inline void measure_in(Batch& batch, Subject& subject, MeasureOptions wants,
                        std::optional<Measure>& measure) {
   if (subject.facts.state != State::Readable) return;
   if (!is_floating(subject.facts.dtype->value_encoding().scalar)) wants.low_precision.reset();

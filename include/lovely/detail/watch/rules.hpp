@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/ascii.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/counts.hpp"
 #include "lovely/detail/watch/reading.hpp"
@@ -18,9 +19,9 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline bool is_named_loss(std::string name) {
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return name.find("loss") != std::string::npos && name.find("scale") == std::string::npos;
+inline bool is_named_loss(const std::string& name) {
+  const std::string lower = lower_case(name);
+  return lower.find("loss") != std::string::npos && lower.find("scale") == std::string::npos;
 }
 
 /// What the rest of the run tells about one tensor. Gradients also shrink because a model has

@@ -2,10 +2,8 @@
 #pragma once
 
 #include <ATen/ops/scalar_tensor.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <memory>
 #include <optional>
 #include <ostream>
@@ -61,7 +59,7 @@ class RunWatcher final : public Watcher {
     std::vector<WatchEvent> found;
     {
       const DefaultFloatEnvironment environment;
-      const auto keep_errno = c10::make_scope_exit([saved = errno] { errno = saved; });
+      const ErrnoGuard keep_errno;
       std::vector<Reading> readings = read(named_tensors(name, contents), unit_dim);
       {
         const ProcessLock lock;

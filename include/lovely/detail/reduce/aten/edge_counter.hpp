@@ -14,10 +14,10 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/compat.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/aten/widening.hpp"
 #include "lovely/detail/reduce/bins.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/moments.hpp"
 #include "lovely/detail/reduce/aten/chunk.hpp"
 #include "lovely/detail/reduce/aten/widening.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -9,8 +9,6 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/readback.hpp"
 #include "lovely/detail/reduce/aten/chunk.hpp"
 #include "lovely/detail/reduce/aten/edge_counter.hpp"
 #include "lovely/detail/reduce/aten/floats.hpp"
@@ -18,6 +16,8 @@
 #include "lovely/detail/reduce/aten/widening.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -9,8 +9,8 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL

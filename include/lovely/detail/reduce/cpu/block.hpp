@@ -12,6 +12,9 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// The instruction sets that have kernels.
+enum class Isa { Baseline, Avx2 };
+
 /// Adjacent lanes, of any alignment, and at most 64 KiB of them.
 struct Block {
   const char* data;

@@ -11,8 +11,6 @@
 
 LOVELY_BEGIN_DETAIL
 
-enum class Isa { Baseline, Avx2 };
-
 inline Isa best_isa() {
 #if defined(__x86_64__)
   static std::atomic<Isa*> slot{nullptr};
@@ -23,12 +21,7 @@ inline Isa best_isa() {
 }
 
 /// `isa` must be one that this processor has.
-inline Kernels kernels_for([[maybe_unused]] Isa isa, Scalar scalar) {
-#if defined(__x86_64__)
-  if (isa == Isa::Avx2) return avx2::kernels_for(scalar);
-#endif
-  return baseline::kernels_for(scalar);
-}
+LOVELY_PART_API Kernels kernels_for(Isa isa, Scalar scalar);
 
 template <class Lane, bool kSkipNonFinite>
 auto pair_kernel([[maybe_unused]] Isa isa) {
@@ -39,3 +32,7 @@ auto pair_kernel([[maybe_unused]] Isa isa) {
 }
 
 LOVELY_END_DETAIL
+
+#if !defined(LOVELY_PART)
+#include "lovely/detail/reduce/cpu/isa-inl.hpp"
+#endif

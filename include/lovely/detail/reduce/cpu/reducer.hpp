@@ -10,8 +10,6 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/thread_state.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/process.hpp"
@@ -20,6 +18,8 @@
 #include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/source/source.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/stats.hpp"
 
 LOVELY_BEGIN_DETAIL

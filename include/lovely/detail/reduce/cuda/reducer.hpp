@@ -10,13 +10,13 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/cuda/runtime.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/readback.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/reduce/aten/edge_counter.hpp"
 #include "lovely/detail/reduce/cuda/module.hpp"
 #include "lovely/detail/reduce/cuda/partials.hpp"
 #include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/reduce/tally.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -9,11 +9,11 @@
 #include <string>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/memory/readback.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/reduce/cpu/reducer.hpp"
 #include "lovely/detail/reduce/cuda/module.hpp"
 #include "lovely/detail/reduce/cuda/reducer.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 

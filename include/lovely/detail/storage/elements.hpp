@@ -9,10 +9,10 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/types.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/storage.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
 #include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL

@@ -13,9 +13,9 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/libtorch/python.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/chunks.hpp"
-#include "lovely/detail/memory/elements.hpp"
-#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/chunks.hpp"
+#include "lovely/detail/storage/elements.hpp"
 #include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL

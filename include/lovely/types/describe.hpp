@@ -1,4 +1,4 @@
-// A tensor's layout and memory, as a plain value. Includes no LibTorch header.
+// What `describe` returns: a tensor's layout and memory. Includes no LibTorch header.
 #pragma once
 
 #include <cstdint>

@@ -11,9 +11,9 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
-#include "lovely/detail/memory/file_data.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/numeric/strided.hpp"
+#include "lovely/detail/storage/file_data.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -16,7 +16,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
-#include "lovely/detail/memory/storage.hpp"
+#include "lovely/detail/storage/access.hpp"
 
 LOVELY_BEGIN_DETAIL
 

@@ -1,4 +1,4 @@
-// Models that are spread over several files.
+// A model's folder, whose tensors may be spread over several files that an index lists.
 #pragma once
 
 #include <algorithm>

@@ -17,7 +17,7 @@
 #include <utility>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/files/descriptor.hpp"
+#include "lovely/detail/disk/descriptor.hpp"
 
 LOVELY_BEGIN_DETAIL
 
