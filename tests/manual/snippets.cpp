@@ -24,16 +24,6 @@ void readme() {
   show(x.sqrt());
 }
 
-void format() {
-  const at::Tensor pair = torch::tensor({1.927, 1.487});
-  const at::Tensor spicy = at::arange(12.0).view({2, 6});
-  spicy[0].copy_(torch::tensor({19270.0, HUGE_VAL, -HUGE_VAL, std::nan(""), -1.605, 0.5}));
-  for (const at::Tensor& t :
-       {pair[0], pair, spicy, at::arange(100), at::zeros({2, 300}),
-        at::arange(100, at::kDouble).square().view({10, 10}).requires_grad_(), at::Tensor()})
-    show(t);
-}
-
 void usage() {
   const at::Tensor x = torch::tensor({1.0, 2.0});
   LOVELY_DBG(x * 2);
@@ -52,10 +42,6 @@ void kinds() {
   if (at::hasMKLDNN()) show(three.to_mkldnn());
   if (const auto float4 = lovely::test::find_dtype("Float4_e2m1fn_x2"))
     show(at::full({1}, 0x21, at::kByte).view(*float4));
-}
-
-void values() {
-  std::cout << lovely::describe(at::ones({100, 100}).requires_grad_().select(1, 7)) << '\n';
 }
 
 void files() {
@@ -94,10 +80,8 @@ void watch() {
 
 int main() {
   snippets::readme();
-  snippets::format();
   snippets::usage();
   snippets::kinds();
-  snippets::values();
   snippets::files();
   snippets::named_parameter();
   snippets::watch();

@@ -1,9 +1,11 @@
 """Checks the output that the README and docs/ show against the programs that print it.
 
-A `text` block is a program's output, and a `gdb` block is a session with examples/tour.cpp. Where
+A block with a `main` is a program, which CMake has built, and the next block is all of its output.
+Any other `text` block is printed by an example, and a `gdb` block is a session with tour.cpp. Where
 rounding decides the digits, a comment before the block says so, and only its words are compared.
 """
 
+import itertools
 import os
 import re
 import subprocess
@@ -24,6 +26,13 @@ Block = namedtuple("Block", "page is_rounded language body")
 BLOCKS = [
     Block(page.name, *found) for page in PAGES for found in FENCE.findall(page.read_text("utf-8"))
 ]
+SNIPPETS = Path(os.environ["SNIPPETS"])
+# The README's program is built by tests/cmake, as a project of its own.
+PROGRAMS = {}
+for code, output in itertools.pairwise(BLOCKS):
+    if "\nint main()" in code.body and code.page != "README.md":
+        count = sum(block.page == code.page for block in PROGRAMS.values())
+        PROGRAMS[f"manual_{Path(code.page).stem}_{count + 1}"] = output
 
 
 def blocks_in(*languages):
@@ -57,7 +66,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def printed(folder):
-    commands = [[os.environ["SNIPPETS"]], ["compare_with_python", "reference.pt"]]
+    commands = [[SNIPPETS], ["compare_with_python", "reference.pt"]]
+    commands += [[SNIPPETS.with_name(name)] for name in PROGRAMS]
     commands += [["check_a_port", "gpt2"], ["tour"], ["find_the_nan"], ["autograd_basics"]]
     return "\n".join(run(folder, EXAMPLES / program, *rest) for program, *rest in commands)
 
@@ -74,6 +84,13 @@ def words_of(text):
 
 def test_every_block_names_its_language():
     assert {block.language for block in BLOCKS} <= NOT_OUTPUT | {"text", "gdb"}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_prints_what_follows_it(name, folder):
+    block = PROGRAMS[name]
+    mask = words_of if block.is_rounded else without_places
+    assert mask(run(folder, SNIPPETS.with_name(name))) == mask(block.body)
 
 
 @blocks_in("text")
