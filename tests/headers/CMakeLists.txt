@@ -36,13 +36,19 @@ set(flags ${mode} "-I${include_dir}" "$<${property},COMPILE_OPTIONS>"
   "-isystem$<JOIN:$<FILTER:${folders},EXCLUDE,^${include_dir}$>,$<SEMICOLON>-isystem>"
   "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},$<SEMICOLON>-D>>")
 
+if(LOVELY_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  include(precompile.cmake)
+endif()
+
 set(stamps "")
 foreach(header IN LISTS headers)
   set(stem "${CMAKE_CURRENT_BINARY_DIR}/${header}")
   file(CONFIGURE OUTPUT "${stem}.cpp" CONTENT "#include <${header}>\n")
+  list(TRANSFORM precompiled_${header} PREPEND "-include-pch;" OUTPUT_VARIABLE start)
   add_custom_command(OUTPUT "${stem}.ok" DEPFILE "${stem}.d" COMMENT "Parsing ${header} alone"
-    COMMAND "${CMAKE_CXX_COMPILER}" ${flags} -fsyntax-only -MD -MF "${stem}.d" -MT "${stem}.ok"
-      "${stem}.cpp"
+    DEPENDS ${precompiled_${header}}
+    COMMAND "${CMAKE_CXX_COMPILER}" ${flags} ${start} -fsyntax-only -MD -MF "${stem}.d"
+      -MT "${stem}.ok" "${stem}.cpp"
     COMMAND "${CMAKE_COMMAND}" -E touch "${stem}.ok" COMMAND_EXPAND_LISTS VERBATIM)
   list(APPEND stamps "${stem}.ok")
 endforeach()
