@@ -48,6 +48,7 @@ GPU_CHECK(bench) {
   print_line_row("int64, 2^28", (x * 1e12).to(at::kLong));
 
   std::vector<at::Tensor> tensors;
+  tensors.reserve(600);
   for (int i = 0; i < 600; ++i)
     tensors.push_back(torch::randn({i % 2 == 0 ? 768 * 768 : 768}, kGpu));
   print_row(

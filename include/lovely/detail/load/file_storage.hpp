@@ -18,6 +18,7 @@
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/tensors.hpp"
+#include "lovely/detail/numeric/shapes.hpp"
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/storage/chunks.hpp"
