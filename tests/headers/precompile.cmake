@@ -1,19 +1,6 @@
 # Parsing LibTorch for each of several hundred headers would take half an hour. So clang starts from
 # a precompiled header, but only from one that the header includes anyway, which hides no missing include.
-
-# Sets `result` to all that can be reached from `start` through the lists named `edges`_<header>.
-function(reach result edges start)
-  set(waiting ${start})
-  set(seen "")
-  while(waiting)
-    list(POP_FRONT waiting header)
-    if(NOT header IN_LIST seen)
-      list(APPEND seen ${header})
-      list(APPEND waiting ${${edges}_${header}})
-    endif()
-  endwhile()
-  set(${result} ${seen} PARENT_SCOPE)
-endfunction()
+include("${CMAKE_CURRENT_LIST_DIR}/reach.cmake")
 
 foreach(header IN LISTS headers)
   file(STRINGS "${include_dir}/${header}" includes_${header} REGEX "^#include ")

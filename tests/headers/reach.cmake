@@ -1,0 +1,13 @@
+# Sets `result` to all that can be reached from `start` through the lists named `edges`_<header>.
+function(reach result edges start)
+  set(waiting ${start})
+  set(seen "")
+  while(waiting)
+    list(POP_FRONT waiting header)
+    if(NOT header IN_LIST seen)
+      list(APPEND seen ${header})
+      list(APPEND waiting ${${edges}_${header}})
+    endif()
+  endwhile()
+  set(${result} ${seen} PARENT_SCOPE)
+endfunction()
