@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/text.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -35,8 +36,7 @@ inline std::set<std::string> likely_prefixes(const std::vector<std::string>& nam
   std::vector<std::string> found = prefixes_of(names[names.size() / 2]);
   const std::string ending = '.' + other;
   for (const std::string& name : names) {
-    if (found.size() < 10 && name.size() > ending.size() &&
-        name.compare(name.size() - ending.size(), ending.size(), ending) == 0)
+    if (found.size() < 10 && name.size() > ending.size() && ends_with(name, ending))
       found.push_back(name.substr(0, name.size() - other.size()));
   }
   return {found.begin(), found.end()};
