@@ -206,7 +206,8 @@ elseif(CASE STREQUAL "damaged_download")
     endif()
     expect(0 "" "${CMAKE_COMMAND}" -E chdir "${WORK}"
       "${CMAKE_COMMAND}" -E tar ${flags} whole --format=${format} libtorch)
-    foreach(damage "head -c 90000 whole" "head -c 90000 whole && echo && tail -c +90002 whole")
+    # Eight bytes are replaced, since a single one may happen to have its new value already.
+    foreach(damage "head -c 90000 whole" "head -c 90000 whole && echo damaged && tail -c +90009 whole")
       expect(0 "" "${CMAKE_COMMAND}" -E chdir "${WORK}" sh -c "(${damage}) > damaged")
       expect(1 "cut[ \n]+short[ \n]+or[ \n]+damaged" ${bare} -S "${SOURCE}"
         "-DLOVELY_LIBTORCH_URL=file://${WORK}/damaged")
