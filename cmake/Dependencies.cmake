@@ -53,3 +53,7 @@ lovely_known_archive(LOVELY_JSON_URL "https://github.com/nlohmann/json/archive/v
 lovely_setting(LOVELY_CONDA_LIBZIP "libzip=1.12.1")
 lovely_known_archive(LOVELY_LIBZIP_URL "https://libzip.org/download/libzip-1.12.1.tar.gz"
   3b66fe92cbc768d8d4d16e1427bfb7399e15d9c2795c2fc482e7b30a6332a422)
+
+# It has no releases, so this is a commit.
+lovely_setting(LOVELY_BACKTRACE_URL
+  "https://github.com/ianlancetaylor/libbacktrace/archive/793921876c981ce49759114d7bb89bb89b2d3a2d.tar.gz")

@@ -100,6 +100,36 @@ macro(lovely_build_from_source name url)
   add_subdirectory("${lovely_source}" "${CMAKE_BINARY_DIR}/deps/${name}" EXCLUDE_FROM_ALL SYSTEM)
 endmacro()
 
+# Reports only lack their source lines without it, so a failure does not stop the build.
+function(lovely_install_backtrace)
+  string(MD5 digest "${LOVELY_BACKTRACE_URL}")
+  string(SUBSTRING "${digest}" 0 8 digest)
+  set(prefix "${LOVELY_DEPS_DIR}/libbacktrace-${digest}")
+  if(NOT EXISTS "${prefix}/.complete")
+    lovely_lock("${prefix}")
+  endif()
+  if(NOT EXISTS "${prefix}/.complete")
+    message(STATUS "lovely: building libbacktrace from ${LOVELY_BACKTRACE_URL} in ${prefix}")
+    file(REMOVE_RECURSE "${prefix}")
+    lovely_fetch("${LOVELY_BACKTRACE_URL}" "${prefix}" failure)
+    if(NOT failure)
+      execute_process(
+        COMMAND sh -c [[cd unpacked/* && sh ./configure --with-pic --disable-shared --prefix="$0" --libdir="$0/lib" && make install]]
+                "${prefix}"
+        WORKING_DIRECTORY "${prefix}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE errors)
+      if(failed)
+        set(failure "${failed} ${errors}")
+      endif()
+    endif()
+    if(failure)
+      message(STATUS "lovely: reports will have no source lines, for want of libbacktrace: ${failure}")
+      return()
+    endif()
+    file(TOUCH "${prefix}/.complete")
+  endif()
+  set(CMAKE_PREFIX_PATH ${CMAKE_PREFIX_PATH} "${prefix}" PARENT_SCOPE)
+endfunction()
+
 # LibTorch's CMake files warn about GPU architectures and a missing libkineto, even when asked to be
 # quiet. This build needs neither, so only errors are shown; `--log-level=STATUS` shows the rest.
 macro(lovely_find_torch mode)
@@ -178,6 +208,12 @@ endif()
 if(LOVELY_BUILD_TESTS AND NOT TARGET Catch2::Catch2WithMain)
   lovely_build_from_source(catch2 "${LOVELY_CATCH2_URL}")
   list(APPEND CMAKE_MODULE_PATH "${lovely_source}/extras")
+endif()
+
+# Debian's and Ubuntu's GCC have libbacktrace, but conda-forge has no package of it.
+lovely_find_backtrace(lovely_has_backtrace)
+if(NOT lovely_has_backtrace AND LOVELY_BACKTRACE_URL)
+  lovely_install_backtrace()
 endif()
 
 lovely_find_load_dependencies(lovely_missing)

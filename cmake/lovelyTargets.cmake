@@ -67,6 +67,37 @@ function(lovely_find_load_dependencies missing)
   set(${missing} "${names}" PARENT_SCOPE)
 endfunction()
 
+# Looks for libbacktrace, and sets `found`. GCC keeps it in a folder of its own, which clang searches
+# for libraries too.
+function(lovely_find_backtrace found)
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libbacktrace.a
+    OUTPUT_VARIABLE library OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  cmake_path(GET library PARENT_PATH folder)
+  find_library(LOVELY_BACKTRACE_LIBRARY backtrace HINTS ${folder} DOC "libbacktrace, for source lines")
+  find_file(LOVELY_BACKTRACE_HEADER backtrace.h HINTS "${folder}/include" DOC "libbacktrace's header")
+  if(LOVELY_BACKTRACE_LIBRARY AND LOVELY_BACKTRACE_HEADER)
+    set(${found} ON PARENT_SCOPE)
+  else()
+    set(${found} OFF PARENT_SCOPE)
+  endif()
+endfunction()
+
+# A program that uses no tracer takes nothing from the library.
+function(lovely_link_backtrace target)
+  lovely_find_backtrace(found)
+  if(found)
+    # GCC's other headers in that folder would break clang.
+    set(folder "${CMAKE_CURRENT_BINARY_DIR}/lovely_backtrace")
+    configure_file("${LOVELY_BACKTRACE_HEADER}" "${folder}/backtrace.h" COPYONLY)
+    target_include_directories(${target} SYSTEM INTERFACE "${folder}")
+    target_compile_definitions(${target} INTERFACE LOVELY_BACKTRACE)
+    target_link_libraries(${target} INTERFACE "${LOVELY_BACKTRACE_LIBRARY}")
+  elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # Only the loader can name a function then, and it knows only those that are exported.
+    target_link_options(${target} INTERFACE LINKER:--export-dynamic)
+  endif()
+endfunction()
+
 # Adds one source file to `target`, which includes the -inl headers that match the patterns.
 # See Note [Parts] in detail/config.hpp.
 function(lovely_add_part target name)
@@ -111,7 +142,7 @@ function(lovely_add_compiled_targets include_dir)
   lovely_add_part(lovely_core helpers helpers/* repr/* describe/* walk/*)
   lovely_add_part(lovely_compiled reports */text */json)
   lovely_add_part(lovely_compiled comparing compare/* check/* divergence/*)
-  lovely_add_part(lovely_compiled tracing trace/* graph/* shards/* plot/* image/*)
+  lovely_add_part(lovely_compiled tracing calls/* trace/* layers/*)
   lovely_add_part(lovely_compiled features */*)
 endfunction()
 
@@ -182,6 +213,7 @@ function(lovely_add_targets include_dir)
   list(TRANSFORM wheel_folders PREPEND "LINKER:-rpath-link,")
   target_link_options(lovely INTERFACE ${wheel_folders})
   target_link_libraries(lovely INTERFACE ${CMAKE_DL_LIBS})
+  lovely_link_backtrace(lovely)
   lovely_link_conda_runtime(lovely "${torch_library}")
   # See Note [Strict arithmetic] in detail/config.hpp.
   if(CMAKE_CXX_COMPILER_ID MATCHES "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16 AND

@@ -13,7 +13,7 @@ int main() {
   torch::nn::Sequential net(torch::nn::Linear(8, 32), torch::nn::ReLU(), torch::nn::Linear(32, 3));
   torch::optim::Adam optimizer(net->parameters(), 0.1);
 
-  lovely::NanTracer tracer;
+  lovely::NanTracer tracer(net);
   for (int step = 0; step < 1000; ++step) {
     optimizer.zero_grad();
     // The cure is log_softmax.

@@ -30,6 +30,8 @@ class Gpt2 {
     return torch::linear(norm("ln_f", x, ""), get("wte.weight"));
   }
 
+  const std::map<std::string, torch::Tensor>& weights() const { return weights_; }
+
  private:
   static constexpr int64_t kHeadSize = 64;
 

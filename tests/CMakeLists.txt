@@ -49,13 +49,23 @@ endfunction()
 add_library(tensor_samples STATIC support/tensor_samples.cpp)
 target_link_libraries(tensor_samples PUBLIC reference lovely::compiled)
 
+# A library as a user would write it, and a copy without its debug information.
+add_library(own_library MODULE sites/library.cpp)
+target_link_libraries(own_library PRIVATE lovely::lovely test_settings)
+target_compile_options(own_library PRIVATE -O2 -g1)
+add_custom_command(TARGET own_library POST_BUILD
+  COMMAND "${CMAKE_STRIP}" -S -o "$<TARGET_FILE:own_library>.bare" "$<TARGET_FILE:own_library>" VERBATIM)
+
+add_library(torch_support OBJECT support/tensors.cpp support/fake_device.cpp support/ports.cpp)
+target_link_libraries(torch_support PUBLIC tensor_samples Catch2::Catch2WithMain)
+target_compile_definitions(torch_support INTERFACE "LOVELY_OWN_LIBRARY=\"$<TARGET_FILE:own_library>\"")
+
 file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-add_executable(torch_tests ${torch_sources} support/tensors.cpp support/fake_device.cpp
-  support/ports.cpp)
-target_link_libraries(torch_tests PRIVATE tensor_samples emulator
-  Catch2::Catch2WithMain)
-lovely_precompile_torch(torch_tests)
-set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+add_executable(torch_tests ${torch_sources})
+target_link_libraries(torch_tests PRIVATE torch_support emulator)
+add_dependencies(torch_tests own_library)
+lovely_precompile_torch(torch_support torch_tests)
+set_target_properties(torch_support torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 add_tests_in_groups(torch_tests 8)
 
 find_package(PNG QUIET)

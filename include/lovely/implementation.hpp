@@ -13,6 +13,7 @@
 #include "lovely/divergence.hpp"
 #include "lovely/graph.hpp"
 #include "lovely/image.hpp"
+#include "lovely/layers.hpp"
 #include "lovely/lovely.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/save.hpp"

@@ -8,7 +8,6 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/walk/walk.hpp"
@@ -37,18 +36,19 @@ inline constexpr bool kCanBeModel =
 ///     if (auto finding = tracer.first()) std::cerr << *finding << '\n';
 ///
 /// It reads each floating-point output once, and so waits for its device. After a finding it does
-/// nothing more. Only one can be alive; a second throws c10::Error.
+/// nothing more.
 class NanTracer {
  public:
   /// Throws c10::Error if `history` is negative.
   LOVELY_API explicit NanTracer(TraceOptions options = {});
 
-  /// The same, and a finding names the tensors of `model` that take part, and their gradients. That
-  /// is a module, an optimizer or a nest of them, whose tensors the tracer then holds.
+  /// The same, and a finding names its module, and the tensors of `model` and gradients that take
+  /// part. That is a module, an optimizer or a nest of them, whose tensors the tracer then holds.
   template <class Model, class = std::enable_if_t<detail::kCanBeModel<Model>>>
   explicit NanTracer(const Model& model, TraceOptions options = {})
       : NanTracer(std::move(options),
-                  detail::Walker("NanTracer").contents_of_argument(model).tensors) {}
+                  detail::Walker("NanTracer", detail::Wants::Modules).contents_of_argument(model)) {
+  }
 
   LOVELY_API ~NanTracer();
   NanTracer(const NanTracer&) = delete;
@@ -78,7 +78,7 @@ class NanTracer {
   };
 
  private:
-  LOVELY_API NanTracer(TraceOptions options, std::vector<detail::NamedTensor> named);
+  LOVELY_API NanTracer(TraceOptions options, std::optional<detail::Contents> model);
 
   std::shared_ptr<detail::TraceState> state_;
 };

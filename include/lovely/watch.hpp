@@ -9,12 +9,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/detail/walk/walk.hpp"
 #include "lovely/summarize.hpp"
+#include "lovely/types/layers.hpp"
 #include "lovely/types/watch.hpp"
 
 namespace lovely {
@@ -43,6 +45,7 @@ struct WatchOptions {
   std::optional<int> height = std::nullopt;
 };
 
+class LayerTracer;
 class Watch;
 
 namespace detail {
@@ -54,6 +57,8 @@ class Watcher {
   virtual bool is_due(int64_t step) const = 0;
   virtual void add(int64_t step, const std::string& name, const Contents& contents,
                    std::optional<int64_t> unit_dim) = 0;
+  virtual void add(int64_t step, const LayerReport& layers) = 0;
+  virtual std::optional<int64_t> unit_dim() const = 0;
   virtual std::vector<WatchEvent> events() const = 0;
   /// Fitted to the stream, unless that is null.
   virtual std::string text(const std::ostream* stream) const = 0;
@@ -89,13 +94,20 @@ class Watch {
   }
 
   /// The same for a module's parameters, their gradients and its buffers, under their own names.
+  /// Given a LayerTracer, it takes the activations of the latest pass and their gradients, under
+  /// the names of the rows, and the tracer starts the next step.
   template <class Module>
   void add(int64_t step, const Module& module) {
-    if (watcher_->is_due(step))
+    const bool is_due = watcher_->is_due(step);
+    if constexpr (std::is_same_v<Module, LayerTracer>) {
+      const LayerReport layers = module.take_step(watcher_->unit_dim());
+      if (is_due) watcher_->add(step, layers);
+    } else if (is_due) {
       watcher_->add(
           step, "",
           detail::Walker("Watch::add", detail::Wants::Numbers).contents_of_argument(module),
           std::nullopt);
+    }
   }
 
   /// The same for an activation whose units lie along `unit_dim`. Throws c10::Error if it has no

@@ -4,6 +4,7 @@
 #include <torch/torch.h>
 
 #include <lovely/divergence.hpp>
+#include <lovely/layers.hpp>
 #include <lovely/load.hpp>
 
 #include "../../examples/gpt2.hpp"
@@ -59,12 +60,19 @@ void distilgpt2_tables(const std::filesystem::path& folder) {
     }
     fmt::print("\n");
   }
-  fmt::print("\n| Tokens | Traced pass of distilgpt2 |\n|--:|--:|\n");
+  fmt::print("\n| Tokens of distilgpt2 | DivergenceTracer | LayerTracer |\n|--:|--:|--:|\n");
   const Gpt2 model(weights, torch::kFloat);
   for (const int tokens : {16, 128, 512}) {
     const TensorFile recorded = load(folder / fmt::format("reference-{}.safetensors", tokens));
     const Job forward = [&] { model.forward(recorded.at("input.0")); };
-    fmt::print("| {} | {:.2f}× |\n", tokens, ratio(under_tracer(recorded, forward), forward, 11));
+    const Job with_layers = [&] {
+      const LayerTracer tracer(model.weights());
+      forward();
+      TORCH_CHECK(to_string(tracer.report()).find("ln_f") != std::string::npos);
+    };
+    fmt::print("| {} | {:.2f}× | {:.2f}× |\n", tokens,
+               ratio(under_tracer(recorded, forward), forward, 11),
+               ratio(with_layers, forward, 11));
   }
 }
 

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.25)
 include("${CMAKE_CURRENT_LIST_DIR}/reach.cmake")
 
-# A layer may include the rooms after its name. `base` is ascii.hpp, config.hpp, process.hpp and
+# A layer may include the rooms after its name. `base` is ascii.hpp, config.hpp, locks.hpp, process.hpp and
 # version.hpp, `values` the public plain values, and `checks` is checks.hpp.
 set(base_uses "")
 set(values_uses base numeric)
@@ -19,16 +19,18 @@ set(source_uses base values numeric libtorch storage classify)
 set(reduce_uses base values numeric libtorch storage classify source)
 set(inspect_uses base values numeric checks libtorch storage classify source reduce)
 set(walk_uses base values numeric format checks libtorch inspect)
-set(hook_uses base libtorch)
-set(layers base values numeric format disk file_formats checks libtorch storage classify source reduce inspect walk hook)
+set(sites_uses base format)
+set(calls_uses base format libtorch classify walk sites)
+set(all_layers base values numeric format disk file_formats checks libtorch storage classify source reduce inspect walk sites calls)
 
 # A feature may include any layer, and the public headers of another feature.
-set(features check compare debugger describe divergence graph helpers image load plot print repr save shards
+set(features check compare debugger describe divergence graph helpers image layers load plot print repr save shards
   summarize table trace watch)
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)
 set(values_headers members number options skipped stats summary)
+set(sites_headers site)
 set(compare_headers catch2)
 set(describe_headers device_memory)
 set(helpers_headers cast collect dbg hash masked meta_assignment safe_division split to_vector)
@@ -43,12 +45,12 @@ set(without_libtorch "^(number|options|stats|summary)\\.hpp$" "^(format|types)/"
 
 function(room_of header result)
   cmake_path(GET header STEM room)
-  if(header MATCHES "^detail/(ascii|config|process)\\.hpp$")
+  if(header MATCHES "^detail/(ascii|config|locks|process)\\.hpp$")
     set(room base)
   elseif(header MATCHES "^(detail/([a-z_]+)|(format|debugger))/")
     set(room "${CMAKE_MATCH_2}${CMAKE_MATCH_3}")
   else()
-    foreach(owner IN LISTS layers features ITEMS umbrella)
+    foreach(owner IN LISTS all_layers features ITEMS umbrella)
       if(room IN_LIST ${owner}_headers)
         set(room ${owner})
         break()
@@ -79,14 +81,14 @@ foreach(header IN LISTS headers)
   set(includes_${header} ${includes})
 
   room_of(${header} room)
-  if(NOT room IN_LIST layers AND NOT room IN_LIST features AND NOT room STREQUAL "umbrella")
+  if(NOT room IN_LIST all_layers AND NOT room IN_LIST features AND NOT room STREQUAL "umbrella")
     fail("${header} is in no room")
   endif()
   foreach(included IN LISTS includes)
     room_of(${included} other)
     if(other STREQUAL room OR other IN_LIST ${room}_uses)
       continue()
-    elseif(NOT room IN_LIST layers AND (other IN_LIST layers OR NOT included MATCHES "^detail/"))
+    elseif(NOT room IN_LIST all_layers AND (other IN_LIST all_layers OR NOT included MATCHES "^detail/"))
       continue()
     endif()
     fail("${header}, of ${room}, must not include ${included}, of ${other}")

@@ -50,3 +50,17 @@ add_test(NAME "output.hpp links alone" COMMAND output_alone)
 
 add_library(no_deprecated OBJECT no_deprecated.cpp)
 target_link_libraries(no_deprecated PRIVATE lovely::lovely test_settings)
+
+add_executable(sites_optimized ../torch/sites_test.cpp)
+target_link_libraries(sites_optimized PRIVATE torch_support)
+target_compile_options(sites_optimized PRIVATE -O2 -g1)
+add_dependencies(sites_optimized own_library)
+add_test(NAME "sites at -O2 -g1" COMMAND sites_optimized)
+
+add_executable(without_backtrace ../sites/without_backtrace.cpp)
+target_link_libraries(without_backtrace PRIVATE lovely::lovely test_settings)
+target_compile_options(without_backtrace PRIVATE -g)
+set_target_properties(without_backtrace PROPERTIES ENABLE_EXPORTS ON)
+add_test(NAME "sites without libbacktrace" COMMAND without_backtrace)
+set_tests_properties("sites without libbacktrace" PROPERTIES PASS_REGULAR_EXPRESSION
+  "^NaN made by aten::sqrt at take_a_root .without_backtrace.0x[0-9a-f]+.\n.*No source line: install libbacktrace")

@@ -3,6 +3,7 @@
 
 #include <lovely/compare.hpp>
 #include <lovely/divergence.hpp>
+#include <lovely/layers.hpp>
 #include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
 #include <lovely/save.hpp>
@@ -41,6 +42,7 @@ std::string error_in(Run run) {
 
 lovely::TensorFile loaded;
 std::optional<lovely::DivergenceTracer> port_tracer;
+std::optional<lovely::LayerTracer> layer_tracer;
 std::optional<lovely::Watch> watch;
 
 }  // namespace
@@ -61,6 +63,20 @@ const char* bridge_stop_tracing(int as_json) {
   const lovely::Divergence report = port_tracer->report();
   port_tracer.reset();
   return keep(as_json != 0 ? to_json(report) : to_string(report));
+}
+
+void bridge_start_layers(int count, const char** names, c10::TensorImpl** impls,
+                         int every_operator) {
+  std::vector<std::pair<std::string, at::Tensor>> tensors;
+  tensors.reserve(static_cast<size_t>(count));
+  for (int i = 0; i < count; ++i) tensors.emplace_back(names[i], tensor_at(impls[i]));
+  layer_tracer.emplace(tensors, lovely::LayerOptions{every_operator != 0});
+}
+
+const char* bridge_stop_layers() {
+  const lovely::LayerReport report = layer_tracer->report();
+  layer_tracer.reset();
+  return keep(to_json(report));
 }
 
 void bridge_start_watching(const char* tensorboard, const char* json) {

@@ -98,3 +98,17 @@ def start_watching(tensorboard="", json_lines=""):
 
 def watch(step, name, tensor):
     return strict_json(call("watch", tensor, step, os.fsencode(name)))
+
+
+def layers(model, run, every_operator=False):
+    """The report of a LayerTracer that has the model's tensors under their names."""
+    tensors = dict(model.named_parameters())
+    names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
+    impls = (ctypes.c_void_p * len(tensors))(*(t._cdata for t in tensors.values()))
+    library.bridge_stop_layers.restype = ctypes.c_char_p
+    library.bridge_start_layers(len(tensors), names, impls, int(every_operator))
+    try:
+        run()
+    finally:
+        text = library.bridge_stop_layers().decode()
+    return strict_json(text)

@@ -21,4 +21,14 @@ std::string error_of(const std::function<void()>& call) {
   return "no error";
 }
 
+std::string without_sites(NanFinding finding) {
+  finding.site = {};
+  if (finding.inf_source) finding.inf_source->site = {};
+  for (auto* calls : {&finding.before, &finding.other_inf_sources}) {
+    for (TracedCall& call : *calls) call.site = {};
+  }
+  std::string text = to_string(finding);
+  return text.replace(text.find("\n  first in"), 8, ",");
+}
+
 }  // namespace lovely::test

@@ -11,6 +11,7 @@
 
 #include "lovely/catch2.hpp"
 #include "lovely/lovely.hpp"
+#include "lovely/types/trace.hpp"
 #include "support/fake_device.hpp"
 #include "support/tensor_samples.hpp"
 
@@ -29,6 +30,9 @@ Options with_depth(int depth);
 
 /// The message of the c10::Error that `call` throws, or "no error".
 std::string error_of(const std::function<void()>& call);
+
+/// The text of a finding without its sites, and with its second line joined to the first.
+std::string without_sites(NanFinding finding);
 
 /// Collects LibTorch's warnings on this thread.
 class Warnings : public c10::WarningHandler {

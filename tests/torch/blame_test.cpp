@@ -90,14 +90,14 @@ TEST_CASE("A NaN that an operator saved for backward is that operator's") {
   CHECK(!blame([&] { loss(); }));
   const NanFinding finding = blame([&] { loss().backward(); }).value();
   CHECK(!finding.from_outside);
-  CHECK_THAT(to_string(finding),
+  CHECK_THAT(without_sites(finding),
              StartsWith("NaN made by aten::cross_entropy_loss, in a tensor saved for backward\n") &&
                  ContainsSubstring("-Inf!(2)"));
 
   const auto all_ignored = [] {
     at::cross_entropy_loss(at::ones({2, 3}), torch::tensor({-100, -100}));
   };
-  CHECK_THAT(to_string(blame(all_ignored).value()),
+  CHECK_THAT(without_sites(blame(all_ignored).value()),
              ContainsSubstring("input  target: tensor[2] i64 μ=-100.000"));
 }
 
@@ -116,7 +116,7 @@ TEST_CASE("The padding of CTC's workspace does not change the finding") {
       at::ctc_loss(scores, torch::tensor({{1, 1, 1}, {1, 0, 0}}), {2, 3}, {3, 1}).backward();
     });
     at::globalContext().setDeterministicAlgorithms(false, false);
-    CHECK_THAT(to_string(finding.value()), StartsWith("NaN made by CtcLossBackward0"));
+    CHECK_THAT(without_sites(finding.value()), StartsWith("NaN made by CtcLossBackward0"));
   }
 }
 
@@ -126,7 +126,7 @@ TEST_CASE("A forward-mode tangent is an output too") {
     at::_unpack_dual(at::_make_dual(at::zeros({2}), at::zeros({2}), 0).exp().sub(1).sqrt(), 0);
   });
   torch::autograd::forward_ad::exit_dual_level(level);
-  CHECK_THAT(to_string(finding.value()),
+  CHECK_THAT(without_sites(finding.value()),
              StartsWith("NaN made by aten::sqrt, in tangent of result at [0]"));
 }
 
@@ -169,15 +169,16 @@ TEST_CASE("The tracer says what it could not read, and then claims no origin") {
           "lovely::NanTracer: an output of aten::sqrt could not be read (the device is busy)") &&
           !ContainsSubstring("neg"));
   root.exp();
-  CHECK_THAT(to_string(tracer.first().value()),
+  CHECK_THAT(without_sites(tracer.first().value()),
              StartsWith("NaN of unknown origin, first seen by aten::exp") &&
                  ContainsSubstring("2 outputs could not be read"));
 
   tracer.reset();
   root.exp();
   CHECK(tracer.first().value().unknown_origin == "it may have been made before reset()");
-  CHECK_THAT(to_json(tracer.first().value()),
-             EndsWith(R"("unread_outputs":0,"other_inf_sources":[],"is_raw_write":false})"));
+  CHECK_THAT(
+      to_json(tracer.first().value()),
+      ContainsSubstring(R"("unread_outputs":0,"other_inf_sources":[],"is_raw_write":false,)"));
 }
 
 TEST_CASE("A sparse update is judged by the rows that it writes") {
@@ -200,8 +201,8 @@ TEST_CASE("Where several calls made an Inf, each is named") {
   const at::Tensor row = torch::tensor({{false}, {true}});
   const at::Tensor x = torch::tensor({{0.0, 1.0}, {1.0, 1.0}});
   const NanFinding finding = blame([&] { x.log().masked_fill(row, -kInf).softmax(-1); }).value();
-  CHECK_THAT(to_string(finding), ContainsSubstring("made by:\n  aten::log") &&
-                                     ContainsSubstring("Or by:\n  aten::masked_fill"));
+  CHECK_THAT(without_sites(finding), ContainsSubstring("made by:\n  aten::log") &&
+                                         ContainsSubstring("Or by:\n  aten::masked_fill"));
 }
 
 TEST_CASE("Adding to some elements is judged by those elements") {

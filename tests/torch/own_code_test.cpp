@@ -38,7 +38,7 @@ std::string own_verdict(const std::function<void(const NanTracer&)>& run,
   const NanTracer tracer(std::move(options));
   run(tracer);
   const std::optional<NanFinding> finding = tracer.first();
-  std::string text = finding ? to_string(*finding) : "none";
+  std::string text = finding ? without_sites(*finding) : "none";
   const size_t name = text.find("lovely::test::");
   if (name != std::string::npos) text.erase(name, text.find("Handmade") - name);
   return text.substr(0, text.find('\n'));
@@ -176,7 +176,7 @@ TEST_CASE("A hand-written optimizer's NaN is found in the model") {
     const NanTracer tracer(model);
     model(at::ones({2})).backward();
     (in_gradient ? model->weight.grad() : model->weight).data_ptr<float>()[1] = NAN;
-    CHECK_THAT(to_string(tracer.first().value()),
+    CHECK_THAT(without_sites(tracer.first().value()),
                ContainsSubstring(in_gradient ? "which is weight.grad\n" : "which is weight\n"));
   }
 }

@@ -29,7 +29,7 @@ std::optional<NanFinding> trace(const std::function<void()>& run,
 
 std::string headline(const std::function<void()>& run, const TraceOptions& options = {}) {
   const std::optional<NanFinding> finding = trace(run, options);
-  const std::string text = finding ? to_string(*finding) : "quiet";
+  const std::string text = finding ? without_sites(*finding) : "quiet";
   return text.substr(0, text.find('\n'));
 }
 
@@ -38,7 +38,7 @@ at::Tensor mixed() { return torch::tensor({{4.0, 1.0}, {-1.0, -4.0}}); }
 TEST_CASE("The tracer reports the operator, its tensors, the index and what came before") {
   const at::Tensor x = mixed();
   const NanFinding finding = trace([&] { x.mul(4).t().sqrt().sum(); }).value();
-  CHECK(to_string(finding) ==
+  CHECK(without_sites(finding) ==
         "NaN made by aten::sqrt, in result at [0, 1]\n"
         "  input  self: tensor[2, 2] n=4 x∈[-16.000, 16.000] μ=0. σ=13.466 [[16.000, -4.000], "
         "[4.000, -16.000]]\n"
@@ -61,7 +61,7 @@ TEST_CASE("A backward finding names the node and its forward operator, on any th
     TraceOptions options;
     options.on_finding = [&](const NanFinding&) { where = std::this_thread::get_id(); };
     CHECK(headline([&] { (x.sqrt() * 0).sum().backward(); }, options) ==
-          "NaN made by SqrtBackward0 (aten::div, the backward of aten::sqrt), in result at [0]");
+          "NaN made by SqrtBackward0, the backward of aten::sqrt, in result of aten::div at [0]");
     CHECK((where == std::this_thread::get_id()) == x.is_cpu());
   }
   CHECK_THAT(headline([] { std::thread([] { mixed().log(); }).join(); }),
@@ -80,7 +80,7 @@ TEST_CASE("The tracer finds the cause in softmax") {
   const NanFinding finding = trace(underflow, options).value();
   CHECK(finding.call.op == "aten::mul");
   CHECK(finding.before.size() == 1);
-  CHECK_THAT(to_string(finding),
+  CHECK_THAT(without_sites(finding),
              ContainsSubstring("was made by:\n  aten::log -> tensor[3] μ=-0.693 σ=0. -Inf!(1)"));
   options.inf = true;
   CHECK(headline(underflow, options) == "Inf made by aten::log, in result at [0]");
@@ -153,7 +153,7 @@ TEST_CASE("The tracer sees running statistics, and sums of gradients") {
   CHECK(headline(batch_of_one) == "NaN made by aten::batch_norm, in running_var at [0]");
   const at::Tensor x = at::zeros({1}).requires_grad_();
   CHECK_THAT(headline([&] { (x.sqrt() - x.sqrt()).sum().backward(); }),
-             StartsWith("NaN made by SqrtBackward0 (aten::add"));
+             StartsWith("NaN made by SqrtBackward0") && ContainsSubstring(" of aten::add"));
 }
 
 TEST_CASE("A NaN from outside is reported as that") {
@@ -182,7 +182,7 @@ TEST_CASE("Operators and scopes can be exempt") {
 
 TEST_CASE("A tracer can throw at a check, start again, and outlive an operator that throws") {
   NanTracer tracer;
-  CHECK_THAT(error_of([] { const NanTracer second; }), ContainsSubstring("only one may be alive"));
+
   CHECK(error_of([] { at::ones({2}).add_(at::ones({3})); }) != "no error");
   tracer.check();
   mixed().sqrt();

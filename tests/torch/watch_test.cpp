@@ -510,22 +510,22 @@ TEST_CASE("a NanTracer that is given the model names the parameter") {
   model.second->weight.grad().zero_();
   NanTracer tracer(model);
   optimizer.step();
-  CHECK_THAT(to_string(tracer.first().value()),
+  CHECK_THAT(without_sites(tracer.first().value()),
              StartsWith("NaN made by aten::addcdiv_, in self at [0, 0], which is second.weight\n  "
                         "input  self (second.weight): "));
   CHECK_THAT(to_json(*tracer.first()), ContainsSubstring(R"("parameter":"second.weight")"));
   tracer.reset();
   (void)(model.last->bias.grad() - 2).sqrt();
-  CHECK_THAT(to_string(tracer.first().value()),
+  CHECK_THAT(without_sites(tracer.first().value()),
              StartsWith("NaN made by aten::sqrt, in result at [0]\n"));
   tracer.reset();
   (void)model.second->weight.grad()[3].div(0);
-  CHECK_THAT(to_string(tracer.first().value()),
+  CHECK_THAT(without_sites(tracer.first().value()),
              StartsWith("NaN made by aten::div, in result at [0], with second.weight.grad\n"));
   model.first->weight.data()[1][0] = kInf;
   tracer.reset();
   (void)model.first(torch::zeros({2, 8}));
-  CHECK_THAT(to_string(tracer.first().value()), ContainsSubstring(", from first.weight\n"));
+  CHECK_THAT(without_sites(tracer.first().value()), ContainsSubstring(", from first.weight\n"));
 }
 
 }  // namespace

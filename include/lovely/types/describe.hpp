@@ -50,6 +50,9 @@ struct Description {
   bool is_floating_point = false;
   bool requires_grad = false;
   bool is_leaf = false;
+  /// LibTorch has not allocated its memory, as with `from_blob`, so its owner can change or free
+  /// it.
+  bool is_borrowed = false;
 };
 
 /// A table with one fact a line; no final newline.

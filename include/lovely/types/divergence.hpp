@@ -12,6 +12,7 @@
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/site.hpp"
 #include "lovely/types/skipped.hpp"
 
 namespace lovely {
@@ -71,6 +72,8 @@ struct Divergence {
   std::vector<Skipped> not_compared;
   /// How to print it.
   Options options;
+  /// Where the counterpart of the first was made.
+  Site site = {};
 
   /// True when layers matched and none departs.
   explicit operator bool() const { return !first && problem.empty(); }

@@ -12,6 +12,7 @@
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/site.hpp"
 
 namespace lovely {
 
@@ -36,6 +37,7 @@ struct TracedCall {
   std::vector<Argument> outputs;
   /// It is a custom autograd function, of whose forward inputs only leaves can be seen.
   bool is_custom = false;
+  Site site = {};
 };
 
 /// What a NanTracer found. It holds no tensor.
@@ -50,7 +52,8 @@ struct NanFinding {
   std::optional<std::vector<int64_t>> index;
   /// The call that made an Inf which is among the inputs.
   std::optional<TracedCall> inf_source;
-  /// The calls before it, oldest first. A finite output has no statistics where those would cost
+  /// The calls before it on its thread, and those of others that made its inputs, oldest first.
+  /// A finite output has no statistics where those would cost
   /// much: on a device, or in a sparse update.
   std::vector<TracedCall> before;
   /// How to print it.
@@ -63,6 +66,10 @@ struct NanFinding {
   std::vector<TracedCall> other_inf_sources = {};
   /// No operator has taken the NaN yet. Other code wrote it into the result of `call`.
   bool is_raw_write = false;
+  /// That of `call`.
+  Site site = {};
+  /// A NaN from outside lay in memory that LibTorch has not allocated, as with `from_blob`.
+  bool is_borrowed = false;
 };
 
 /// Settings of a NanTracer.

@@ -18,10 +18,16 @@ struct NodeFacts {
   at::Tensor leaf;
 };
 
-inline NodeFacts node_facts(const AutogradNode& node) {
-  const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(&node);
-  return {node.name(), accumulator != nullptr ? accumulator->variable : at::Tensor()};
+/// The tensor whose gradient the node accumulates; undefined for any other node.
+inline at::Tensor leaf_of(const AutogradNode& node) {
+  using torch::autograd::AccumulateGrad;
+  // Only those have this number, and it is much quicker to ask for than the class.
+  const auto* accumulator =
+      node.sequence_nr() == UINT64_MAX ? dynamic_cast<const AccumulateGrad*>(&node) : nullptr;
+  return accumulator != nullptr ? accumulator->variable : at::Tensor();
 }
+
+inline NodeFacts node_facts(const AutogradNode& node) { return {node.name(), leaf_of(node)}; }
 
 /// The nodes that receive this one's gradients, in the order of its forward inputs.
 inline std::vector<const AutogradNode*> next_nodes(const AutogradNode& node) {

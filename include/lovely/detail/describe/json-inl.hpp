@@ -42,6 +42,7 @@ inline Json description_json(const Description& description) {
       {"is_floating_point", description.is_floating_point},
       {"requires_grad", description.requires_grad},
       {"is_leaf", description.is_leaf},
+      {"is_borrowed", description.is_borrowed},
   });
 }
 

@@ -61,6 +61,7 @@ inline void describe_storage(Description& description, const Tensors& members, d
     if (member.storage().data() == nullptr && is_python_subclass(member)) return;
   }
   description.storage_bytes = held;
+  description.is_borrowed = std::any_of(members.begin(), members.end(), is_borrowed);
   if (held == 0 || !description.unreadable_reason.empty()) return;
   description.storage_share = std::min(1.0, used / static_cast<double>(held));
   if (members.size() > 1 || file_data_of(members[0]) != nullptr) return;

@@ -25,8 +25,9 @@ inline std::string description_flags(const Description& description) {
   std::string flags;
   for (const auto& [is_set, name] :
        {std::pair{description.is_contiguous, "contiguous"}, std::pair{description.is_view, "view"},
-        std::pair{description.is_pinned, "pinned"}, std::pair{description.is_conj, "conjugate"},
-        std::pair{description.is_neg, "negative"}, std::pair{description.is_complex, "complex"},
+        std::pair{description.is_pinned, "pinned"}, std::pair{description.is_borrowed, "borrowed"},
+        std::pair{description.is_conj, "conjugate"}, std::pair{description.is_neg, "negative"},
+        std::pair{description.is_complex, "complex"},
         std::pair{description.is_floating_point, "floating"},
         std::pair{description.requires_grad, "requires_grad"},
         std::pair{description.is_leaf, "leaf"}}) {

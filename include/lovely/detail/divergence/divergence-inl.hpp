@@ -6,11 +6,11 @@
 #include <string>
 #include <utility>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/divergence/by_key.hpp"
 #include "lovely/detail/divergence/listener.hpp"
 #include "lovely/detail/divergence/verdict.hpp"
 #include "lovely/detail/format/report.hpp"
-#include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/inspect/settings.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
 #include "lovely/divergence.hpp"
@@ -35,7 +35,7 @@ class RunningTrace final : public Tracing {
       : listener_(std::make_shared<DivergenceListener>(std::move(expectation))) {
     start_listening("DivergenceTracer", listener_);
   }
-  ~RunningTrace() override { stop_listening(listener_); }
+  ~RunningTrace() override { stop_listening(listener_.get()); }
   RunningTrace(const RunningTrace&) = delete;
   RunningTrace& operator=(const RunningTrace&) = delete;
 

@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/conclude.hpp"
 #include "lovely/detail/divergence/counterparts.hpp"
@@ -26,15 +28,38 @@ struct Departure {
   size_t start;
 };
 
+/// For each call, whether the output was computed from its results.
+inline std::vector<bool> leading_to(size_t output, const Record& record) {
+  std::vector<bool> leads(record.calls.size());
+  leads[record.outputs[output].call] = true;
+  for (size_t call = record.outputs[output].call + 1; call-- > 0;) {
+    if (!leads[call]) continue;
+    for (const size_t argument : record.calls[call].arguments)
+      leads[record.outputs[argument].call] = true;
+  }
+  return leads;
+}
+
 inline void add_operators(Divergence& report, const Departure& departure, const Record& record) {
   const size_t most = departure.counterpart ? 64 : 12;
   const size_t end =
       departure.counterpart ? departure.counterpart->output + 1 : record.outputs.size();
+  // Other threads, such as a DataLoader's workers, have no part in it.
+  const Call* known = departure.counterpart ? record.call_of(departure.counterpart->output)
+                      : departure.start > 0 ? record.call_of(departure.start - 1)
+                                            : nullptr;
+  const std::vector<bool> leads = departure.counterpart
+                                      ? leading_to(departure.counterpart->output, record)
+                                      : std::vector<bool>(record.calls.size());
+  if (known != nullptr && departure.counterpart) report.site = site_of(*known, nullptr);
   bool has_dropout = false;
   for (size_t i = std::min(departure.start, end - (departure.counterpart ? 1 : 0));
        i < end && report.operators.size() < most; ++i) {
-    const std::string& op = record.op_of(i);
+    const std::string op = record.op_of(i);
     if (op.empty() || (i > 0 && record.outputs[i - 1].call == record.outputs[i].call)) continue;
+    if (known != nullptr && record.call_of(i)->thread != known->thread &&
+        !leads[record.outputs[i].call])
+      continue;
     report.operators.push_back(op);
     has_dropout |= op.find("dropout") != std::string::npos && record.outputs[i].is_computed;
   }

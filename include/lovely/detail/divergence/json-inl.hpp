@@ -7,6 +7,7 @@
 
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
+#include "lovely/detail/sites/text.hpp"
 #include "lovely/types/divergence.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -39,6 +40,7 @@ inline Json divergence_json(const Divergence& report) {
       {"rows", Json::array(report.rows, row_json)},
       {"problem", string_or_null(report.problem)},
       {"not_compared", json(report.not_compared)},
+      {"site", site_json(report.site)},
   });
 }
 

@@ -21,8 +21,8 @@
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/divergence/weights.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
+#include "lovely/detail/locks.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
-#include "lovely/detail/process.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -51,7 +51,7 @@ class Matcher {
   /// `t` is that output of the record. Never throws.
   void examine(const at::Tensor& t, size_t index) {
     const Output output = [&] {
-      const ProcessLock lock;
+      const TracerLock lock(&record_);
       return record_.outputs[index];
     }();
     const auto size_class = classes_.find(output.numel);
@@ -69,10 +69,10 @@ class Matcher {
         sampled.summary =
             summary_in_operator(t, expectation_.printing, expectation_.printing.show_histogram);
       auto kept = std::make_shared<const OutputSample>(std::move(sampled));
-      const ProcessLock lock;
+      const TracerLock lock(&record_);
       record_.outputs[index].sampled = std::move(kept);
     } catch (const std::exception& error) {
-      const ProcessLock lock;
+      const TracerLock lock(&record_);
       if (record_.unread_outputs++ == 0) record_.unread_cause = cause_of(error);
     }
   }
@@ -90,7 +90,7 @@ class Matcher {
     if (candidates[0].estimate < kRelated) last_place_ = candidates[0].reference;
     std::vector<Candidate> promising;
     {
-      const ProcessLock lock;
+      const TracerLock lock(&record_);
       for (const Candidate& candidate : candidates) {
         std::optional<Pair>& closest = record_.closest[candidate.reference];
         if (!closest || (!closest->error && candidate.estimate < closest->estimate))
@@ -108,7 +108,7 @@ class Matcher {
       const double error =
           expectation_.references[candidate.reference].error(values, candidate.layout);
       is_clear |= error <= least_limit(candidate, output) && candidate.layout == 0;
-      const ProcessLock lock;
+      const TracerLock lock(&record_);
       Pair& closest = *record_.closest[candidate.reference];
       // The same values in the reference's own order are the better match.
       const double margin = closest.layout != 0 && candidate.layout == 0 ? 1.001 : 0.999;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/sample.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
@@ -24,9 +25,9 @@ struct OutputSample {
 };
 
 /// The outputs that a call read. A tensor that no operator was seen to make, such as an input, a
-/// weight or one that was filled in parts, is the output of a call without a name.
-struct Call {
-  std::string op;
+/// weight or one that was filled in parts, is the output of a step without a call.
+struct Step {
+  CallRef call;
   std::vector<size_t> arguments;
 };
 
@@ -55,7 +56,7 @@ struct Pair {
 };
 
 struct Record {
-  std::vector<Call> calls;
+  std::vector<Step> calls;
   std::vector<Output> outputs;
   /// For each reference, the closest output so far.
   std::vector<std::optional<Pair>> closest;
@@ -64,7 +65,11 @@ struct Record {
   std::string unread_cause;
   bool is_full = false;
 
-  const std::string& op_of(size_t output) const { return calls[outputs[output].call].op; }
+  /// Null if no operator was seen to make it.
+  const Call* call_of(size_t output) const { return calls[outputs[output].call].call.get(); }
+  std::string op_of(size_t output) const {
+    return call_of(output) != nullptr ? call_of(output)->op->name : "";
+  }
   /// It came from outside the run, as an input or a weight does.
   bool is_given(size_t output) const {
     return op_of(output).empty() && calls[outputs[output].call].arguments.empty();

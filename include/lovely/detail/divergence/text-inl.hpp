@@ -13,6 +13,7 @@
 #include "lovely/detail/format/report.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/sites/text.hpp"
 #include "lovely/types/divergence.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -101,6 +102,8 @@ class DivergenceWriter {
       line +=
           ": relative error " + error_text(*row) + ", where noise explains " + brief(row->limit);
     report_.add(line);
+    if (const std::string site = to_string(divergence_.site); !site.empty())
+      report_.add("  made at    " + report_.name(site));
     report_.add("  last good  " +
                 (divergence_.last_good ? report_.path(*divergence_.last_good) : "none"));
     if (!divergence_.operators.empty()) report_.add("  operators  " + operators_text());

@@ -51,7 +51,7 @@ inline bool was_an_argument(const Weight& weight, const Sample& sample, const Re
   return !sample.empty() &&
          std::any_of(record.outputs.begin(), record.outputs.end(), [&](const Output& output) {
            return output.numel == weight.numel && output.sampled &&
-                  record.calls[output.call].op.empty() &&
+                  !record.calls[output.call].call &&
                   estimated_error(output.sampled->sample, sample, scale) <=
                       std::max({output.own_epsilon, weight.epsilon, 0x1p-23});
          });

@@ -179,6 +179,11 @@ inline const torch::autograd::Node* stored_node_of(const at::Tensor& t) {
   return meta != nullptr ? LOVELY_CALL(Pointer, *meta, grad_fn_.get()) : nullptr;
 }
 
+/// The tensor that `t` is a view of, as autograd knows it; undefined if it is no view.
+inline at::Tensor base_of_view(const at::Tensor& t) {
+  return t.is_view() ? LOVELY_CALL(at::Tensor, t, _base()) : at::Tensor();
+}
+
 /// Whether any tensor can have a forward gradient now.
 inline bool is_forward_mode_active() {
   return torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;
@@ -245,6 +250,12 @@ inline at::Tensor make_nested(const at::Tensor& buffer, const at::Tensor& sizes,
                               const at::Tensor& strides, const at::Tensor& offsets) {
   return call_operator("aten::_nested_view_from_buffer", {buffer, sizes, strides, offsets})
       .toTensor();
+}
+
+/// The same for all handles of one TorchScript module.
+template <class Module>
+const void* script_identity(const Module& module) {
+  return module._ivalue().get();
 }
 
 /// What `set_data` asks before it accepts a value.

@@ -24,6 +24,7 @@ LOVELY_BEGIN_DETAIL
 class QuietScope {
  public:
   QuietScope() {
+    if (was_inspecting_) return;  // The events are off already.
     // LibTorch takes a lock of its own here, which must not be held at a fork either.
     const ProcessLock lock;
     // The guard would add a tenth to the time of a small tensor, so it waits for a need.

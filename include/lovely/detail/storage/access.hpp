@@ -23,6 +23,15 @@ inline bool has_real_storage(const at::Tensor& t) {
          t.device().type() != c10::kLazy && t.device().type() != c10::kXLA;
 }
 
+/// Whether LibTorch has not allocated the memory, as with `from_blob`. A storage that `torch::load`
+/// has read has no allocator either, but its data is its own to free.
+inline bool is_borrowed(const at::Tensor& t) {
+  if (!has_real_storage(t) || file_data_of(t) != nullptr) return false;
+  const c10::DataPtr& data = t.storage().data_ptr();
+  return t.storage().allocator() == nullptr && data.get() != nullptr &&
+         data.get_context() != data.get();
+}
+
 /// The lowest and the highest storage index of a tensor that is not empty.
 inline std::pair<Wide, Wide> extent_of(const at::Tensor& t) {
   Wide first = t.storage_offset();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lovely/detail/format/columns.hpp"
+#include "lovely/detail/format/grid.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/report.hpp"
@@ -102,12 +103,6 @@ class TableWriter {
     if (const size_t nan = brief.find(" NaN!"); nan != std::string::npos)
       brief = "NaN! " + brief.erase(nan, 5);
     return {text_under(counting_), false, brief};
-  }
-
-  static std::string count_text(int64_t count) {
-    if (count == INT64_MAX) return "over 9.2e+18";
-    return count < 1000000 ? std::to_string(count)
-                           : decimal_text(static_cast<double>(count) / 1e6, 1, false) + 'M';
   }
 
   size_t width() const {

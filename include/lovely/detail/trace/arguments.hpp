@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/calls/roles.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/hook/listener.hpp"
-#include "lovely/detail/hook/roles.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/operands.hpp"
 #include "lovely/detail/trace/state.hpp"
@@ -23,25 +23,30 @@ LOVELY_BEGIN_DETAIL
 class CallOperands {
  public:
   /// Notes the arguments, before the operator runs.
-  CallOperands(const TraceState& state, const OperatorCall& call) : role_(call.role) {
-    for (size_t i = 0; i < std::min(call.arguments.size(), role_.parameters.size()); ++i) {
-      const OperatorRole::Parameter& parameter = role_.parameters[i];
-      const c10::IValue& value = call.arguments[i];
-      const Operand model{parameter.name, {}, {}, parameter.is_aligned, parameter.is_written};
-      if (parameter.is_written) add_operands(outputs, model, value);
-      if (parameter.is_read) add_operands(inputs, model, value);
-      if (value.isDouble() && !is_finite(value.toDouble())) {
-        inputs.push_back(
-            {parameter.name, at::scalar_tensor(value.toDouble()), {}, false, false, true});
-      }
-      if (parameter.name == "non_blocking" && value.isBool()) is_non_blocking_ = value.toBool();
+  CallOperands(const TraceState& state, const RunningCall& running) : role_(running.role()) {
+    for (const Operand& argument : running.arguments) {
+      TracedTensor traced{running.name_of_argument(argument), argument.tensor, argument.item,
+                          role_.parameters[argument.position].is_aligned, argument.is_written};
+      traced.maker = argument.maker;
+      if (argument.is_written) outputs.push_back(traced);
+      if (argument.is_read) inputs.push_back(std::move(traced));
+    }
+    for (size_t i = 0; i < running.values.size(); ++i) {
+      const c10::IValue& value = running.values[i];
+      if (value.isDouble() && !is_finite(value.toDouble()))
+        inputs.push_back({role_.parameters[i].name,
+                          at::scalar_tensor(value.toDouble()),
+                          {},
+                          false,
+                          false,
+                          true});
     }
     integer_inputs = take_integers(inputs);
     if (role_.can_update_sparsely) note_sparse_update();
     add_tangents(inputs);
     // Other inputs are read only if an output is bad; these will be gone by then.
-    for (const Operand& output : outputs) memories_.insert(memory_of(output.tensor));
-    for (Operand& input : inputs) {
+    for (const TracedTensor& output : outputs) memories_.insert(memory_of(output.tensor));
+    for (TracedTensor& input : inputs) {
       input.is_written |= memories_.count(memory_of(input.tensor)) > 0;
       if (input.is_written && has_inf(input.read_for_the_last_time(state)) && input.is_aligned)
         input.inf_places = inf_places_of(input.tensor);
@@ -49,54 +54,52 @@ class CallOperands {
   }
 
   /// Completes the outputs, after the operator has run. A view of an argument holds nothing new.
-  void add_results(c10::ArrayRef<c10::IValue> results) {
-    Operands returned;
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (i == role_.scratch_result) continue;
-      add_operands(returned,
-                   {results.size() > 1 ? "result[" + std::to_string(i) + ']' : "result", {}},
-                   results[i]);
+  void add_results(const RunningCall& running) {
+    TracedTensors returned;
+    for (const Operand& result : running.results) {
+      if (result.position != role_.scratch_result)
+        returned.push_back({running.name_of_result(result), result.tensor, result.item});
     }
     take_integers(outputs);
     take_integers(returned);
     add_tangents(outputs);
     add_tangents(returned);
-    for (const Operands* arguments : {&inputs, &outputs}) {
-      for (const Operand& argument : *arguments) memories_.insert(memory_of(argument.tensor));
+    for (const TracedTensors* arguments : {&inputs, &outputs}) {
+      for (const TracedTensor& argument : *arguments) memories_.insert(memory_of(argument.tensor));
     }
-    for (Operand& result : returned) {
+    for (TracedTensor& result : returned) {
       if (memories_.count(memory_of(result.tensor)) == 0) outputs.push_back(std::move(result));
     }
-    for (const Operand& output : outputs) memories_.insert(memory_of(output.tensor));
-    if (is_still_copying()) outputs.clear();
+    for (const TracedTensor& output : outputs) memories_.insert(memory_of(output.tensor));
+    if (running.is_still_writing) outputs.clear();
   }
 
   /// After `add_results`, whether an argument or a result has this storage.
-  bool has_storage(const c10::StorageImpl* storage) const { return memories_.count(storage) > 0; }
+  bool has_storage(const void* storage) const { return memories_.count(storage) > 0; }
 
   /// The inputs that an output was computed from, all of them read.
-  std::vector<Operand*> sources_of(const TraceState& state, const Operand& output) {
+  std::vector<TracedTensor*> sources_of(const TraceState& state, const TracedTensor& output) {
     if (by_item_.empty()) {
-      for (Operand& input : inputs)
+      for (TracedTensor& input : inputs)
         by_item_[role_.is_foreach ? input.item : std::nullopt].push_back(&input);
     }
-    std::vector<Operand*> sources = by_item_[std::nullopt];
+    std::vector<TracedTensor*> sources = by_item_[std::nullopt];
     if (role_.is_foreach && output.item)
       sources.insert(sources.end(), by_item_[output.item].begin(), by_item_[output.item].end());
-    for (Operand* source : sources) source->read(state);
+    for (TracedTensor* source : sources) source->read(state);
     return sources;
   }
 
   /// The floating-point and complex ones.
-  Operands inputs;
-  Operands outputs;
-  Operands integer_inputs;
+  TracedTensors inputs;
+  TracedTensors outputs;
+  TracedTensors integer_inputs;
 
  private:
-  static Operands take_integers(Operands& operands) {
-    Operands floats;
-    Operands integers;
-    for (Operand& operand : operands)
+  static TracedTensors take_integers(TracedTensors& operands) {
+    TracedTensors floats;
+    TracedTensors integers;
+    for (TracedTensor& operand : operands)
       (can_hold_nan(operand.tensor) ? floats : integers).push_back(std::move(operand));
     operands = std::move(floats);
     return integers;
@@ -117,18 +120,10 @@ class CallOperands {
         });
   }
 
-  /// A copy from a device that does not block has not written the host's memory yet.
-  bool is_still_copying() const {
-    const auto is_on_device = [](const Operand& operand) { return !operand.tensor.is_cpu(); };
-    return is_non_blocking_ && std::none_of(outputs.begin(), outputs.end(), is_on_device) &&
-           (std::any_of(inputs.begin(), inputs.end(), is_on_device) ||
-            std::any_of(integer_inputs.begin(), integer_inputs.end(), is_on_device));
-  }
-
   const OperatorRole& role_;
-  bool is_non_blocking_ = false;
+
   std::unordered_set<const void*> memories_;
-  std::map<std::optional<size_t>, std::vector<Operand*>> by_item_;
+  std::map<std::optional<size_t>, std::vector<TracedTensor*>> by_item_;
 };
 
 LOVELY_END_DETAIL

@@ -1,9 +1,8 @@
 // Judges one outermost call of an operator.
 #pragma once
 
-#include <c10/core/GradMode.h>
-
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/hook/listener.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
-#include "lovely/detail/process.hpp"
+#include "lovely/detail/locks.hpp"
 #include "lovely/detail/trace/arguments.hpp"
 #include "lovely/detail/trace/custom_functions.hpp"
 #include "lovely/detail/trace/findings.hpp"
@@ -30,39 +29,33 @@ LOVELY_BEGIN_DETAIL
 
 class CallJudge {
  public:
-  CallJudge(TraceState& state, const OperatorCall& call)
-      : state_(state), role_(call.role), call_{call.name, {}, {}, {}, {}}, operands_(state, call) {
-    const auto requires_grad = [](const Operand& input) { return input.tensor.requires_grad(); };
-    may_save_tensors_ =
-        c10::GradMode::is_enabled() &&
-        std::any_of(operands_.inputs.begin(), operands_.inputs.end(), requires_grad);
-  }
+  CallJudge(TraceState& state, const RunningCall& running)
+      : state_(state),
+        role_(running.role()),
+        call_(draft_of(running.call)),
+        operands_(state, running) {}
 
   /// Whether the call may keep tensors of its own for the backward pass.
-  bool may_save_tensors() const { return may_save_tensors_; }
+  bool may_save_tensors() const { return call_.source->builds_graph; }
 
   void note_intermediates(c10::ArrayRef<c10::IValue> results) {
     for (const c10::IValue& result : results) {
       if (!result.isTensor() || !can_hold_nan(result.toTensor())) continue;
       const at::Tensor& t = result.toTensor();
       if (has_real_storage(t) && storage_of(t) != nullptr)
-        intermediates_.emplace(weak_storage(t), t.scalar_type());
+        intermediates_.try_emplace(memory_of(t), WeakMemory(t), t.scalar_type());
     }
   }
 
   /// After `finish`. A view of an argument is not among them.
-  const Operands& outputs() const { return operands_.outputs; }
+  const TracedTensors& outputs() const { return operands_.outputs; }
 
   /// Judges the outputs, after the operator has run.
-  void finish(c10::ArrayRef<c10::IValue> results, BackwardFrame* frame) {
-    operands_.add_results(results);
+  void finish(const RunningCall& running, BackwardFrame* frame) {
+    operands_.add_results(running);
     if (operands_.outputs.empty()) return;
-    if (frame != nullptr) {
-      call_.backward_node = frame->node;
-      call_.forward_op = frame->origin.op;
-    }
     bool is_any_bad = false;
-    for (Operand& output : operands_.outputs) {
+    for (TracedTensor& output : operands_.outputs) {
       const Summary& summary = output.read(state_);
       if (summary.state == State::Unreadable) count_unread(state_, call_.op, summary);
       call_.outputs.push_back({output.name, summary});
@@ -72,11 +65,13 @@ class CallJudge {
 
     std::vector<Mark> marks;
     if (is_any_bad) {
-      std::optional<NanFinding> finding = judge_outputs(marks, frame == nullptr || !frame->suspect);
+      std::optional<DraftFinding> finding =
+          judge_outputs(marks, frame == nullptr || !frame->suspect);
       if (finding && frame == nullptr) publish_or_wait(*finding);
       if (finding && frame != nullptr) frame->suspect = std::move(finding);
       if (frame != nullptr && frame->suspect) {
-        for (const Operand& output : operands_.outputs) frame->bad_tensors.push_back(output.tensor);
+        for (const TracedTensor& output : operands_.outputs)
+          frame->bad_tensors.push_back(output.tensor);
       }
     }
     judge_intermediates(marks);
@@ -85,15 +80,15 @@ class CallJudge {
 
  private:
   struct Mark {
-    std::optional<Place> place;
+    at::Tensor tensor;
     Bad bad;
     Cause cause;
   };
 
   /// Outside a backward pass.
-  void publish_or_wait(const NanFinding& finding) {
+  void publish_or_wait(const DraftFinding& finding) {
     constexpr size_t kMostWaiting = 100;
-    const auto is_own = [&](const Operand& input) {
+    const auto is_own = [&](const TracedTensor& input) {
       return input.summary && has_nan(*input.summary) &&
              is_of_running_function(state_, input.tensor);
     };
@@ -102,10 +97,11 @@ class CallJudge {
     if (was_given_its_nan(finding)) {
       std::optional<Waiting> started;
       if (starts_waiting) started = Waiting{finding, {}};
-      const ProcessLock lock;
+      const TracerLock lock(&state_);
       if (!state_.waiting) state_.waiting.swap(started);
+      state_.is_waiting = state_.waiting.has_value();
       if (state_.waiting && state_.waiting->outputs.size() < kMostWaiting) {
-        for (const Operand& output : operands_.outputs)
+        for (const TracedTensor& output : operands_.outputs)
           state_.waiting->outputs.push_back(weak_tensor(output.tensor));
         return;
       }
@@ -115,22 +111,22 @@ class CallJudge {
   }
 
   /// Adds a mark for each kind of bad value in each output. A NaN is reported before any Inf.
-  std::optional<NanFinding> judge_outputs(std::vector<Mark>& marks, bool wants_finding) {
-    const auto own_call = std::make_shared<const TracedCall>(call_);
-    const Operands& outputs = operands_.outputs;
-    const bool has_any_nan = std::any_of(outputs.begin(), outputs.end(), [](const Operand& output) {
-      return has_nan(*output.summary);
-    });
-    std::optional<NanFinding> finding;
-    for (const Operand& output : outputs) {
+  std::optional<DraftFinding> judge_outputs(std::vector<Mark>& marks, bool wants_finding) {
+    const auto own_call = std::make_shared<const DraftCall>(call_);
+    const TracedTensors& outputs = operands_.outputs;
+    const bool has_any_nan =
+        std::any_of(outputs.begin(), outputs.end(),
+                    [](const TracedTensor& output) { return has_nan(*output.summary); });
+    std::optional<DraftFinding> finding;
+    for (const TracedTensor& output : outputs) {
       if (!has_nan_or_inf(*output.summary)) continue;
-      const std::vector<Operand*> sources = operands_.sources_of(state_, output);
+      const std::vector<TracedTensor*> sources = operands_.sources_of(state_, output);
       const InfJudge infinities(state_, role_, sources, output, own_call);
-      const std::optional<Place> place = place_of(output.tensor);
+
       std::vector<Bad> new_infinities;
       for (const Bad inf : kInfinities) {
         if (count_of_bad(*output.summary, inf) > 0)
-          marks.push_back({place, inf, infinities.cause(inf)});
+          marks.push_back({output.tensor, inf, infinities.cause(inf)});
         if (infinities.is_new(inf)) new_infinities.push_back(inf);
       }
       const bool is_open = wants_finding && !finding;
@@ -139,7 +135,8 @@ class CallJudge {
         std::optional<Cause> given = given_nan(sources);
         if (role_.only_moves && has_gained_nan(output, sources)) given.reset();
         passes_nan_on = given && role_.only_moves;
-        if (given && given->held_back) marks.push_back({place, Bad::Nan, *given});
+        if (given && (given->held_back || given->is_borrowed))
+          marks.push_back({output.tensor, Bad::Nan, *given});
         if (is_open && !passes_nan_on) finding = nan_finding(output, given, infinities);
       }
       if (is_open && (!has_any_nan || passes_nan_on) && state_.options.inf &&
@@ -152,9 +149,10 @@ class CallJudge {
   }
 
   /// Whether it has more NaN than moving them explains, as an accumulating `index_put` can.
-  static bool has_gained_nan(const Operand& output, const std::vector<Operand*>& sources) {
+  static bool has_gained_nan(const TracedTensor& output,
+                             const std::vector<TracedTensor*>& sources) {
     int64_t moved = 0;
-    for (const Operand* source : sources) {
+    for (const TracedTensor* source : sources) {
       if (!has_nan(*source->summary)) continue;
       if (!source->is_aligned || source->summary->numel != output.summary->numel) return false;
       moved += count_of_bad(*source->summary, Bad::Nan);
@@ -163,30 +161,27 @@ class CallJudge {
   }
 
   /// Empty if no input holds a NaN.
-  std::optional<Cause> given_nan(const std::vector<Operand*>& sources) const {
+  std::optional<Cause> given_nan(const std::vector<TracedTensor*>& sources) const {
     std::optional<Cause> given;
-    for (const Operand* source : sources) {
+    for (const TracedTensor* source : sources) {
       if (!has_nan(*source->summary) || (given && given->held_back)) continue;
-      const std::optional<Place> place = place_of(source->tensor);
-      const ProcessLock lock;
-      given = place ? state_.provenance.cause_of(*place, Bad::Nan) : Cause();
+      const bool was_borrowed = given && given->is_borrowed;
+      given = state_.provenance.cause_of(source->tensor, byte_range_of(source->tensor), Bad::Nan);
+      given->is_borrowed |= was_borrowed || is_borrowed(source->tensor);
     }
     return given;
   }
 
-  NanFinding nan_finding(const Operand& output, const std::optional<Cause>& given,
-                         const InfJudge& infinities) {
-    if (given && given->held_back) {
-      NanFinding finding = *given->held_back;
-      finding.options = state_.printing;
-      return finding;
-    }
-    NanFinding finding = report(output.name, first_bad_index(output.tensor, {Bad::Nan}));
+  DraftFinding nan_finding(const TracedTensor& output, const std::optional<Cause>& given,
+                           const InfJudge& infinities) {
+    if (given && given->held_back) return *given->held_back;
+    DraftFinding finding = report(output.name, first_bad_index(output.tensor, {Bad::Nan}));
     if (given) finding.unknown_origin = blind_spot(state_);
     finding.from_outside = given && finding.unknown_origin.empty();
+    finding.is_borrowed = given && given->is_borrowed;
     if (const auto cause = infinities.given_cause(); cause && cause->call) {
-      finding.inf_source = *cause->call;
-      for (const auto& other : cause->others) finding.other_inf_sources.push_back(*other);
+      finding.inf_makers = cause->others;
+      finding.inf_makers.insert(finding.inf_makers.begin(), cause->call);
     }
     return finding;
   }
@@ -194,31 +189,30 @@ class CallJudge {
   /// An operator can keep a NaN out of its results and still save it for the backward pass, as
   /// cross_entropy does with an ignored row. The finding waits until something computes with it.
   void judge_intermediates(std::vector<Mark>& marks) {
-    for (const auto& [weak, dtype] : intermediates_) {
-      const c10::Storage storage(weak.lock());
-      if (!storage || operands_.has_storage(&*weak.lock())) continue;
+    for (const auto& [key, intermediate] : intermediates_) {
+      const c10::Storage storage = intermediate.first.storage();
+      const c10::ScalarType dtype = intermediate.second;
+      if (!storage || operands_.has_storage(key)) continue;
       const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype));
-      Operand saved{"a tensor saved for backward",
-                    view_of_storage(storage, dtype, {count}, {1}, 0)};
+      TracedTensor saved{"a tensor saved for backward",
+                         view_of_storage(storage, dtype, {count}, {1}, 0)};
       if (!has_nan(saved.read(state_))) continue;
-      const std::vector<Operand*> sources = operands_.sources_of(state_, saved);
+      const std::vector<TracedTensor*> sources = operands_.sources_of(state_, saved);
       const InfJudge infinities(state_, role_, sources, saved, nullptr);
-      NanFinding finding = nan_finding(saved, given_nan(sources), infinities);
+      DraftFinding finding = nan_finding(saved, given_nan(sources), infinities);
       if (finding.output == saved.name) finding.index.reset();  // Its shape is not known.
-      finding.options =
-          {};  // A mark is dropped under the lock, where the program's formatter must not be.
       marks.push_back(
-          {place_of(saved.tensor),
+          {saved.tensor,
            Bad::Nan,
-           {Cause::Rank::Made, nullptr, std::make_shared<const NanFinding>(std::move(finding))}});
+           {Cause::Rank::Made, nullptr, std::make_shared<const DraftFinding>(std::move(finding))}});
     }
   }
 
-  NanFinding report(const std::string& output, std::optional<std::vector<int64_t>> index) {
-    TracedCall call = call_;
+  DraftFinding report(const std::string& output, std::optional<std::vector<int64_t>> index) {
+    DraftCall call = call_;
     const ModelNames names(state_.named, call.backward_node.empty());
-    for (const Operands* inputs : {&operands_.inputs, &operands_.integer_inputs}) {
-      for (const Operand& input : *inputs) {
+    for (const TracedTensors* inputs : {&operands_.inputs, &operands_.integer_inputs}) {
+      for (const TracedTensor& input : *inputs) {
         call.inputs.push_back({input.name,
                                input.is_written && input.summary
                                    ? *input.summary
@@ -231,40 +225,48 @@ class CallJudge {
           summary_in_operator(operands_.outputs[i].tensor, state_.printing, true);
       call.outputs[i].parameter = names.of(operands_.outputs[i].tensor);
     }
-    return new_finding(state_, std::move(call), output, std::move(index));
+    DraftFinding finding = new_finding(state_, std::move(call), output, std::move(index));
+    add_makers_from_other_threads(finding.history);
+    return finding;
+  }
+
+  /// A thread's history has only its own calls, but a worker may have prepared an input.
+  void add_makers_from_other_threads(std::vector<DraftCall>& history) const {
+    const auto most = static_cast<size_t>(state_.options.history);
+    for (const TracedTensor& input : operands_.inputs) {
+      const auto is_it = [&](const DraftCall& call) { return call.source == input.maker; };
+      if (input.maker && input.maker->thread != call_.source->thread && history.size() < 2 * most &&
+          std::none_of(history.begin(), history.end(), is_it))
+        history.push_back(draft_of(input.maker));
+    }
+    // The oldest of this thread's own make room for them.
+    history.erase(history.begin(),
+                  history.end() - static_cast<ptrdiff_t>(std::min(most, history.size())));
+    std::sort(history.begin(), history.end(), [](const DraftCall& a, const DraftCall& b) {
+      return a.source->number < b.source->number;
+    });
   }
 
   void remember(const std::vector<Mark>& marks) {
-    std::vector<std::optional<Place>> overwritten;
-    const auto knows_anything = [&] {
-      const ProcessLock lock;
-      return !state_.provenance.is_empty();
-    };
-    if (operands_.outputs[0].is_written && knows_anything()) {
-      for (const Operand& output : operands_.outputs) {
-        if (output.is_written && !output.rows.defined() && output.summary->state == State::Readable)
-          overwritten.push_back(place_of(output.tensor));
-      }
+    for (const TracedTensor& output : operands_.outputs) {
+      if (output.is_written && !output.rows.defined() && output.summary->state == State::Readable &&
+          state_.provenance.knows(output.tensor))
+        state_.provenance.overwrite(output.tensor, byte_range_of(output.tensor));
     }
-    const ProcessLock lock;
-    for (const std::optional<Place>& place : overwritten) {
-      if (place) state_.provenance.overwrite(*place);
-    }
-    for (const Mark& mark : marks) {
-      if (mark.place) state_.provenance.add(*mark.place, mark.bad, mark.cause);
-    }
-    state_.history.push_back(std::move(call_));
-    if (state_.history.size() > static_cast<size_t>(state_.options.history))
-      state_.history.pop_front();
+    for (const Mark& mark : marks)
+      state_.provenance.add(mark.tensor, byte_range_of(mark.tensor), mark.bad, mark.cause);
+    std::deque<DraftCall>& history = state_.thread().history;
+    history.push_back(std::move(call_));
+    if (history.size() > static_cast<size_t>(state_.options.history)) history.pop_front();
   }
 
   TraceState& state_;
   const OperatorRole& role_;
-  TracedCall call_;
+  DraftCall call_;
   CallOperands operands_;
-  bool may_save_tensors_ = false;
+
   /// The results of the operators inside this one.
-  std::map<WeakStorage, c10::ScalarType> intermediates_;
+  std::map<const void*, std::pair<WeakMemory, c10::ScalarType>> intermediates_;
 };
 
 LOVELY_END_DETAIL

@@ -6,98 +6,107 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <iterator>
 #include <optional>
-#include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/hook/listener.hpp"
-#include "lovely/detail/trace/provenance.hpp"
+#include "lovely/detail/calls/call.hpp"
+#include "lovely/detail/calls/storages.hpp"
+#include "lovely/detail/calls/threads.hpp"
 
 namespace lovely::detail {
 
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
-/// Its keys are the addresses of storages. Hold a ProcessLock.
+/// Safe on any thread.
 class CleanMemory {
  public:
   struct Entry {
-    WeakStorage storage;
     /// The tensor that has all of it. Views may outlive that.
-    WeakTensor tensor;
-    c10::ScalarType dtype;
-    /// The operator that made it, and the number that was next then.
-    std::string op;
-    NodeNumber made;
-    /// An operator has computed with it since, and so has shown any NaN that matters.
-    bool is_taken = false;
-    bool is_listed = false;
-    bool is_forgotten = false;
+    WeakTensor tensor = weak_tensor({});
+    c10::ScalarType dtype = c10::kFloat;
+    /// The call that made it, or null if it is older than the tracer; and the number that was next
+    /// then.
+    CallRef maker = {};
+    NodeNumber made = {};
   };
 
-  void add(const void* key, Entry entry) {
-    if (entries_.size() >= next_sweep_) sweep();
-    const auto old = entries_.find(key);
-    entry.is_listed = old != entries_.end() && old->second.is_listed;
-    entries_.insert_or_assign(key, std::move(entry));
-    set_taken(key, false);
+  void add(const at::Tensor& t, Entry entry) {
+    states_.update(t, [&](State& state) { state.entry = std::move(entry); });
+    mark_untaken(t);
   }
 
-  /// The entry itself stays until its storage dies, so that no key is listed twice.
-  void forget(const void* key) {
-    const auto found = entries_.find(key);
-    if (found != entries_.end()) found->second.is_forgotten = true;
+  void forget(const at::Tensor& t) {
+    states_.visit(memory_of(t), [](State& state) { state.entry.reset(); });
+  }
+  void forget_all() { states_.clear(); }
+
+  std::optional<Entry> find(const at::Tensor& t) {
+    std::optional<Entry> entry;
+    states_.visit(memory_of(t), [&](const State& state) { entry = state.entry; });
+    return entry;
   }
 
-  std::optional<Entry> find(const void* key) const {
-    const auto found = entries_.find(key);
-    return found != entries_.end() && !found->second.is_forgotten ? std::optional(found->second)
-                                                                  : std::nullopt;
+  /// An operator has computed with it, and so has shown any NaN that matters.
+  void mark_taken(const at::Tensor& t) {
+    states_.visit(memory_of(t), [](State& state) { state.is_taken = true; });
   }
 
-  void set_taken(const void* key, bool is_taken) {
-    const auto found = entries_.find(key);
-    if (found == entries_.end()) return;
-    found->second.is_taken = is_taken;
-    if (!is_taken && !std::exchange(found->second.is_listed, true)) listed_.push_back(key);
+  /// This thread has written it.
+  void mark_untaken(const at::Tensor& t) {
+    List& list = lists_.get();
+    bool is_new = false;
+    states_.visit(memory_of(t), [&](State& state) {
+      state.is_taken = false;
+      is_new = std::exchange(state.list, &list) != &list;
+    });
+    if (!is_new) return;
+    // Waiting until the list has doubled keeps the time linear.
+    if (list.memories.size() >= list.next_sweep) {
+      const auto is_freed = [](const WeakMemory& memory) { return memory.is_freed(); };
+      list.memories.erase(std::remove_if(list.memories.begin(), list.memories.end(), is_freed),
+                          list.memories.end());
+      list.next_sweep = 2 * list.memories.size() + 64;
+    }
+    list.memories.emplace_back(t);
   }
 
   /// What this thread has made and no operator has taken. Only the latest few are given again by
   /// the next call, or a program that keeps a tensor of each step would take quadratic time.
-  std::vector<Entry> untaken_of(uint64_t thread) {
+  std::vector<std::pair<WeakMemory, Entry>> untaken() {
     constexpr size_t kGivenAgain = 64;
-    std::vector<Entry> untaken;
-    std::vector<const void*> kept;
-    for (auto key = listed_.rbegin(); key != listed_.rend(); ++key) {
-      const auto found = entries_.find(*key);
-      if (found == entries_.end()) continue;
-      Entry& entry = found->second;
-      const bool is_open = !entry.is_taken && !entry.is_forgotten && !entry.storage.expired();
-      const bool is_own = entry.made.thread == thread;
-      if (is_open && is_own) untaken.push_back(entry);
-      entry.is_listed = is_open && (!is_own || untaken.size() <= kGivenAgain);
-      if (entry.is_listed) kept.push_back(*key);
+    List& list = lists_.get();
+    std::vector<std::pair<WeakMemory, Entry>> found;
+    std::vector<WeakMemory> kept;
+    for (auto memory = list.memories.rbegin(); memory != list.memories.rend(); ++memory) {
+      states_.visit(memory->key(), [&](State& state) {
+        if (state.list != &list) return;
+        const bool is_open = state.entry && !state.is_taken && !memory->is_freed();
+        if (is_open) found.emplace_back(*memory, *state.entry);
+        if (is_open && found.size() <= kGivenAgain) {
+          kept.push_back(*memory);
+        } else {
+          state.list = nullptr;
+        }
+      });
     }
-    listed_.assign(kept.rbegin(), kept.rend());
-    std::reverse(untaken.begin(), untaken.end());
-    return untaken;
+    list.memories.assign(kept.rbegin(), kept.rend());
+    std::reverse(found.begin(), found.end());
+    return found;
   }
 
  private:
-  /// Drops the dead storages. It waits until their number has doubled, which keeps the time linear.
-  void sweep() {
-    for (auto each = entries_.begin(); each != entries_.end();)
-      each = each->second.storage.expired() ? entries_.erase(each) : std::next(each);
-    const auto is_gone = [&](const void* key) { return entries_.count(key) == 0; };
-    listed_.erase(std::remove_if(listed_.begin(), listed_.end(), is_gone), listed_.end());
-    next_sweep_ = 2 * entries_.size() + 64;
-  }
+  struct List {
+    std::vector<WeakMemory> memories;
+    size_t next_sweep = 0;
+  };
+  struct State {
+    std::optional<Entry> entry;
+    bool is_taken = false;
+    /// The list that has it, if one does. It is only compared.
+    const List* list = nullptr;
+  };
 
-  std::unordered_map<const void*, Entry> entries_;
-  std::vector<const void*> listed_;
-  size_t next_sweep_ = 0;
+  StorageMap<State> states_;
+  PerThread<List> lists_;
 };
 
 }  // namespace lovely::detail

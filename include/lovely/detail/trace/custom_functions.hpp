@@ -12,11 +12,11 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/classify/custom_nodes.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
-#include "lovely/detail/process.hpp"
+#include "lovely/detail/locks.hpp"
 #include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/operands.hpp"
@@ -24,26 +24,15 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline WeakTensor weak_tensor(const at::Tensor& t) { return WeakTensor(t.getIntrusivePtr()); }
-
-/// Undefined if it is gone.
-inline at::Tensor tensor_behind(const WeakTensor& weak) { return at::Tensor(weak.lock()); }
-
-inline std::optional<CleanMemory::Entry> clean_entry_of(const TraceState& state,
-                                                        const at::Tensor& t) {
-  const ProcessLock lock;
-  return state.clean.find(memory_of(t));
-}
-
 /// A finding against `call` if `output` has a NaN, or an Inf where those count.
-inline std::optional<NanFinding> finding_in(TraceState& state, TracedCall call, Operand output,
-                                            bool counts_inf) {
+inline std::optional<DraftFinding> finding_in(TraceState& state, DraftCall call,
+                                              TracedTensor output, bool counts_inf) {
   const Summary& summary = output.read(state);
   if (summary.state == State::Unreadable) count_unread(state, call.op, summary);
   const bool is_inf = !has_nan(summary);
   if (is_inf && !(counts_inf && has_inf(summary))) return std::nullopt;
   call.outputs.push_back({output.name, summary_in_operator(output.tensor, state.printing, true)});
-  NanFinding finding =
+  DraftFinding finding =
       new_finding(state, std::move(call), output.name,
                   first_bad_index(output.tensor, is_inf ? std::vector{Bad::PosInf, Bad::NegInf}
                                                         : std::vector{Bad::Nan}));
@@ -53,7 +42,7 @@ inline std::optional<NanFinding> finding_in(TraceState& state, TracedCall call, 
 
 /// Adds the inputs to a finding about a custom function, which is innocent if it was given a NaN.
 /// Returns false if an Inf only passed through.
-inline bool add_inputs(const TraceState& state, NanFinding& finding, const std::string& name,
+inline bool add_inputs(TraceState& state, DraftFinding& finding, const std::string& name,
                        const std::vector<at::Tensor>& inputs) {
   bool was_given = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -63,36 +52,38 @@ inline bool add_inputs(const TraceState& state, NanFinding& finding, const std::
     // The function may have written to an input that was clean.
     was_given |= finding.is_inf ? has_inf(summary)
                                 : has_nan(summary) && (finding.call.backward_node.empty() ||
-                                                       !clean_entry_of(state, inputs[i]));
+                                                       !state.clean.find(inputs[i]));
+    finding.is_borrowed |= has_nan(summary) && is_borrowed(inputs[i]);
   }
   if (was_given) finding.unknown_origin = blind_spot(state);
   finding.from_outside = was_given && finding.unknown_origin.empty();
   return !(was_given && finding.is_inf);
 }
 
-inline NodeOrigin origin_of(TraceState& state, const AutogradNode& node) {
-  const ProcessLock lock;
-  const auto& origins = state.origins[node.thread_id()];
-  const auto found = origins.find(node.sequence_nr());
-  return found != origins.end() ? found->second : NodeOrigin();
+/// Null if it is not known.
+inline CallRef maker_of(const AutogradNode& node) {
+  return maker_of_node({node.thread_id(), node.sequence_nr()});
 }
 
 /// The finding against the custom function that returned `t`, if one did and `t` has a NaN.
-inline std::optional<NanFinding> custom_forward_finding(TraceState& state, const at::Tensor& t) {
+inline std::optional<DraftFinding> custom_forward_finding(TraceState& state, const at::Tensor& t) {
   const AutogradNode* node = can_hold_nan(t) ? custom_maker_of(t) : nullptr;
   if (node == nullptr) return std::nullopt;
   const std::string name = custom_function_name(node->name());
-  if (is_exempt(state, name) || is_exempt(state, node->name()) || origin_of(state, *node).exempt)
+  const CallRef function = maker_of(*node);
+  if (is_exempt(state, name) || is_exempt(state, node->name()) || was_exempt(state, function.get()))
     return std::nullopt;
   // Its other inputs are not known, so an Inf may have been in one of those.
-  std::optional<NanFinding> finding =
-      finding_in(state, {name, {}, {}, {}, {}, true}, {"result", t}, false);
+  std::optional<DraftFinding> finding =
+      finding_in(state, {{name, {}, {}, {}, {}, true}, function}, {"result", t}, false);
   if (!finding) return std::nullopt;
   add_inputs(state, *finding, "leaf", leaf_inputs_of(*node));
   const std::vector<const AutogradNode*> makers = next_nodes(*node);
   const auto may_have_given_it = [&](const AutogradNode* maker) {
-    const NodeOrigin origin = origin_of(state, *maker);
-    return origin.exempt || origin.passed_nan_on;
+    const CallRef call = maker_of(*maker);
+    if (!call || was_exempt(state, call.get())) return static_cast<bool>(call);
+    const TracerLock lock(&state);
+    return std::count(state.passed_nan_on.begin(), state.passed_nan_on.end(), call->number) > 0;
   };
   finding->from_outside |= finding->unknown_origin.empty() &&
                            std::any_of(makers.begin(), makers.end(), may_have_given_it);
@@ -103,11 +94,12 @@ inline std::optional<NanFinding> custom_forward_finding(TraceState& state, const
 inline void judge_custom_backward(TraceState& state, const BackwardFrame& frame,
                                   const std::vector<at::Tensor>& results,
                                   const std::vector<at::Tensor>& gradients) {
-  if (frame.origin.exempt) return;
-  const TracedCall call{custom_function_name(frame.node), frame.node, {}, {}, {}, true};
+  if (frame.is_exempt) return;
+  const std::string& node = frame.node->op->name;
+  const DraftCall call{{custom_function_name(node), node, {}, {}, {}, true}, frame.node};
   for (size_t i = 0; i < results.size(); ++i) {
     if (!can_hold_nan(results[i]) || i >= frame.is_wanted.size() || !frame.is_wanted[i]) continue;
-    std::optional<NanFinding> finding = finding_in(
+    std::optional<DraftFinding> finding = finding_in(
         state, call, {"grad_input[" + std::to_string(i) + ']', results[i]}, state.options.inf);
     if (finding && add_inputs(state, *finding, "grad_output", gradients))
       return publish(state, *finding);
@@ -117,18 +109,20 @@ inline void judge_custom_backward(TraceState& state, const BackwardFrame& frame,
 /// Whether the custom function that is running on this thread has allocated `t`.
 inline bool is_of_running_function(TraceState& state, const at::Tensor& t) {
   const NodeNumber now = next_node_number();
-  if (c10::GradMode::is_enabled() || trace_thread().function_sequence != now.sequence) return false;
-  const auto entry = clean_entry_of(state, t);
+  if (c10::GradMode::is_enabled() || run_thread().function_sequence != now.sequence) return false;
+  const auto entry = state.clean.find(t);
   return entry && entry->made.thread == now.thread && entry->made.sequence == now.sequence;
 }
 
 /// A custom function has no name until it has returned, so a finding inside one waits for that.
 /// It then becomes one against the function, or else stands as it is.
 inline void settle_waiting(TraceState& state) {
+  if (!state.is_waiting) return;
   std::optional<Waiting> waiting;
   {
-    const ProcessLock lock;
+    const TracerLock lock(&state);
     waiting.swap(state.waiting);
+    state.is_waiting = false;
   }
   if (!waiting) return;
   for (const WeakTensor& weak : waiting->outputs) {

@@ -8,9 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/message.hpp"
-#include "lovely/detail/process.hpp"
+#include "lovely/detail/locks.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/types/trace.hpp"
 
@@ -22,16 +23,31 @@ inline bool is_exempt(const TraceState& state, const std::string& name) {
     return name == given || name == given + '_' || name == "aten::" + given ||
            name == "aten::" + given + '_';
   };
-  return trace_thread().exempt_scopes > 0 || std::any_of(names.begin(), names.end(), covers);
+  return run_thread().exempt_scopes > 0 || std::any_of(names.begin(), names.end(), covers);
 }
 
-inline NanFinding new_finding(const TraceState& state, TracedCall call, const std::string& output,
-                              std::optional<std::vector<int64_t>> index) {
-  NanFinding finding{false, false, std::move(call), output, std::move(index),
-                     {},    {},    state.printing};
+/// Whether a call that has ended was exempt. `call` may be null.
+inline bool was_exempt(const TraceState& state, const Call* call) {
+  return call != nullptr && (call->is_exempt || is_exempt(state, call->op->name));
+}
+
+/// Without its tensors.
+inline DraftCall draft_of(const CallRef& call) {
+  DraftCall draft{{call->op->name, {}, {}, {}, {}}, call};
+  if (call->node() != nullptr) draft.backward_node = call->node()->op->name;
+  if (call->forward() != nullptr) draft.forward_op = call->forward()->op->name;
+  return draft;
+}
+
+inline DraftFinding new_finding(const TraceState& state, DraftCall call, const std::string& output,
+                                std::optional<std::vector<int64_t>> index) {
+  DraftFinding finding;
+  finding.source = std::move(call.source);
+  finding.call = std::move(static_cast<TracedCall&>(call));
+  finding.output = output;
+  finding.index = std::move(index);
   finding.unread_outputs = state.unread_outputs;
-  const ProcessLock lock;
-  finding.before.assign(state.history.begin(), state.history.end());
+  finding.history.assign(state.thread().history.begin(), state.thread().history.end());
   return finding;
 }
 
@@ -39,14 +55,33 @@ inline bool was_given_its_nan(const NanFinding& finding) {
   return finding.from_outside || !finding.unknown_origin.empty();
 }
 
-inline void publish(TraceState& state, const NanFinding& finding) {
-  auto kept = std::make_shared<const NanFinding>(finding);
-  {
-    const ProcessLock lock;
-    if (state.done.exchange(true)) return;
-    state.finding.swap(kept);
+inline NanFinding with_sites(const TraceState& state, const DraftFinding& draft) {
+  const auto placed = [&](TracedCall call, const CallRef& source) {
+    if (source) call.site = site_of(*source, state.model.get());
+    return call;
+  };
+  NanFinding finding = static_cast<const NanFinding&>(draft);
+  finding.options = state.printing;
+  finding.call = placed(draft.call, draft.source);
+  finding.site = finding.call.site;
+  for (const DraftCall& call : draft.history) finding.before.push_back(placed(call, call.source));
+  for (const auto& call : draft.inf_makers) {
+    TracedCall& slot = finding.inf_source ? finding.other_inf_sources.emplace_back()
+                                          : finding.inf_source.emplace();
+    slot = placed(*call, call->source);
   }
-  if (state.options.on_finding) state.options.on_finding(finding);
+  return finding;
+}
+
+inline void publish(TraceState& state, const DraftFinding& draft) {
+  if (state.done) return;
+  const auto finding = std::make_shared<const NanFinding>(with_sites(state, draft));
+  {
+    const TracerLock lock(&state);
+    if (state.done.exchange(true)) return;
+    state.finding = finding;
+  }
+  if (state.options.on_finding) state.options.on_finding(*finding);
 }
 
 /// How the tracer could have missed the making of a NaN; "" if it could not.
@@ -59,7 +94,7 @@ inline std::string blind_spot(const TraceState& state) {
 inline void count_unread(TraceState& state, const std::string& op, const Summary& summary) {
   const std::string what = "an output of " + op + " could not be read (" + summary.reason + ')';
   {
-    const ProcessLock lock;
+    const TracerLock lock(&state);
     if (state.unread_outputs++ > 0) return;
     state.first_unread = what;
   }

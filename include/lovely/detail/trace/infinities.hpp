@@ -11,9 +11,8 @@
 #include <optional>
 #include <vector>
 
+#include "lovely/detail/calls/roles.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/hook/roles.hpp"
-#include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/operands.hpp"
 #include "lovely/detail/trace/provenance.hpp"
@@ -29,10 +28,10 @@ inline Bad opposite_of(Bad inf) { return inf == Bad::PosInf ? Bad::NegInf : Bad:
 class InfJudge {
  public:
   /// All the operands have been read. `own_call` stands for the call that is being judged.
-  InfJudge(TraceState& state, const OperatorRole& role, const std::vector<Operand*>& inputs,
-           const Operand& output, const std::shared_ptr<const TracedCall>& own_call)
+  InfJudge(TraceState& state, const OperatorRole& role, const std::vector<TracedTensor*>& inputs,
+           const TracedTensor& output, const std::shared_ptr<const DraftCall>& own_call)
       : role_(role), output_(output), own_call_(own_call) {
-    for (const Operand* input : inputs) {
+    for (const TracedTensor* input : inputs) {
       if (!has_inf(*input->summary)) continue;
       holders_.push_back(input);
       for (const Bad inf : kInfinities) {
@@ -41,7 +40,7 @@ class InfJudge {
       }
     }
     if (const at::Tensor rest = without_explained(); rest.defined()) {
-      unexplained_ = Operand{output.name, rest};
+      unexplained_ = TracedTensor{output.name, rest};
       unexplained_->read(state);
     }
   }
@@ -53,7 +52,9 @@ class InfJudge {
     if (role_.is_reduction && holders_.size() == 1 &&
         inf_count(*output_.summary->stats) > inf_count(*holders_[0]->summary->stats))
       return true;
-    const auto is_complex = [](const Operand* operand) { return operand->summary->is_complex; };
+    const auto is_complex = [](const TracedTensor* operand) {
+      return operand->summary->is_complex;
+    };
     if (given(inf) || is_complex(&output_) ||
         std::any_of(holders_.begin(), holders_.end(), is_complex))
       return false;
@@ -86,18 +87,16 @@ class InfJudge {
  private:
   const std::optional<Cause>& given(Bad inf) const { return given_[static_cast<size_t>(inf)]; }
 
-  Cause cause_in(TraceState& state, const Operand& input, Bad inf) const {
+  Cause cause_in(TraceState& state, const TracedTensor& input, Bad inf) const {
     if (input.is_scalar) return {Cause::Rank::OnPurpose, own_call_};
-    const std::optional<Place> place = place_of(input.tensor);
-    const ProcessLock lock;
-    return place ? state.provenance.cause_of(*place, inf) : Cause();
+    return state.provenance.cause_of(input.tensor, byte_range_of(input.tensor), inf);
   }
 
   /// Undefined unless the place of each Inf can be followed from the inputs to the output.
   at::Tensor without_explained() const {
     Tensors masks;
     if (!has_inf(*output_.summary)) return {};
-    for (const Operand* holder : holders_) {
+    for (const TracedTensor* holder : holders_) {
       if (!holder->is_aligned || holder->is_scalar) return {};
       masks.push_back(holder->is_written ? holder->inf_places : inf_places_of(holder->tensor));
       if (!masks.back().defined()) return {};
@@ -106,12 +105,12 @@ class InfJudge {
   }
 
   const OperatorRole& role_;
-  const Operand& output_;
-  std::shared_ptr<const TracedCall> own_call_;
-  std::vector<const Operand*> holders_;
+  const TracedTensor& output_;
+  std::shared_ptr<const DraftCall> own_call_;
+  std::vector<const TracedTensor*> holders_;
   /// By sign; empty if no input has an Inf of that sign.
   std::array<std::optional<Cause>, 2> given_;
-  std::optional<Operand> unexplained_;
+  std::optional<TracedTensor> unexplained_;
 };
 
 LOVELY_END_DETAIL

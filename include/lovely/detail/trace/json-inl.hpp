@@ -5,6 +5,7 @@
 
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
+#include "lovely/detail/sites/text.hpp"
 #include "lovely/types/trace.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -23,6 +24,7 @@ inline Json call_json(const TracedCall& call) {
       {"inputs", Json::array(call.inputs, argument_json)},
       {"outputs", Json::array(call.outputs, argument_json)},
       {"is_custom", call.is_custom},
+      {"site", site_json(call.site)},
   });
 }
 
@@ -41,6 +43,8 @@ inline Json finding_json(const NanFinding& finding) {
       {"unread_outputs", finding.unread_outputs},
       {"other_inf_sources", Json::array(finding.other_inf_sources, call_json)},
       {"is_raw_write", finding.is_raw_write},
+      {"site", site_json(finding.site)},
+      {"is_borrowed", finding.is_borrowed},
   });
 }
 

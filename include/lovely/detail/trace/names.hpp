@@ -4,7 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,11 +43,10 @@ class ModelNames {
   /// "" if it is none of them. Of two names for one tensor, the first stands.
   std::string of(const at::Tensor& t) const {
     const auto [first, last] = by_memory_.equal_range(memory_of(t));
-    const std::optional<Place> place = first == last ? std::nullopt : place_of(t);
+    const ByteRange part = byte_range_of(t);
     for (auto entry = first; entry != last; ++entry) {
-      const std::optional<Place> whole = place_of(entry->second.tensor);
-      if (!place || !whole || (whole->first <= place->first && place->end <= whole->end))
-        return entry->second.name;
+      const ByteRange whole = byte_range_of(entry->second.tensor);
+      if (whole.first <= part.first && part.end <= whole.end) return entry->second.name;
     }
     return "";
   }

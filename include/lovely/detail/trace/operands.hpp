@@ -1,12 +1,12 @@
 // The tensors of one call, and what the tracer reads of them.
 #pragma once
 
-#include <ATen/core/ivalue.h>
-
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "lovely/detail/calls/call.hpp"
+#include "lovely/detail/calls/storages.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
@@ -59,26 +59,17 @@ inline int64_t count_of_bad(const Summary& summary, Bad bad) {
                               : summary.stats->neg_inf;
 }
 
-/// The same for a tensor and its views.
-inline const void* memory_of(const at::Tensor& t) {
-  return storage_of(t) != nullptr ? static_cast<const void*>(storage_of(t)) : &impl_of(t);
-}
-
-inline WeakStorage weak_storage(const at::Tensor& t) {
-  return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t)));
-}
-
-/// Empty for a tensor without a storage, whose values cannot be followed.
-inline std::optional<Place> place_of(const at::Tensor& t) {
-  if (storage_of(t) == nullptr) return std::nullopt;
+/// All of the storage, unless the tensor is dense.
+inline ByteRange byte_range_of(const at::Tensor& t) {
+  if (storage_of(t) == nullptr) return {};
   return inspect(t, kFactsOnly, [&](const Subject& subject) {
     if (subject.facts.kind != Kind::Dense || subject.facts.state != State::Readable)
-      return Place{weak_storage(t), 0, INT64_MAX, false};
+      return ByteRange();
     const at::Tensor& bare = subject.tensor;
     const auto [first, last] = extent_of(bare);
-    return Place{weak_storage(t), static_cast<int64_t>(first) * bare.element_size(),
-                 static_cast<int64_t>(last + 1) * bare.element_size(),
-                 bare.is_non_overlapping_and_dense()};
+    return ByteRange{static_cast<int64_t>(first) * bare.element_size(),
+                     static_cast<int64_t>(last + 1) * bare.element_size(),
+                     bare.is_non_overlapping_and_dense()};
   });
 }
 
@@ -86,7 +77,8 @@ inline bool can_hold_nan(const at::Tensor& t) {
   return t.defined() && (t.is_floating_point() || t.is_complex());
 }
 
-struct Operand {
+/// An operand, with what has been read of it.
+struct TracedTensor {
   std::string name;
   at::Tensor tensor;
   /// Its index, if it is in a list.
@@ -101,6 +93,8 @@ struct Operand {
   at::Tensor inf_places = {};
   /// For a sparse update, the only rows that it reads and writes.
   at::Tensor rows = {};
+  /// For an input, the call that wrote it last.
+  CallRef maker = {};
 
   /// Reads it the first time.
   const Summary& read(const TraceState& state) {
@@ -126,29 +120,10 @@ struct Operand {
   }
 };
 
-using Operands = std::vector<Operand>;
-
-/// Adds the defined tensors of an argument or a result, each as a copy of `model`.
-inline void add_operands(Operands& operands, const Operand& model, const c10::IValue& value) {
-  if (value.isTensor() && value.toTensor().defined()) {
-    operands.push_back(model);
-    operands.back().tensor = value.toTensor();
-  }
-  if (!value.isList()) return;
-  size_t index = 0;
-  for (const c10::IValue& item : value.toListRef()) {
-    if (item.isTensor()) {
-      Operand listed = model;
-      listed.name += '[' + std::to_string(index) + ']';
-      listed.item = index;
-      add_operands(operands, listed, item);
-    }
-    ++index;
-  }
-}
+using TracedTensors = std::vector<TracedTensor>;
 
 /// In forward mode, an operator also reads and writes the tangents of its tensors.
-inline void add_tangents(Operands& operands) {
+inline void add_tangents(TracedTensors& operands) {
   if (!is_forward_mode_active()) return;
   for (size_t i = 0, count = operands.size(); i < count; ++i) {
     const at::Tensor tangent = inspect(operands[i].tensor, kTangent,

@@ -5,14 +5,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iterator>
-#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "lovely/types/trace.hpp"
+#include "lovely/detail/calls/storages.hpp"
+#include "lovely/detail/trace/drafts.hpp"
 
 namespace lovely::detail {
 
@@ -24,11 +23,13 @@ struct Cause {
 
   Rank rank = Rank::Unknown;
   /// For an Inf, the call that made it.
-  std::shared_ptr<const TracedCall> call = nullptr;
+  std::shared_ptr<const DraftCall> call = nullptr;
   /// For a NaN that an operator made and kept out of its results, the finding that it will become.
-  std::shared_ptr<const NanFinding> held_back = nullptr;
+  std::shared_ptr<const DraftFinding> held_back = nullptr;
   /// Causes are kept for whole tensors, so an Inf in one may be of these calls instead.
-  std::vector<std::shared_ptr<const TracedCall>> others = {};
+  std::vector<std::shared_ptr<const DraftCall>> others = {};
+  /// For a NaN, it lies in borrowed memory, or was copied from there.
+  bool is_borrowed = false;
 };
 
 /// Keeps the likelier cause, or `kept` of two alike, and notes a few calls of the other.
@@ -44,62 +45,61 @@ inline void keep_likelier(std::optional<Cause>& kept, Cause other) {
   }
 }
 
-/// It keeps the address from being used again, but not the memory from being freed.
-using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
-
-/// A span of bytes in a storage.
-struct Place {
-  WeakStorage storage;
-  int64_t first;
-  int64_t end;
-  /// The tensor has every byte of the span, so writing it replaces all that was there.
-  bool is_solid;
+/// The bytes of its storage that a tensor spans.
+struct ByteRange {
+  int64_t first = 0;
+  int64_t end = INT64_MAX;
+  /// The tensor has every one of them, so writing it replaces all that was there.
+  bool is_solid = false;
 };
 
-/// Hold a ProcessLock.
+/// Safe on any thread.
 class Provenance {
  public:
-  bool is_empty() const { return marks_.empty(); }
+  /// Whether it knows of a bad value anywhere in the tensor's storage.
+  bool knows(const at::Tensor& t) {
+    bool is_known = false;
+    marks_.visit(memory_of(t), [&](const Marks& marks) { is_known = !marks.empty(); });
+    return is_known;
+  }
 
-  /// The likeliest cause of a bad value at this place.
-  Cause cause_of(const Place& place, Bad bad) const {
-    const auto found = marks_.find(place.storage);
-    if (found == marks_.end()) return {};
+  /// The likeliest cause of a bad value in that range of the tensor's storage.
+  Cause cause_of(const at::Tensor& t, ByteRange range, Bad bad) {
     std::optional<Cause> likeliest;
-    for (auto mark = found->second.rbegin(); mark != found->second.rend(); ++mark) {
-      if (mark->bad == bad && place.first < mark->end && mark->first < place.end)
-        keep_likelier(likeliest, mark->cause);
-    }
+    marks_.visit(memory_of(t), [&](const Marks& marks) {
+      for (auto mark = marks.rbegin(); mark != marks.rend(); ++mark) {
+        if (mark->bad == bad && range.first < mark->end && mark->first < range.end)
+          keep_likelier(likeliest, mark->cause);
+      }
+    });
     return likeliest.value_or(Cause());
   }
 
-  /// Forgets what a write to this place has replaced.
-  void overwrite(const Place& place) {
-    const auto found = marks_.find(place.storage);
-    if (found == marks_.end() || !place.is_solid) return;
-    std::vector<Mark>& marks = found->second;
+  /// Forgets what a write has replaced.
+  void overwrite(const at::Tensor& t, ByteRange range) {
     const auto is_covered = [&](const Mark& mark) {
-      return place.first <= mark.first && mark.end <= place.end;
+      return range.is_solid && range.first <= mark.first && mark.end <= range.end;
     };
-    marks.erase(std::remove_if(marks.begin(), marks.end(), is_covered), marks.end());
-    if (marks.empty()) marks_.erase(found);
+    marks_.visit(memory_of(t), [&](Marks& marks) {
+      marks.erase(std::remove_if(marks.begin(), marks.end(), is_covered), marks.end());
+    });
   }
 
-  void add(const Place& place, Bad bad, const Cause& cause) {
+  void add(const at::Tensor& t, ByteRange range, Bad bad, const Cause& cause) {
     constexpr size_t kMostForAStorage = 32;
-    if (marks_.size() >= next_sweep_) sweep();
-    std::vector<Mark>& marks = marks_[place.storage];
-    Mark added{place.first, place.end, bad, cause};
-    // With too many, the oldest of the same kind is taken into the new one.
-    const auto alike = std::find_if(marks.begin(), marks.end(), [&](const Mark& mark) {
-      return mark.bad == bad && mark.cause.rank == cause.rank;
+    marks_.update(t, [&](Marks& marks) {
+      Mark added{range.first, range.end, bad, cause};
+      // With too many, the oldest of the same kind is taken into the new one.
+      const auto alike = std::find_if(marks.begin(), marks.end(), [&](const Mark& mark) {
+        return mark.bad == bad && mark.cause.rank == cause.rank;
+      });
+      if (marks.size() >= kMostForAStorage && alike != marks.end()) {
+        added.first = std::min(added.first, alike->first);
+        added.end = std::max(added.end, alike->end);
+        marks.erase(alike);
+      }
+      marks.push_back(added);
     });
-    if (marks.size() >= kMostForAStorage && alike != marks.end()) {
-      added.first = std::min(added.first, alike->first);
-      added.end = std::max(added.end, alike->end);
-      marks.erase(alike);
-    }
-    marks.push_back(added);
   }
 
  private:
@@ -109,17 +109,9 @@ class Provenance {
     Bad bad;
     Cause cause;
   };
+  using Marks = std::vector<Mark>;
 
-  /// Drops the dead storages. It waits until their number has doubled, which keeps the time linear.
-  void sweep() {
-    for (auto entry = marks_.begin(); entry != marks_.end();) {
-      entry = entry->first.expired() ? marks_.erase(entry) : std::next(entry);
-    }
-    next_sweep_ = 2 * marks_.size() + 64;
-  }
-
-  std::map<WeakStorage, std::vector<Mark>> marks_;
-  size_t next_sweep_ = 0;
+  StorageMap<Marks> marks_;
 };
 
 }  // namespace lovely::detail

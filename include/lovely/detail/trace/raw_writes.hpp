@@ -13,10 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
-#include "lovely/detail/process.hpp"
 #include "lovely/detail/trace/custom_functions.hpp"
 #include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/locate.hpp"
@@ -38,7 +37,7 @@ inline at::Tensor bits_of_values(const at::Tensor& values) {
 
 /// Returns false if the memory holds NaN that cannot be marked.
 inline bool mark_uninitialised(const TraceState& state, const at::Tensor& t) {
-  if (!has_nan(Operand{"", t}.read(state))) return true;
+  if (!has_nan(TracedTensor{"", t}.read(state))) return true;
   return can_be_marked(t) && inspect(t, kFactsOnly, [](Subject& subject) {
            return attempt(subject.facts, [&] {
              bits_of_values(subject.tensor).masked_fill_(subject.tensor.isnan(), kUninitialisedNan);
@@ -48,7 +47,7 @@ inline bool mark_uninitialised(const TraceState& state, const at::Tensor& t) {
 
 /// Undefined if it has no NaN but marked ones; else the tensor, with zeros for those.
 inline at::Tensor with_written_nan(const TraceState& state, const at::Tensor& t) {
-  if (!has_nan(Operand{"", t}.read(state))) return {};
+  if (!has_nan(TracedTensor{"", t}.read(state))) return {};
   if (!can_be_marked(t)) return t;
   const at::Tensor written = from_dense_values(t, [](const at::Tensor& values) {
     return values.masked_fill(bits_of_values(values).eq(kUninitialisedNan), 0);
@@ -59,14 +58,14 @@ inline at::Tensor with_written_nan(const TraceState& state, const at::Tensor& t)
 }
 
 /// Of a storage that `t` has only a part of, nothing new is known.
-inline void note_clean(TraceState& state, const at::Tensor& t, const std::string& op) {
-  const std::optional<Place> place = place_of(t);
-  const bool is_whole = place && place->is_solid && place->first == 0 &&
-                        static_cast<size_t>(place->end) == storage_of(t)->nbytes();
-  const NodeNumber now = next_node_number();
-  const ProcessLock lock;
-  if (!is_whole) return state.clean.set_taken(memory_of(t), false);
-  state.clean.add(memory_of(t), {place->storage, weak_tensor(t), t.scalar_type(), op, now});
+inline void note_clean(TraceState& state, const at::Tensor& t, const CallRef& maker) {
+  const ByteRange range = byte_range_of(t);
+  if (range.is_solid && range.first == 0 &&
+      static_cast<size_t>(range.end) == storage_of(t)->nbytes()) {
+    state.clean.add(t, {weak_tensor(t), t.scalar_type(), maker, next_node_number()});
+  } else {
+    state.clean.mark_untaken(t);
+  }
 }
 
 /// Publishes the finding if `t`, which lies in the memory of `entry`, has a NaN.
@@ -77,13 +76,17 @@ inline void judge_clean_memory(TraceState& state, const CleanMemory::Entry& entr
     return;
   }
   const at::Tensor written = with_written_nan(state, t);
-  std::optional<NanFinding> finding;
+  std::optional<DraftFinding> finding;
   if (written.defined())
-    finding = finding_in(state, {entry.op, {}, {}, {}, {}}, {"result", written}, false);
+    finding = finding_in(
+        state,
+        {{entry.maker ? entry.maker->op->name : "the tracer's start", {}, {}, {}, {}}, entry.maker},
+        {"result", written}, false);
   if (!finding) return;
   finding->from_outside = finding->is_raw_write = true;
+  finding->is_borrowed = is_borrowed(t);
   finding->call.outputs[0].parameter =
-      ModelNames(state.named, trace_thread().frame == nullptr).of(t);
+      ModelNames(state.named, state.thread().frame == nullptr).of(t);
   if (!has_shape) finding->index.reset();
   publish(state, *finding);
 }
@@ -91,97 +94,88 @@ inline void judge_clean_memory(TraceState& state, const CleanMemory::Entry& entr
 /// Keeps the record of clean memory up to date around one operator.
 class RawWriteJudge {
  public:
-  RawWriteJudge(TraceState& state, const OperatorCall& call) : state_(state), role_(call.role) {
-    for (size_t i = 0; i < std::min(call.arguments.size(), role_.parameters.size()); ++i) {
-      if (role_.parameters[i].is_read) add_operands(read_, {}, call.arguments[i]);
-      if (role_.parameters[i].is_written) add_operands(written_, {}, call.arguments[i]);
-    }
+  RawWriteJudge(TraceState& state, const RunningCall& running)
+      : state_(state), running_(running), role_(running.role()) {
     const auto has_bytes = [](const Operand& each) {
-      return each.tensor.numel() > 0 ||
-             (storage_of(each.tensor) != nullptr && storage_of(each.tensor)->nbytes() > 0);
+      const c10::StorageImpl* storage = storage_of(each.tensor);
+      return each.is_written &&
+             (each.tensor.numel() > 0 || (storage != nullptr && storage->nbytes() > 0));
     };
-    is_all_new_ = role_.allocates && call.name != "aten::set_" &&
-                  std::none_of(written_.begin(), written_.end(), has_bytes);
+    is_all_new_ = role_.allocates && running.call->op->name != "aten::set_" &&
+                  std::none_of(running.arguments.begin(), running.arguments.end(), has_bytes);
   }
-
-  const Operands& inputs() const { return read_; }
 
   /// For an operator that the tracer does not judge, and that may write anything.
   void pass_over() {
     forget_written();
-    const ProcessLock lock;
-    for (const Operand& input : read_) {
-      if (role_.is_collective) state_.clean.forget(memory_of(input.tensor));
-      if (!role_.allocates) state_.clean.set_taken(memory_of(input.tensor), true);
+    for (const Operand& input : running_.arguments) {
+      if (input.is_read && role_.is_collective) state_.clean.forget(input.tensor);
+      if (input.is_read && !role_.allocates) state_.clean.mark_taken(input.tensor);
     }
   }
 
-  void allocated(const std::string& op, c10::ArrayRef<c10::IValue> results) {
+  void allocated() {
     pass_over();
-    if (!is_all_new_ || results.empty() || !results[0].isTensor()) return;
-    const at::Tensor& t = results[0].toTensor();
-    if (can_hold_nan(t) && mark_uninitialised(state_, t)) note_clean(state_, t, op);
+    if (!is_all_new_ || running_.results.empty()) return;
+    const at::Tensor& t = running_.results[0].tensor;
+    if (can_hold_nan(t) && mark_uninitialised(state_, t)) note_clean(state_, t, running_.call);
   }
 
   /// `outputs` are the floating-point ones, all of them read.
-  void computed(const std::string& op, const Operands& outputs,
-                c10::ArrayRef<c10::IValue> results) {
-    if (outputs.empty()) return without_floats(results);
-    const auto is_bad = [](const Operand& output) { return has_nan(*output.summary); };
+  void computed(const TracedTensors& outputs) {
+    if (outputs.empty()) return without_floats();
+    const auto is_bad = [](const TracedTensor& output) { return has_nan(*output.summary); };
     const bool may_hand_on =
         role_.only_moves && std::any_of(outputs.begin(), outputs.end(), is_bad);
-    std::optional<std::string> suspected;
-    for (const Operand& input : read_) {
-      if (!can_hold_nan(input.tensor)) continue;
-      const auto entry = may_hand_on ? clean_entry_of(state_, input.tensor) : std::nullopt;
+    std::optional<CallRef> suspected;
+    for (const Operand& input : running_.arguments) {
+      if (!input.is_read || !can_hold_nan(input.tensor)) continue;
+      const auto entry = may_hand_on ? state_.clean.find(input.tensor) : std::nullopt;
       if (entry && !is_written(input) && with_written_nan(state_, input.tensor).defined())
-        suspected = entry->op;
-      const ProcessLock lock;
-      state_.clean.set_taken(memory_of(input.tensor), true);
+        suspected = entry->maker;
+      state_.clean.mark_taken(input.tensor);
     }
-    for (const Operand& output : outputs) {
+    for (const TracedTensor& output : outputs) {
       const bool is_known = !output.rows.defined() && output.summary->state == State::Readable;
       if (is_bad(output) ? suspected.has_value() : is_known) {
-        note_clean(state_, output.tensor, is_bad(output) ? *suspected : op);
+        note_clean(state_, output.tensor, is_bad(output) ? *suspected : running_.call);
       } else {
-        const ProcessLock lock;
-        state_.clean.forget(memory_of(output.tensor));
+        state_.clean.forget(output.tensor);
       }
     }
   }
 
  private:
   bool is_written(const Operand& input) const {
-    return std::any_of(written_.begin(), written_.end(), [&](const Operand& output) {
-      return memory_of(output.tensor) == memory_of(input.tensor);
-    });
+    return std::any_of(
+        running_.arguments.begin(), running_.arguments.end(), [&](const Operand& other) {
+          return other.is_written && memory_of(other.tensor) == memory_of(input.tensor);
+        });
   }
 
   /// An `argmax` or an `item` would swallow the NaN. A view does not, and nor does a test for one.
-  void without_floats(c10::ArrayRef<c10::IValue> results) {
-    Operands returned;
-    for (const c10::IValue& result : results) add_operands(returned, {}, result);
-    const auto is_float = [](const Operand& result) { return can_hold_nan(result.tensor); };
-    // A copy that does not block is still writing its result.
-    if (std::any_of(written_.begin(), written_.end(), is_float) && role_.only_moves)
-      return forget_written();
-    if (role_.tests_for_nan || std::any_of(returned.begin(), returned.end(), is_float)) return;
-    for (const Operand& input : read_) {
-      if (const auto entry = clean_entry_of(state_, input.tensor);
-          entry && can_hold_nan(input.tensor))
+  void without_floats() {
+    const auto is_float = [](const Operand& operand) { return can_hold_nan(operand.tensor); };
+    if (running_.is_still_writing) return forget_written();
+    if (role_.tests_for_nan ||
+        std::any_of(running_.results.begin(), running_.results.end(), is_float))
+      return;
+    for (const Operand& input : running_.arguments) {
+      if (!input.is_read || !is_float(input)) continue;
+      if (const auto entry = state_.clean.find(input.tensor))
         judge_clean_memory(state_, *entry, input.tensor);
     }
   }
 
   void forget_written() {
-    const ProcessLock lock;
-    for (const Operand& output : written_) state_.clean.forget(memory_of(output.tensor));
+    for (const Operand& argument : running_.arguments) {
+      if (argument.is_written) state_.clean.forget(argument.tensor);
+    }
   }
 
   TraceState& state_;
+  const RunningCall& running_;
   const OperatorRole& role_;
-  Operands read_;
-  Operands written_;
   /// All of the result is uninitialised.
   bool is_all_new_ = false;
 };
@@ -190,17 +184,11 @@ class RawWriteJudge {
 /// thread could be in the middle of a change, so it leaves them.
 inline void judge_untaken(TraceState& state) {
   settle_waiting(state);
-  const uint64_t thread = next_node_number().thread;
-  std::vector<CleanMemory::Entry> untaken;
-  {
-    const ProcessLock lock;
-    untaken = state.clean.untaken_of(thread);
-  }
-  for (const CleanMemory::Entry& entry : untaken) {
-    const c10::Storage storage(entry.storage.lock());
+  for (const auto& [memory, entry] : state.clean.untaken()) {
+    const c10::Storage storage = memory.storage();
     const at::Tensor t = tensor_behind(entry.tensor);
     if (state.done || !storage) continue;
-    if (t.defined() && memory_of(t) == &*entry.storage.lock()) {
+    if (t.defined() && memory_of(t) == memory.key()) {
       judge_clean_memory(state, entry, t);
     } else {
       const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(entry.dtype));
@@ -208,9 +196,9 @@ inline void judge_untaken(TraceState& state) {
                          false);
     }
   }
-  if (thread != state.home_thread || trace_thread().frame != nullptr) return;
+  if (next_node_number().thread != state.home_thread || state.thread().frame != nullptr) return;
   for (const at::Tensor& t : with_gradients(state.named)) {
-    if (const auto entry = clean_entry_of(state, t); entry && !state.done)
+    if (const auto entry = state.clean.find(t); entry && !state.done)
       judge_clean_memory(state, *entry, t);
   }
 }
@@ -218,7 +206,7 @@ inline void judge_untaken(TraceState& state) {
 /// At the start, so that a hand-written optimizer is seen.
 inline void note_clean_model(TraceState& state) {
   for (const at::Tensor& t : with_gradients(state.named)) {
-    if (!has_nan(Operand{"", t}.read(state))) note_clean(state, t, "the tracer's start");
+    if (!has_nan(TracedTensor{"", t}.read(state))) note_clean(state, t, {});
   }
 }
 

@@ -13,15 +13,27 @@
 #include "lovely/detail/format/summary_queries.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/sites/text.hpp"
 #include "lovely/types/trace.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-inline std::string call_name(const Report& report, const TracedCall& call) {
-  if (call.backward_node.empty()) return report.name(call.op);
-  if (call.is_custom) return report.name("the backward of " + call.op);
-  const std::string forward = call.forward_op.empty() ? "" : ", the backward of " + call.forward_op;
-  return report.name(call.backward_node + " (" + call.op + forward + ')');
+inline std::string call_name(const TracedCall& call) {
+  if (call.backward_node.empty()) return call.op;
+  if (call.is_custom) return "the backward of " + call.op;
+  return call.backward_node +
+         (call.forward_op.empty() ? "" : ", the backward of " + call.forward_op);
+}
+
+/// One line for a call that led to the finding.
+inline std::string brief_call(const Report& report, const TracedCall& call) {
+  const std::string name =
+      call.backward_node.empty() ? call.op : call.op + " in " + call_name(call);
+  // An address would only be in the way here.
+  Site site = call.site;
+  if (site.line == 0) site.function = site.binary = "";
+  return "  " + report.name(name + site_clause(site)) +
+         (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
 }
 
 /// Names the model's tensor that was written, or that brought a NaN or an Inf, or else all that
@@ -55,7 +67,11 @@ inline std::string finding_text(const NanFinding& finding) {
                     : finding.from_outside           ? " entered from outside, first seen by "
                     : finding.unknown_origin.empty() ? " made by "
                                                      : " of unknown origin, first seen by ";
-  report.add(what + how + call_name(report, finding.call) + ", in " + report.name(finding.output) +
+  const TracedCall& culprit = finding.call;
+  const bool is_in_node = !culprit.backward_node.empty() && !culprit.is_custom;
+  report.add(what + how + report.name(call_name(culprit) + site_clause(finding.site)));
+  add_callers(report, finding.site);
+  report.add("  first in " + report.name(finding.output + (is_in_node ? " of " + culprit.op : "")) +
              (finding.index ? " at " + shape_text(*finding.index) : "") +
              report.name(parameter_text(finding)));
   // A _foreach_ call can have hundreds of tensors. Only the bad ones show then, and those at the
@@ -81,10 +97,14 @@ inline std::string finding_text(const NanFinding& finding) {
   };
   add_arguments("input", finding.call.inputs);
   add_arguments("output", finding.call.outputs);
-  const auto brief = [&](const TracedCall& call) {
-    return "  " + call_name(report, call) +
-           (call.outputs.empty() ? "" : " -> " + report.line(call.outputs[0].summary));
-  };
+  const auto brief = [&](const TracedCall& call) { return brief_call(report, call); };
+  if (finding.is_borrowed) {
+    report.add(
+        "It comes from borrowed memory, as with from_blob, which its owner may have changed or "
+        "freed.");
+  } else if (finding.from_outside && !finding.is_raw_write) {
+    report.add("It does not come from borrowed memory.");
+  }
   if (finding.call.is_custom && finding.call.backward_node.empty() && !finding.from_outside)
     report.add("An input may already have held a NaN, if no operator had read that input.");
   if (!finding.unknown_origin.empty())
@@ -98,6 +118,9 @@ inline std::string finding_text(const NanFinding& finding) {
     report.add("Or by:\n" + join(finding.other_inf_sources, "\n", brief));
   if (!finding.before.empty())
     report.add("Before it, oldest first:\n" + join(finding.before, "\n", brief));
+  LineAdvice advice;
+  advice.note(finding.site);
+  advice.add_to(report);
   return report.text();
 }
 

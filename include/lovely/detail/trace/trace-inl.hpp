@@ -1,19 +1,16 @@
 // The definitions of what lovely/trace.hpp declares.
 #pragma once
 
-#include <c10/util/ScopeExit.h>
-
 #include <exception>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/checks.hpp"
-#include "lovely/detail/hook/hook.hpp"
 #include "lovely/detail/libtorch/message.hpp"
-#include "lovely/detail/process.hpp"
+#include "lovely/detail/locks.hpp"
 #include "lovely/detail/trace/events.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/trace.hpp"
@@ -24,15 +21,16 @@ inline void forget_finding(TraceState& state) {
   // These two are destroyed after the lock is.
   std::shared_ptr<const NanFinding> finding;
   std::optional<Waiting> waiting;
-  const ProcessLock lock;
+  const TracerLock lock(&state);
   waiting.swap(state.waiting);
+  state.is_waiting = false;
   // While it rested, operators have written unseen.
-  if (state.done) state.clean = {};
+  if (state.done) state.clean.forget_all();
   finding.swap(state.finding);
   // What it missed until now can still be in any tensor.
   if (finding || waiting || state.unread_outputs > 0) state.has_rested = true;
   state.unread_outputs = 0;
-  state.history.clear();
+  ++state.resets;
   state.done = false;
 }
 
@@ -41,24 +39,23 @@ LOVELY_END_DETAIL
 namespace lovely {
 
 LOVELY_API NanTracer::NanTracer(TraceOptions options)
-    : NanTracer(std::move(options), std::vector<detail::NamedTensor>()) {}
+    : NanTracer(std::move(options), std::nullopt) {}
 
-LOVELY_API NanTracer::NanTracer(TraceOptions options, std::vector<detail::NamedTensor> named)
+LOVELY_API NanTracer::NanTracer(TraceOptions options, std::optional<detail::Contents> model)
     : state_(std::make_shared<detail::TraceState>()) {
   detail::check_at_least("NanTracer", "history", options.history, 0);
   state_->options = std::move(options);
-  state_->named = std::move(named);
+  if (model) {
+    state_->model = std::make_shared<detail::Model>(*model);
+    state_->named = std::move(model->tensors);
+  }
   state_->home_thread = detail::next_node_number().thread;
   state_->printing = default_options();
-  LOVELY_ENSURE(!detail::is_tracer_alive().exchange(true),
-                "lovely::NanTracer: only one may be alive at a time, but another is");
-  auto unless_started = c10::make_scope_exit([] { detail::is_tracer_alive() = false; });
   detail::note_clean_model(*state_);
-  detail::trace_thread().sequence = detail::next_node_number().sequence;
+
   const auto listener = std::make_shared<detail::NanListener>(state_);
   detail::start_listening("NanTracer", listener);
-  state_->listener = listener;
-  unless_started.release();
+  state_->listener = listener.get();
 }
 
 LOVELY_API NanTracer::~NanTracer() {
@@ -69,15 +66,14 @@ LOVELY_API NanTracer::~NanTracer() {
     LOVELY_WARN("lovely::NanTracer: on_finding must not throw, but it did: ", error.what());
   }
   state_->done = true;
-  detail::stop_listening(state_->listener.lock());
-  detail::is_tracer_alive() = false;
+  detail::stop_listening(state_->listener);
 }
 
 LOVELY_API std::optional<NanFinding> NanTracer::first() const {
   if (!state_->done) detail::judge_untaken(*state_);
   std::shared_ptr<const NanFinding> finding;
   {
-    const detail::ProcessLock lock;
+    const detail::TracerLock lock(state_.get());
     finding = state_->finding;
   }
   return finding ? std::optional(*finding) : std::nullopt;
@@ -90,7 +86,7 @@ LOVELY_API void NanTracer::check() const {
   LOVELY_ENSURE(!finding, "lovely::NanTracer: ", to_string(*finding));
   if (state_->unread_outputs == 0) return;
   const std::string first_unread = [&] {
-    const detail::ProcessLock lock;
+    const detail::TracerLock lock(state_.get());
     return state_->first_unread;
   }();
   LOVELY_ENSURE(false, "lovely::NanTracer: it found no NaN, but ", first_unread, ", of ",
@@ -102,8 +98,8 @@ LOVELY_API void NanTracer::reset() {
   detail::note_clean_model(*state_);
 }
 
-LOVELY_API NanTracer::Exempt::Exempt() { ++detail::trace_thread().exempt_scopes; }
+LOVELY_API NanTracer::Exempt::Exempt() { ++detail::run_thread().exempt_scopes; }
 
-LOVELY_API NanTracer::Exempt::~Exempt() { --detail::trace_thread().exempt_scopes; }
+LOVELY_API NanTracer::Exempt::~Exempt() { --detail::run_thread().exempt_scopes; }
 
 }  // namespace lovely

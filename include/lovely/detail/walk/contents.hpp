@@ -38,8 +38,15 @@ struct NamedValue {
   c10::IValue value;
 };
 
+struct NamedModule {
+  std::string path;
+  /// The same for two names of one module.
+  const void* identity;
+  bool is_embedding;
+};
+
 /// What a walk collects beside the tensors.
-enum class Wants { Tensors, Numbers, Values };
+enum class Wants { Tensors, Numbers, Values, Modules };
 
 struct Contents {
   /// Undefined ones too.
@@ -53,7 +60,9 @@ struct Contents {
   Wants wants = Wants::Tensors;
   /// The plain leaves that are wanted.
   std::vector<NamedValue> values;
-  /// With those, the paths of the sequences that have no item.
+  /// If they are wanted, each module before its children.
+  std::vector<NamedModule> modules;
+  /// With the plain leaves, the paths of the sequences that have no item.
   std::vector<std::string> empty_lists;
   /// There are numbers, strings or the like, wanted or not.
   bool has_plain_leaves = false;

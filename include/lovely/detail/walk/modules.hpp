@@ -13,6 +13,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/text.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/walk/boxed.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/detail/walk/traits.hpp"
@@ -90,6 +91,18 @@ void add_registered(const Module& module, const std::string& path, Contents& con
   add(module.named_buffers(), NamedTensor::Role::Buffer);
 }
 
+template <class Module>
+using ChildModules = decltype(std::declval<const Module&>().named_children());
+
+/// The module and all its descendants.
+template <class Module>
+void add_tree(const Module& module, const std::string& path, Contents& contents) {
+  const bool is_embedding = module.name().rfind("torch::nn::Embedding", 0) == 0;
+  contents.modules.push_back({path, &module, is_embedding});
+  for (const auto& child : module.named_children())
+    add_tree(*child.value(), child_path(path, child.key()), contents);
+}
+
 /// Parameters, buffers, other attributes, and then constants.
 template <class Module>
 void add_script_module(const char* function, const Module& module, const std::string& path,
@@ -112,6 +125,11 @@ void add_script_module(const char* function, const Module& module, const std::st
   extras.wants = Wants::Tensors;
   for (const auto& item : module.named_modules()) {
     const std::string owner = item.name.empty() ? path : child_path(path, item.name);
+    if (contents.wants == Wants::Modules) {
+      const auto type = item.value.type()->name();
+      contents.modules.push_back(
+          {owner, script_identity(item.value), type && type->name().rfind("Embedding", 0) == 0});
+    }
     for (const auto& method : item.value.get_methods()) {
       ConstantFinder(function, child_path(owner, method.name() + ".constants"), extras)
           .add_function(method.function());
@@ -132,6 +150,9 @@ void add_module([[maybe_unused]] const char* function, const Module& module,
     add_script_module(function, module, path, contents);
   } else if constexpr (kHas<ModuleMembers, Module>) {
     add_registered(module, path, contents);
+    if constexpr (kHas<ChildModules, Module>) {
+      if (contents.wants == Wants::Modules) add_tree(module, path, contents);
+    }
     contents.shared.push_back({path, "a module"});
     if (!contents.has_own_module)
       contents.has_own_module = c10::demangle(typeid(module).name()).rfind("torch::nn::", 0) != 0;

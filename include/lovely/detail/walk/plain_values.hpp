@@ -59,7 +59,7 @@ c10::IValue plain_value([[maybe_unused]] const T& value) {
 template <class T>
 void add_plain_leaf(const T& value, const std::string& path, Contents& contents) {
   contents.has_plain_leaves = true;
-  if (contents.wants == Wants::Tensors) return;
+  if (contents.wants == Wants::Tensors || contents.wants == Wants::Modules) return;
   const bool wants_all = contents.wants == Wants::Values;
   if constexpr (kHas<ScalarItems, T> && !std::is_convertible_v<const T&, std::string_view>) {
     if (!wants_all && !std::is_floating_point_v<Element<T>>) return;

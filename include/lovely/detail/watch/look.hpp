@@ -15,6 +15,7 @@
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/inspect/batch.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/detail/inspect/units.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/detail/watch/measure.hpp"
 #include "lovely/detail/watch/reading.hpp"
@@ -62,11 +63,7 @@ class Look {
                    : options.wants,
                reading_.values);
     if (subject_.grad) measure_in(batch, *subject_.grad, options.wants, reading_.gradient);
-    const Facts& facts = subject_.facts;
-    const bool is_plain = facts.state == State::Readable && facts.kind == Kind::Dense &&
-                          reading_.is_float && facts.dtype->family == Family::Real &&
-                          facts.element_size > 1;
-    if (!is_plain) return;
+    if (!is_plain_float(subject_.facts)) return;
     attempt(extra_, [&] {
       if (reading_.kind == Reading::Kind::Activation && reading_.is_matrix)
         request_units(batch, options.unit_dim);
@@ -110,17 +107,11 @@ class Look {
 
   void request_units(Batch& batch, std::optional<int64_t> unit_dim) {
     const at::Tensor t = bare();
-    // The option serves all tensors, and some may lack that dimension.
-    const bool fits = unit_dim && -t.dim() <= *unit_dim && *unit_dim < t.dim();
-    const int64_t dim = fits ? *unit_dim : t.dim() >= 4 ? 1 : -1;
+    const int64_t dim = unit_dim_of(t, unit_dim);
     reading_.silent.resize(static_cast<size_t>(t.size(dim)));
     // On the host the statistics are known already.
     if (reading_.values && reading_.values->stats.zeros < t.numel() / t.size(dim)) return;
-    std::vector<int64_t> others;
-    for (int64_t other = 0; other < t.dim(); ++other) {
-      if (other != c10::maybe_wrap_dim(dim, t.dim())) others.push_back(other);
-    }
-    sounding_ = batch.request(t.amax(others).ne(0).logical_or(t.amin(others).ne(0)).contiguous());
+    sounding_ = batch.request(sounding_units(t, dim));
   }
 
   /// The copy holds the change for a while, which saves a third tensor of this size.

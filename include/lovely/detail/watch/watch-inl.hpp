@@ -16,6 +16,7 @@
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
+#include "lovely/detail/watch/activations.hpp"
 #include "lovely/detail/watch/journal.hpp"
 #include "lovely/detail/watch/json.hpp"
 #include "lovely/detail/watch/logs.hpp"
@@ -56,25 +57,26 @@ class RunWatcher final : public Watcher {
 
   void add(int64_t step, const std::string& name, const Contents& contents,
            std::optional<int64_t> unit_dim) override {
-    std::vector<WatchEvent> found;
-    {
-      const DefaultFloatEnvironment environment;
-      const ErrnoGuard keep_errno;
-      std::vector<Reading> readings = read(named_tensors(name, contents), unit_dim);
-      {
-        const ProcessLock lock;
-        for (const Skipped& leaf : contents.unseen)
-          journal_.skip(path_under(name, leaf.name), leaf.reason);
-        if (contents.tensors.empty() && contents.values.empty() && contents.unseen.empty())
-          journal_.skip(path_under(name, ""), "it has no tensor and no number");
-        found = journal_.add(step, readings);
-      }
-      logs_.write(step, readings, found);
-    }
-    for (const WatchEvent& event : found) {
-      if (options_.on_event) options_.on_event(event);
-    }
+    std::vector<Skipped> skipped;
+    for (const Skipped& leaf : contents.unseen)
+      skipped.push_back({path_under(name, leaf.name), leaf.reason});
+    if (contents.tensors.empty() && contents.values.empty() && contents.unseen.empty())
+      skipped.push_back({path_under(name, ""), "it has no tensor and no number"});
+    take_in(step, skipped, [&] { return read(named_tensors(name, contents), unit_dim); });
   }
+
+  void add(int64_t step, const LayerReport& layers) override {
+    std::vector<Skipped> skipped;
+    if (!layers.problem.empty()) skipped.push_back({"the LayerTracer", layers.problem});
+    take_in(step, skipped, [&] {
+      std::vector<Reading> readings;
+      readings.reserve(layers.rows.size());
+      for (const LayerReport::Row& row : layers.rows) readings.push_back(reading_of(row));
+      return readings;
+    });
+  }
+
+  std::optional<int64_t> unit_dim() const override { return options_.unit_dim; }
 
   std::vector<WatchEvent> events() const override {
     const ProcessLock lock;
@@ -100,6 +102,25 @@ class RunWatcher final : public Watcher {
   }
 
  private:
+  template <class Read>
+  void take_in(int64_t step, const std::vector<Skipped>& skipped, Read make_readings) {
+    std::vector<WatchEvent> found;
+    {
+      const DefaultFloatEnvironment environment;
+      const ErrnoGuard keep_errno;
+      std::vector<Reading> readings = make_readings();
+      {
+        const ProcessLock lock;
+        for (const Skipped& item : skipped) journal_.skip(item.name, item.reason);
+        found = journal_.add(step, readings);
+      }
+      logs_.write(step, readings, found);
+    }
+    for (const WatchEvent& event : found) {
+      if (options_.on_event) options_.on_event(event);
+    }
+  }
+
   std::pair<Journal, std::string> snapshot() const {
     const ProcessLock lock;
     return {journal_, logs_.failure()};

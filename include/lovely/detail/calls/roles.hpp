@@ -41,6 +41,13 @@ struct OperatorRole {
   bool is_collective = false;
   /// It asks where the NaN are, as a program does before it replaces them.
   bool tests_for_nan = false;
+  /// It works element by element, reduces, or only moves values, as an optimizer's operators do.
+  bool is_simple = false;
+  bool is_embedding = false;
+  /// It is in place, but changes no value.
+  bool changes_only_metadata = false;
+  /// The index of the argument of that name.
+  std::optional<size_t> non_blocking;
   /// The index of a result that is only partly written.
   std::optional<size_t> scratch_result;
 };
@@ -144,9 +151,16 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
   if (name == "_ctc_loss") role.scratch_result = 1;
 
   const bool is_elementwise = is_pointwise || role.is_foreach || is_listed(kElementwise);
+  role.is_simple = is_elementwise || role.is_reduction || role.only_moves || overwrites ||
+                   is_one_of({"max", "min", "amax", "amin", "maximum", "item"});
+  role.is_embedding = name.substr(0, 9) == "embedding";
+  role.changes_only_metadata =
+      is_one_of({"requires_grad_", "detach_", "squeeze_", "unsqueeze_", "t_", "transpose_",
+                 "as_strided_", "retain_grad", "record_stream"});
   for (const c10::Argument& argument : schema.arguments()) {
     const std::string& parameter = argument.name();
     const bool is_first = role.parameters.empty();
+    if (parameter == "non_blocking") role.non_blocking = role.parameters.size();
     // The normalisations update their running statistics without saying so.
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
                          parameter == "running_mean" || parameter == "running_var";

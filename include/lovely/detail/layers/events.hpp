@@ -1,0 +1,243 @@
+// What a LayerTracer does around each operator and each backward node.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
+#include "lovely/detail/inspect/units.hpp"
+#include "lovely/detail/layers/state.hpp"
+#include "lovely/detail/libtorch/backward_pass.hpp"
+#include "lovely/detail/locks.hpp"
+#include "lovely/detail/storage/access.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+inline std::vector<bool> silent_units_of(const at::Tensor& given, const Stats& stats,
+                                         std::optional<int64_t> unit_dim) {
+  return inspect(given, kFactsOnly, [&](Subject& subject) {
+    std::vector<bool> silent;
+    if (!is_plain_float(subject.facts) || subject.facts.shape.size() < 2) return silent;
+    attempt(subject.facts, [&] {
+      const at::Tensor t = strided_tensor(subject);
+      const int64_t dim = unit_dim_of(t, unit_dim);
+      const bool may_have_one = stats.zeros >= t.numel() / t.size(dim);
+      const at::Tensor sounding = may_have_one ? sounding_units(t, dim).cpu() : at::Tensor();
+      for (int64_t i = 0; i < t.size(dim); ++i)
+        silent.push_back(may_have_one && first_element(sounding)[i] == 0);
+    });
+    return silent;
+  });
+}
+
+inline DraftFailure failure_of(const CallRef& call) {
+  DraftFailure draft{{}, call};
+  draft.failure.op = call->op->name;
+  if (call->node() != nullptr) draft.failure.backward_node = call->node()->op->name;
+  if (call->forward() != nullptr) draft.failure.forward_op = call->forward()->op->name;
+  return draft;
+}
+
+class LayerOperatorEvent final : public OperatorEvent {
+ public:
+  explicit LayerOperatorEvent(LayerState& state) : state_(state) {}
+
+  void finish(const RunningCall& running) override {
+    const Call& call = *running.call;
+    const InModel place = state_.model->place_of(call);
+    // A thread that has never run the model, such as a DataLoader's worker, is not followed.
+    const bool is_followed = place.pass > 0 || call.thread == state_.home_thread;
+    if (running.threw)
+      return is_followed || call.phase == Phase::Backward ? note_failure(running) : void();
+    const bool writes = note_writes(running);
+    if (!is_followed || call.phase != Phase::Forward || running.role().allocates ||
+        running.is_still_writing || running.results.empty())
+      return;
+
+    auto noted = std::make_shared<LayerCall>();
+    noted->call = running.call;
+    noted->place = place;
+    noted->seconds = running.seconds;
+    const auto is_new = [](const Operand& result) { return result.is_new; };
+    noted->is_view =
+        !writes && std::none_of(running.results.begin(), running.results.end(), is_new);
+    // A view has the values of its base, which has a row.
+    if (noted->is_view && !state_.options.every_operator && !place.starts_pass) return;
+    add_arguments(*noted, running);
+    add_outputs(*noted, running);
+    const TracerLock lock(&state_);
+    if (place.starts_pass) state_.failure.reset();
+    state_.passes.add(std::move(noted));
+  }
+
+ private:
+  static constexpr size_t kMostOutputs = 8;
+  static constexpr size_t kMostInputs = 16;
+
+  /// Returns whether there were any.
+  bool note_writes(const RunningCall& running) {
+    constexpr size_t kMostWrites = 8;
+    bool writes = false;
+    for (const Operand& argument : running.arguments) {
+      // A norm writes its running statistics without telling autograd, which then does not object.
+      if (!argument.is_written || running.call->op->name == "aten::requires_grad_" ||
+          running.role().parameters[argument.position].name.rfind("running_", 0) == 0)
+        continue;
+      writes |= !running.role().changes_only_metadata;
+      state_.writes.update(argument.tensor, [&](std::vector<CallRef>& calls) {
+        if (calls.size() == kMostWrites) calls.erase(calls.begin());
+        calls.push_back(running.call);
+      });
+    }
+    return writes;
+  }
+
+  void add_arguments(LayerCall& noted, const RunningCall& running) const {
+    for (const Operand& argument : running.arguments) {
+      if (argument.maker) noted.makers.push_back(argument.maker->number);
+      const auto index = noted.place.is_exact ? state_.model->find(argument.tensor) : std::nullopt;
+      if (index && !state_.model->tensors()[*index].is_buffer) noted.parameters.push_back(*index);
+      if (running.call->builds_graph && !argument.is_written)
+        noted.tensors.emplace_back(running.name_of_argument(argument), argument.tensor);
+    }
+  }
+
+  void add_outputs(LayerCall& noted, const RunningCall& running) const {
+    const auto unit_dim = [&] {
+      const TracerLock lock(&state_);
+      return state_.unit_dim;
+    }();
+    for (const Operand& result : running.results) {
+      const at::Tensor& t = result.tensor;
+      if (running.call->builds_graph) noted.tensors.emplace_back(running.name_of_result(result), t);
+      if (noted.outputs.size() == kMostOutputs) continue;
+      LayerOutput& output = noted.outputs.emplace_back(LayerOutput{
+          noted.outputs.size(), summary_in_operator(t, state_.printing, state_.is_watched)});
+      if (state_.is_watched && output.summary.stats)
+        output.silent_units = silent_units_of(t, *output.summary.stats, unit_dim);
+      // A later write in place replaces the node of a view, but keeps that of its base.
+      const at::Tensor base = result.is_new ? base_of_view(t) : at::Tensor();
+      const at::Tensor& receiver = base.defined() && base.sym_numel() == t.sym_numel() ? base : t;
+      if (const auto* node = running.call->builds_graph ? stored_node_of(receiver) : nullptr) {
+        output.node = {node->thread_id(), node->sequence_nr()};
+        output.slot = static_cast<size_t>(receiver.output_nr());
+      }
+    }
+  }
+
+  void note_failure(const RunningCall& running) {
+    DraftFailure draft = failure_of(running.call);
+    for (const Operand& argument : running.arguments) {
+      if (draft.failure.inputs.size() == kMostInputs) break;
+      const auto index = state_.model->find(argument.tensor);
+      draft.failure.inputs.push_back(
+          {running.name_of_argument(argument),
+           summary_in_operator(argument.tensor, state_.printing, state_.printing.show_histogram),
+           index ? state_.model->tensors()[*index].name : ""});
+    }
+    const TracerLock lock(&state_);
+    state_.failure = std::move(draft);
+  }
+
+  LayerState& state_;
+};
+
+class LayerNodeEvent final : public NodeEvent {
+ public:
+  LayerNodeEvent(LayerState& state, const RunningNode& running)
+      : state_(state), call_(running.call) {
+    if (running.node == nullptr) return;
+    const NodeNumber node{running.node->thread_id(), running.node->sequence_nr()};
+    for (size_t slot = 0; slot < running.gradients.size(); ++slot) {
+      const c10::IValue& gradient = running.gradients[slot];
+      if (!gradient.isTensor() || !gradient.toTensor().defined() ||
+          !with_output(node, slot, [](LayerOutput&) {}))
+        continue;
+      Summary summary = summary_in_operator(gradient.toTensor(), state.printing, state.is_watched);
+      with_output(node, slot, [&](LayerOutput& output) {
+        if (summary.numel == output.summary.numel && summary.values.empty())
+          summary.shape = output.summary.shape;
+        output.grad = std::move(summary);
+      });
+    }
+  }
+
+  void finish(bool threw) override {
+    const TracerLock lock(&state_);
+    LayerCall* forward = state_.passes.find(call_->forward());
+    if (!threw) {
+      if (forward != nullptr && !keeps_graph_after_backward())
+        forward->used_up_in = current_backward_pass();
+      return;
+    }
+    // An operator or a node inside this one knows better.
+    if (state_.failure && state_.failure->call->number > call_->number) return;
+    state_.failure = failure_of(call_);
+    if (forward == nullptr) return;
+    state_.failure->failure.has_run_before =
+        forward->used_up_in && forward->used_up_in != current_backward_pass();
+    if (!state_.failure->failure.has_run_before) add_changes(*state_.failure, *forward);
+  }
+
+ private:
+  /// Calls `use` on the output whose gradient that is. Returns whether there is one.
+  template <class Use>
+  bool with_output(NodeNumber node, size_t slot, Use use) {
+    const TracerLock lock(&state_);
+    LayerCall* forward = state_.passes.find(call_->forward());
+    if (forward == nullptr) return false;
+    state_.passes.note_backward(*forward);
+    for (LayerOutput& output : forward->outputs) {
+      if (!(output.node == node) || output.slot != slot) continue;
+      use(output);
+      return true;
+    }
+    return false;
+  }
+
+  /// Autograd does not tell which tensors a node has saved. But those are still alive.
+  void add_changes(DraftFailure& draft, const LayerCall& forward) {
+    std::vector<const void*> seen;
+    for (const auto& tensor : forward.tensors) {
+      const WeakMemory& memory = tensor.second;
+      if (memory.is_freed() || std::count(seen.begin(), seen.end(), memory.key()) > 0) continue;
+      seen.push_back(memory.key());
+      state_.writes.visit(memory.key(), [&](const std::vector<CallRef>& calls) {
+        const auto first = std::find_if(calls.begin(), calls.end(), [&](const CallRef& call) {
+          return call->number > forward.call->number;
+        });
+        if (first == calls.end()) return;
+        draft.failure.changes.push_back({tensor.first, (*first)->op->name, {}});
+        draft.writers.push_back(*first);
+      });
+    }
+  }
+
+  LayerState& state_;
+  CallRef call_;
+};
+
+class LayerListener final : public Listener {
+ public:
+  explicit LayerListener(std::shared_ptr<LayerState> state)
+      : Listener(state->model), state_(std::move(state)) {}
+
+  std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& /*running*/) override {
+    return std::make_unique<LayerOperatorEvent>(*state_);
+  }
+
+  std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {
+    return running.is_engines_event ? nullptr : std::make_unique<LayerNodeEvent>(*state_, running);
+  }
+
+ private:
+  std::shared_ptr<LayerState> state_;
+};
+
+LOVELY_END_DETAIL
