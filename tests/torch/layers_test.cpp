@@ -203,6 +203,95 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("A graph that was used up is not blamed on the optimizer, however often it is tried") {
+  nn::Sequential model = small_mlp();
+  torch::optim::Adam adam(model->parameters());
+  const LayerTracer tracer(model);
+  const at::Tensor loss = model->forward(at::ones({3, 4})).mean() * 2;
+  loss.backward();
+  adam.step();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    CHECK(error_of([&] { loss.backward(); }) != "no error");
+    CHECK(tracer.report().failure.value().has_run_before);
+  }
+}
+
+TEST_CASE("A layer that takes a tensor of the model as its input has its own row") {
+  struct Learned : nn::Module {
+    at::Tensor positions = register_buffer("positions", at::arange(3));
+    at::Tensor queries = register_parameter("queries", at::ones({3, 4}));
+    nn::Embedding place = register_module("place", nn::Embedding(3, 4));
+    nn::Linear query = register_module("query", nn::Linear(4, 4));
+  } model;
+  const LayerTracer tracer(model);
+  for (int pass = 1; pass <= 2; ++pass) {
+    model.place(model.positions) + model.query(model.queries.expand({2, 3, 4}) * 2);
+    CHECK((row_names(tracer.report()) == "place query query:add" && tracer.report().pass == pass));
+  }
+}
+
+struct ProjectedCube : torch::autograd::Function<ProjectedCube> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& weight) {
+    context->save_for_backward({x});
+    return x.matmul(weight.t()).pow(3);
+  }
+  static std::vector<at::Tensor> backward(torch::autograd::AutogradContext* context,
+                                          const std::vector<at::Tensor>& /*gradients*/) {
+    return {at::ones_like(context->get_saved_variables()[0]), at::Tensor()};
+  }
+};
+
+TEST_CASE("A custom function's result has its gradient, and a change to what it saved is found") {
+  nn::Sequential model = small_mlp();
+  const LayerTracer tracer(model);
+  const at::Tensor x = at::ones({3, 4}).requires_grad_();
+  const at::Tensor weight = model->parameters()[0];
+  const at::Tensor cube = ProjectedCube::apply(x, weight);
+  model->at<nn::LinearImpl>(2).forward(cube).sum().backward();
+  const LayerReport report = tracer.report();
+  CHECK((!layer_named(report, "fc1").grad && layer_named(report, "fc1").is_grad_hidden));
+  CHECK(is_summary_of(layer_named(report, "fc1:pow").grad,
+                      model->parameters()[2].sum(0).expand({3, 16})));
+
+  const at::Tensor saved = x * 2;
+  const at::Tensor loss = ProjectedCube::apply(saved, weight).sum();
+  const int changed = (saved.add_(1), __LINE__);
+  CHECK(error_of([&] { loss.backward(); }) != "no error");
+  const LayerReport::Failure failure = tracer.report().failure.value();
+  CHECK_THAT(failure.op, ContainsSubstring("ProjectedCube") && !ContainsSubstring("CppNode"));
+  CHECK((failure.changes.size() == 1 && failure.changes.at(0).site.line == changed));
+}
+
+TEST_CASE("Work on gradients is no pass, and a pass on an input made from a gradient is one") {
+  struct Scaled : nn::Module {
+    at::Tensor forward(const at::Tensor& x) { return fc(x * scale); }
+    at::Tensor scale = register_parameter("scale", at::ones({4}));
+    nn::Linear fc = register_module("fc", nn::Linear(4, 2));
+  } model;
+  const at::Tensor x = at::ones({3, 4}).requires_grad_();
+  const LayerTracer tracer(model);
+  const at::Tensor result = model.forward(x);
+  result.sum().backward();
+  const c10::NoGradGuard no_grad;
+  model.scale.dot(model.scale.grad());
+  result.argmax(1);
+  CHECK(row_names(tracer.report()) == "(model) fc fc:sum argmax");
+  model.forward(x + x.grad().sign());
+  CHECK((row_names(tracer.report()) == "(model) fc" && tracer.report().pass == 2));
+}
+
+TEST_CASE("Passes through different heads stay apart") {
+  nn::Linear trunk(4, 4);
+  nn::Linear left(4, 2);
+  nn::Linear right(4, 3);
+  const at::Tensor x = at::ones({3, 4});
+  const LayerTracer tracer(nn::ModuleList(trunk, left, right));
+  const c10::NoGradGuard no_grad;
+  left(trunk(x)).sum() + right(trunk(x)).sum();
+  CHECK_THAT(row_names(tracer.report()), !ContainsSubstring("0#2"));
+}
+
 TEST_CASE("An empty run, another model and a model that cannot be walked each say so") {
   struct Unregistered : nn::Module {
     nn::Linear fc{2, 2};

@@ -59,6 +59,13 @@ TEST_CASE("A module is exact where an operator takes its tensors, also after the
         "blocks.7.fc at " + place_text("blocks.hpp", model.lines.fc));
 }
 
+TEST_CASE("A call inside a braced list has the line of its statement") {
+  const at::Tensor x = -at::ones({1});
+  const NanTracer tracer;
+  const int line = (at::cat({x, x.log(), x.exp()}), __LINE__);
+  CHECK(code_of(tracer.first().value().site) == here_at(line));
+}
+
 TEST_CASE("A node that runs on autograd's own thread has the line of its forward call") {
   const at::Tensor x = on_fake_device(at::zeros({1})).requires_grad_();
   const NanTracer tracer;

@@ -44,6 +44,9 @@ struct LayerReport {
     double seconds = 0;
     /// For a Watch: for each unit of the output, whether all its values are zero.
     std::vector<bool> silent_units = {};
+    /// It lies inside a custom autograd function or an optimised TorchScript graph, where its
+    /// gradient cannot be seen.
+    bool is_grad_hidden = false;
   };
 
   /// An operator or a backward node that threw.

@@ -80,6 +80,8 @@ struct Call : c10::intrusive_ptr_target {
   bool builds_graph = false;
   /// It ran under a NanTracer::Exempt.
   bool is_exempt = false;
+  /// If it seems to run inside a custom autograd function, the sequence number of that one's node.
+  std::optional<uint64_t> function;
   /// Null only for a custom function in which no operator ran.
   StackRef stack;
   c10::intrusive_ptr<ScriptStack> script;

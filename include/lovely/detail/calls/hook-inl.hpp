@@ -106,7 +106,10 @@ inline std::unique_ptr<EventContext> start_operator(const at::RecordFunction& re
     call->scope = ScopeContext::innermost();
   }
   return std::make_unique<OperatorContext>(std::move(listeners), call, arguments_of(record), [&] {
-    if (!call->parent) note_custom_function(*call, thread);
+    if (call->parent) return;
+    note_custom_function(*call, thread);
+    if (thread.function_sequence == thread.sequence && !c10::GradMode::is_enabled())
+      call->function = thread.sequence - 1;
   });
 }
 

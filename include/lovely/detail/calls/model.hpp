@@ -124,6 +124,8 @@ class Model : public ModelTensors {
     std::optional<uint32_t> first_tensor;
     bool has_weights = false;
     bool has_outside = false;
+    /// One of them comes from a backward pass.
+    bool has_gradient = false;
     /// Of the activations among them; 0 if there is none.
     uint32_t latest_pass = 0;
   };
@@ -138,23 +140,36 @@ class Model : public ModelTensors {
   Inputs inputs_of(const RunningCall& running) {
     Inputs inputs;
     c10::SmallVector<const Tensor*, 4> taken;
+    const auto is_layer_input = [&](const Operand& operand) {
+      return running.role().parameters[operand.position].is_layer_input;
+    };
+    const bool is_layer =
+        std::any_of(running.arguments.begin(), running.arguments.end(), is_layer_input) &&
+        std::any_of(running.arguments.begin(), running.arguments.end(),
+                    [&](const Operand& operand) {
+                      return !is_layer_input(operand) && find(operand.tensor);
+                    });
     for (const Operand& operand : running.arguments) {
       if ((!operand.is_read && !operand.is_written) || impl_of(operand.tensor).is_wrapped_number())
         continue;
-      if (const auto index = find(operand.tensor)) {
+      // Learned queries, or a buffer of positions, are an input to the layer that takes them.
+      const bool is_input = is_layer && is_layer_input(operand);
+      if (const auto index = is_input ? std::nullopt : find(operand.tensor)) {
         taken.push_back(&tensors()[*index]);
         if (!inputs.first_tensor) inputs.first_tensor = index;
         inputs.has_weights = true;
         continue;
       }
-      const InModel made = operand.maker ? place_of(*operand.maker) : InModel();
-      const Source source = made.source == Source::Outside || operand.maker->phase != Phase::Forward
-                                ? Source::Outside
-                                : made.source;
-      if (source == Source::Activation)
+      const bool is_gradient = operand.maker && operand.maker->phase != Phase::Forward;
+      const InModel made = operand.maker && !is_gradient ? place_of(*operand.maker) : InModel();
+      if (made.source == Source::Activation) {
         inputs.latest_pass = std::max(inputs.latest_pass, made.pass);
-      inputs.has_weights |= source == Source::Weights;
-      inputs.has_outside |= source == Source::Outside;
+      } else if (made.source == Source::Weights && !is_input) {
+        inputs.has_weights = true;
+      } else {
+        inputs.has_outside = true;
+        inputs.has_gradient |= is_gradient && !is_input;
+      }
     }
     inputs.module = module_with(taken, running.role().is_embedding);
     return inputs;
@@ -182,9 +197,10 @@ class Model : public ModelTensors {
                                start.module == progress.start.module &&
                                start.tensor == progress.start.tensor;
     if (progress.pass == 0) return true;
-    // A running average of the weights, or a look at how far they have moved, is no pass.
+    // A running average of the weights, or a look at them and their gradients, is no pass.
     if (progress.has_ended)
-      return is_same_start || running.call->builds_graph || !running.role().is_simple;
+      return is_same_start || running.call->builds_graph ||
+             (!running.role().is_simple && !inputs.has_gradient);
     return is_same_start &&
            (start.stack == progress.start.stack || inputs.latest_pass != progress.pass);
   }

@@ -47,6 +47,20 @@ void for_each_operand(const Values& values, Add add) {
   }
 }
 
+/// Whether it spreads one tensor over a larger one, as a layer does, and an optimizer does not.
+inline bool broadcasts(const RunningCall& running) {
+  int64_t size = 0;
+  for (const Operand& operand : running.arguments) {
+    const c10::TensorImpl& impl = impl_of(operand.tensor);
+    if (running.role().is_foreach || !running.role().parameters[operand.position].is_aligned ||
+        impl.has_symbolic_sizes_strides() || impl.numel() <= 1)
+      continue;
+    if (size > 0 && size != impl.numel()) return true;
+    size = impl.numel();
+  }
+  return false;
+}
+
 /// Fills in the arguments, and what they tell of the call.
 inline void take_arguments(RunningCall& running, Makers& makers) {
   const OperatorRole& role = running.role();
@@ -79,7 +93,7 @@ inline void take_arguments(RunningCall& running, Makers& makers) {
   Call& call = *running.call;
   call.builds_graph = requires_grad && c10::GradMode::is_enabled();
   if (call.phase == Phase::Forward && !call.builds_graph &&
-      (writes_parameter || (takes_gradient && role.is_simple)))
+      (writes_parameter || (takes_gradient && role.is_simple && !broadcasts(running))))
     call.phase = Phase::Update;
 
   const bool is_non_blocking = role.non_blocking && *role.non_blocking < running.values.size() &&

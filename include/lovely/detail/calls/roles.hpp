@@ -22,6 +22,8 @@ struct OperatorRole {
     bool is_written;
     /// Each of its elements affects only the result's element in the same place.
     bool is_aligned;
+    /// It is what a layer works on, as opposed to the layer's weights.
+    bool is_layer_input;
   };
   std::vector<Parameter> parameters;
   size_t result_count = 0;
@@ -170,8 +172,12 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
                           parameter == "reserve" || parameter == "buffer");
     const bool unread =
         argument.is_out() || is_scratch || ((overwrites || takes_only_shape) && is_first);
+    const bool is_layer_input = parameter == "input" || parameter == "mat1" ||
+                                (role.is_embedding && parameter == "indices") ||
+                                (is_first && name == "matmul");
     role.parameters.push_back({parameter, !unread, written && !is_scratch,
-                               is_elementwise || (is_first && is_listed(kWithBias))});
+                               is_elementwise || (is_first && is_listed(kWithBias)),
+                               is_layer_input});
   }
   return role;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/classify/custom_nodes.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/inspect/units.hpp"
@@ -38,15 +39,20 @@ inline std::vector<bool> silent_units_of(const at::Tensor& given, const Stats& s
 
 inline DraftFailure failure_of(const CallRef& call) {
   DraftFailure draft{{}, call};
-  draft.failure.op = call->op->name;
-  if (call->node() != nullptr) draft.failure.backward_node = call->node()->op->name;
+  draft.failure.op = custom_function_name(call->op->name);
+  if (call->node() != nullptr)
+    draft.failure.backward_node = custom_function_name(call->node()->op->name);
   if (call->forward() != nullptr) draft.failure.forward_op = call->forward()->op->name;
   return draft;
 }
 
 class LayerOperatorEvent final : public OperatorEvent {
  public:
-  explicit LayerOperatorEvent(LayerState& state) : state_(state) {}
+  LayerOperatorEvent(LayerState& state, const RunningCall& running) : state_(state) {
+    for (const Operand& argument : running.arguments) {
+      if (argument.maker && may_hide_gradient(*argument.maker)) note_node_of(argument);
+    }
+  }
 
   void finish(const RunningCall& running) override {
     const Call& call = *running.call;
@@ -80,6 +86,21 @@ class LayerOperatorEvent final : public OperatorEvent {
   static constexpr size_t kMostOutputs = 8;
   static constexpr size_t kMostInputs = 16;
 
+  /// The result of a custom function gets its node only after its last operator.
+  void note_node_of(const Operand& argument) {
+    const auto* node = stored_node_of(argument.tensor);
+    if (node == nullptr) return;
+    const TracerLock lock(&state_);
+    LayerCall* maker = state_.passes.find(argument.maker.get());
+    if (maker == nullptr) return;
+    for (LayerOutput& output : maker->outputs) {
+      if (output.node || output.memory != memory_of(argument.tensor)) continue;
+      output.node = {node->thread_id(), node->sequence_nr()};
+      output.slot = static_cast<size_t>(argument.tensor.output_nr());
+      state_.passes.add_to_node(*output.node, *maker);
+    }
+  }
+
   /// Returns whether there were any.
   bool note_writes(const RunningCall& running) {
     constexpr size_t kMostWrites = 8;
@@ -98,12 +119,16 @@ class LayerOperatorEvent final : public OperatorEvent {
     return writes;
   }
 
+  static bool may_save(const RunningCall& running) {
+    return running.call->builds_graph || running.call->function;
+  }
+
   void add_arguments(LayerCall& noted, const RunningCall& running) const {
     for (const Operand& argument : running.arguments) {
       if (argument.maker) noted.makers.push_back(argument.maker->number);
       const auto index = noted.place.is_exact ? state_.model->find(argument.tensor) : std::nullopt;
       if (index && !state_.model->tensors()[*index].is_buffer) noted.parameters.push_back(*index);
-      if (running.call->builds_graph && !argument.is_written)
+      if (may_save(running) && !argument.is_written)
         noted.tensors.emplace_back(running.name_of_argument(argument), argument.tensor);
     }
   }
@@ -115,10 +140,11 @@ class LayerOperatorEvent final : public OperatorEvent {
     }();
     for (const Operand& result : running.results) {
       const at::Tensor& t = result.tensor;
-      if (running.call->builds_graph) noted.tensors.emplace_back(running.name_of_result(result), t);
+      if (may_save(running)) noted.tensors.emplace_back(running.name_of_result(result), t);
       if (noted.outputs.size() == kMostOutputs) continue;
-      LayerOutput& output = noted.outputs.emplace_back(LayerOutput{
-          noted.outputs.size(), summary_in_operator(t, state_.printing, state_.is_watched)});
+      LayerOutput& output = noted.outputs.emplace_back(
+          LayerOutput{noted.outputs.size(), memory_of(t),
+                      summary_in_operator(t, state_.printing, state_.is_watched)});
       if (state_.is_watched && output.summary.stats)
         output.silent_units = silent_units_of(t, *output.summary.stats, unit_dim);
       // A later write in place replaces the node of a view, but keeps that of its base.
@@ -153,14 +179,14 @@ class LayerNodeEvent final : public NodeEvent {
   LayerNodeEvent(LayerState& state, const RunningNode& running)
       : state_(state), call_(running.call) {
     if (running.node == nullptr) return;
-    const NodeNumber node{running.node->thread_id(), running.node->sequence_nr()};
+    node_ = {running.node->thread_id(), running.node->sequence_nr()};
     for (size_t slot = 0; slot < running.gradients.size(); ++slot) {
       const c10::IValue& gradient = running.gradients[slot];
       if (!gradient.isTensor() || !gradient.toTensor().defined() ||
-          !with_output(node, slot, [](LayerOutput&) {}))
+          !with_output(slot, [](LayerOutput&) {}))
         continue;
       Summary summary = summary_in_operator(gradient.toTensor(), state.printing, state.is_watched);
-      with_output(node, slot, [&](LayerOutput& output) {
+      with_output(slot, [&](LayerOutput& output) {
         if (summary.numel == output.summary.numel && summary.values.empty())
           summary.shape = output.summary.shape;
         output.grad = std::move(summary);
@@ -170,50 +196,59 @@ class LayerNodeEvent final : public NodeEvent {
 
   void finish(bool threw) override {
     const TracerLock lock(&state_);
-    LayerCall* forward = state_.passes.find(call_->forward());
+    std::vector<LayerCall*> forward = state_.passes.before_node(node_, call_->forward());
     if (!threw) {
-      if (forward != nullptr && !keeps_graph_after_backward())
-        forward->used_up_in = current_backward_pass();
+      for (LayerCall* call : forward) {
+        if (!call->used_up_in && !keeps_graph_after_backward())
+          call->used_up_in = current_backward_pass();
+      }
       return;
     }
     // An operator or a node inside this one knows better.
     if (state_.failure && state_.failure->call->number > call_->number) return;
-    state_.failure = failure_of(call_);
-    if (forward == nullptr) return;
-    state_.failure->failure.has_run_before =
-        forward->used_up_in && forward->used_up_in != current_backward_pass();
-    if (!state_.failure->failure.has_run_before) add_changes(*state_.failure, *forward);
+    DraftFailure& draft = state_.failure.emplace(failure_of(call_));
+    draft.failure.has_run_before = !forward.empty() && forward[0]->used_up_in &&
+                                   forward[0]->used_up_in != current_backward_pass();
+    if (draft.failure.has_run_before) return;
+    if (auto inside = state_.passes.inside_function(node_); !inside.empty())
+      forward = std::move(inside);
+    std::vector<const void*> seen;
+    for (const LayerCall* call : forward)
+      add_changes(draft, *call, forward.back()->call->number, seen);
   }
 
  private:
   /// Calls `use` on the output whose gradient that is. Returns whether there is one.
   template <class Use>
-  bool with_output(NodeNumber node, size_t slot, Use use) {
+  bool with_output(size_t slot, Use use) {
     const TracerLock lock(&state_);
-    LayerCall* forward = state_.passes.find(call_->forward());
-    if (forward == nullptr) return false;
-    state_.passes.note_backward(*forward);
-    for (LayerOutput& output : forward->outputs) {
-      if (!(output.node == node) || output.slot != slot) continue;
-      use(output);
-      return true;
+    for (LayerCall* forward : state_.passes.before_node(node_, call_->forward())) {
+      state_.passes.note_backward(*forward);
+      for (LayerOutput& output : forward->outputs) {
+        if (!(output.node == node_) || output.slot != slot) continue;
+        use(output);
+        return true;
+      }
     }
     return false;
   }
 
   /// Autograd does not tell which tensors a node has saved. But those are still alive.
-  void add_changes(DraftFailure& draft, const LayerCall& forward) {
-    std::vector<const void*> seen;
+  /// `saved_at` is the number of the last call before it saved them.
+  void add_changes(DraftFailure& draft, const LayerCall& forward, uint64_t saved_at,
+                   std::vector<const void*>& seen) {
     for (const auto& tensor : forward.tensors) {
       const WeakMemory& memory = tensor.second;
       if (memory.is_freed() || std::count(seen.begin(), seen.end(), memory.key()) > 0) continue;
       seen.push_back(memory.key());
       state_.writes.visit(memory.key(), [&](const std::vector<CallRef>& calls) {
         const auto first = std::find_if(calls.begin(), calls.end(), [&](const CallRef& call) {
-          return call->number > forward.call->number;
+          return call->number > saved_at;
         });
         if (first == calls.end()) return;
-        draft.failure.changes.push_back({tensor.first, (*first)->op->name, {}});
+        const std::string name =
+            forward.call->function ? forward.call->op->name + "'s " + tensor.first : tensor.first;
+        draft.failure.changes.push_back({name, (*first)->op->name, {}});
         draft.writers.push_back(*first);
       });
     }
@@ -221,6 +256,7 @@ class LayerNodeEvent final : public NodeEvent {
 
   LayerState& state_;
   CallRef call_;
+  NodeNumber node_{0, UINT64_MAX};
 };
 
 class LayerListener final : public Listener {
@@ -228,8 +264,8 @@ class LayerListener final : public Listener {
   explicit LayerListener(std::shared_ptr<LayerState> state)
       : Listener(state->model), state_(std::move(state)) {}
 
-  std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& /*running*/) override {
-    return std::make_unique<LayerOperatorEvent>(*state_);
+  std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& running) override {
+    return std::make_unique<LayerOperatorEvent>(*state_, running);
   }
 
   std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {

@@ -17,6 +17,7 @@ inline Json layer_row_json(const LayerReport::Row& row) {
       {"operators", Json::array(row.operators)},
       {"output", json(row.output)},
       {"grad", row.grad ? json(*row.grad) : Json()},
+      {"is_grad_hidden", row.is_grad_hidden},
       {"parameters", row.parameters},
       {"seconds", row.seconds},
   });

@@ -82,6 +82,7 @@ class RowBuilder {
     const bool takes_them_again =
         !call.parameters.empty() && call.parameters == group_[0]->parameters;
     return !state_.options.every_operator && !call.place.starts_pass && !takes_them_again &&
+           call.follows_backward == last.follows_backward &&
            !(is_repeat && !call.call->script && call.parameters.empty()) &&
            std::tie(site.module, site.is_after, site.last_module) ==
                std::tie(site_.module, site_.is_after, site_.last_module) &&
@@ -138,6 +139,7 @@ class RowBuilder {
       if (output.position > 0) row.name = name + '.' + std::to_string(output.position);
       row.output = output.summary;
       row.grad = output.grad;
+      row.is_grad_hidden = !output.node && may_hide_gradient(*last.call);
       row.silent_units = output.silent_units;
       rows_.push_back(row);
       row.parameters = 0;

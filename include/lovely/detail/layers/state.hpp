@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,8 @@ namespace lovely::detail {
 
 struct LayerOutput {
   size_t position;
+  /// Its `memory_of`.
+  const void* memory;
   Summary summary;
   std::vector<bool> silent_units = {};
   /// The node that receives its gradient, and which input of that node it is.
@@ -47,9 +50,17 @@ struct LayerCall {
   double seconds = 0;
   /// It only gives another view of an argument.
   bool is_view = false;
-  /// The backward pass that has freed what it saved.
+  /// A backward pass has run between the start of its pass and this call.
+  bool follows_backward = false;
+  /// The first backward pass that has freed what it saved.
   std::optional<int> used_up_in;
 };
+
+/// Autograd does not see inside a custom function, nor inside a graph that TorchScript has
+/// optimised.
+inline bool may_hide_gradient(const Call& call) {
+  return call.function || (call.script && !call.builds_graph);
+}
 
 /// A failure whose sites are not resolved yet.
 struct DraftFailure {
@@ -102,6 +113,7 @@ class Passes {
       passes_.push_back({call->place.pass, call->call->thread});
       pass = passes_.rbegin();
     }
+    call->follows_backward = pass->has_ended;
     take_loose_calls(*pass, *call, call->place.starts_pass || pass->has_ended);
     append(*pass, std::move(call));
     while (by_number_.size() > kMostCalls + loose_.size()) {
@@ -114,6 +126,41 @@ class Passes {
   LayerCall* find(const Call* call) const {
     const auto found = call != nullptr ? by_number_.find(call->number) : by_number_.end();
     return found == by_number_.end() ? nullptr : found->second;
+  }
+
+  /// A custom function, or an optimised TorchScript graph, has one node for all its calls. `call`
+  /// has made one of its results.
+  void add_to_node(NodeNumber node, const LayerCall& call) {
+    if (in_nodes_.size() > 2 * by_number_.size()) {
+      for (auto each = in_nodes_.begin(); each != in_nodes_.end();)
+        each = by_number_.count(each->second) > 0 ? std::next(each) : in_nodes_.erase(each);
+    }
+    in_nodes_.emplace(std::pair(node.thread, node.sequence), call.call->number);
+  }
+
+  /// The calls whose results get their gradients from that node. `forward` is its maker, or null.
+  std::vector<LayerCall*> before_node(NodeNumber node, const Call* forward) const {
+    if (LayerCall* call = find(forward)) return {call};
+    std::vector<LayerCall*> calls;
+    const auto [first, end] = in_nodes_.equal_range({node.thread, node.sequence});
+    for (auto each = first; each != end; ++each) {
+      if (const auto found = by_number_.find(each->second); found != by_number_.end())
+        calls.push_back(found->second);
+    }
+    return calls;
+  }
+
+  /// The calls inside the custom function that has this node, in their order.
+  std::vector<LayerCall*> inside_function(NodeNumber node) const {
+    std::vector<LayerCall*> calls;
+    for (const auto& [number, call] : by_number_) {
+      if (call->call->thread == node.thread && call->call->function == node.sequence)
+        calls.push_back(call);
+    }
+    std::sort(calls.begin(), calls.end(), [](const LayerCall* a, const LayerCall* b) {
+      return a->call->number < b->call->number;
+    });
+    return calls;
   }
 
   /// A backward pass has come to that call.
@@ -134,16 +181,22 @@ class Passes {
   /// The latest pass, after the earlier ones that belong with it. Without any, the loose calls.
   ///
   /// A model that calls its first module again, as a recurrent or a siamese one does, looks like
-  /// several passes. Those then lack its last module, or get their gradients together.
+  /// several passes. Those then lack its last module and lead to it, or get their gradients
+  /// together.
   std::vector<Pass> latest() const {
     if (passes_.empty()) return {{0, 0, loose_, omitted_loose_}};
     const Pass& last = passes_.back();
     std::vector<Pass> found{last};
+    std::unordered_set<uint64_t> leading;
+    add_leading_calls(last, leading);
     bool is_joined = true;
     for (auto pass = std::next(passes_.rbegin()); pass != passes_.rend(); ++pass) {
       if (pass->thread != last.thread) continue;
-      is_joined &= (!pass->has_ended || pass->gradient_pass == last.number) &&
-                   pass->modules.count(last.last_module) == 0;
+      const auto leads = [&](const auto& call) { return leading.count(call->call->number) > 0; };
+      is_joined = is_joined && (!pass->has_ended || pass->gradient_pass == last.number) &&
+                  pass->modules.count(last.last_module) == 0 &&
+                  std::any_of(pass->calls.begin(), pass->calls.end(), leads);
+      if (is_joined) add_leading_calls(*pass, leading);
       if (is_joined || pass->gradient_pass == last.number) found.push_back(*pass);
     }
     std::reverse(found.begin(), found.end());
@@ -154,12 +207,21 @@ class Passes {
     passes_.clear();
     loose_.clear();
     by_number_.clear();
+    in_nodes_.clear();
     omitted_loose_ = 0;
   }
 
  private:
   static constexpr size_t kMostCalls = 20'000;
   static constexpr size_t kMostLoose = 1'000;
+
+  /// Adds the numbers of the calls that lead to a module of the pass, or to one of `leading`.
+  static void add_leading_calls(const Pass& pass, std::unordered_set<uint64_t>& leading) {
+    for (auto call = pass.calls.rbegin(); call != pass.calls.rend(); ++call) {
+      if ((*call)->place.is_exact || leading.count((*call)->call->number) > 0)
+        leading.insert((*call)->makers.begin(), (*call)->makers.end());
+    }
+  }
 
   void index(const std::shared_ptr<LayerCall>& call) {
     by_number_[call->call->number] = call.get();
@@ -184,7 +246,7 @@ class Passes {
   }
 
   /// Between two passes, the program also loads data and computes metrics. So there, only the calls
-  /// that lead to `next` are taken.
+  /// that lead to `next` are taken, and those that a backward pass may come to.
   void take_loose_calls(Pass& pass, const LayerCall& next, bool only_those_that_lead) {
     if (loose_.empty()) return;
     std::unordered_set<uint64_t> leading(next.makers.begin(), next.makers.end());
@@ -195,7 +257,8 @@ class Passes {
     for (std::shared_ptr<LayerCall>& call : std::exchange(loose_, {})) {
       if (call->call->thread != next.call->thread) {
         loose_.push_back(std::move(call));
-      } else if (!only_those_that_lead || leading.count(call->call->number) > 0) {
+      } else if (!only_those_that_lead || !call->tensors.empty() ||
+                 leading.count(call->call->number) > 0) {
         call->place.pass = pass.number;
         append(pass, std::move(call));
       } else {
@@ -235,6 +298,8 @@ class Passes {
   Calls loose_;
   int64_t omitted_loose_ = 0;
   std::unordered_map<uint64_t, LayerCall*> by_number_;
+  /// The numbers of the calls that `add_to_node` was given, by their nodes.
+  std::multimap<std::pair<uint64_t, uint64_t>, uint64_t> in_nodes_;
   /// What `note_backward` has done last.
   std::pair<uint32_t, uint32_t> noted_{0, 0};
 };

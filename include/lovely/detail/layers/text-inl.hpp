@@ -124,7 +124,7 @@ class LayerWriter {
   }
 
   Cell gradient_cell(const Row& row) const {
-    if (!row.grad) return {layers_.has_gradients ? "none" : ""};
+    if (!row.grad) return {!layers_.has_gradients ? "" : row.is_grad_hidden ? "?" : "none"};
     const std::string flags = flags_text(*row.grad);
     return flags.empty() && row.grad->stats ? Cell{rms_text(*row.grad->stats)} : Cell{flags, true};
   }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <string>
 #include <string_view>
@@ -63,8 +64,42 @@ inline std::string path_of(const Binary& binary) {
   return path.empty() ? "the program" : path.substr(0, path.rfind(" (deleted)"));
 }
 
-/// The program's frames at one address, innermost first. Inlining makes several of one.
-inline std::vector<Site> own_frames_at(uintptr_t address, const Binary& binary) {
+/// Whether the line starts with a closing brace. False if the source is gone, or has changed since
+/// the binary was built.
+inline bool is_closing_brace(const Code::Line& line, const std::string& binary) {
+  std::error_code unknown;
+  if (std::filesystem::last_write_time(line.file, unknown) >
+      std::filesystem::last_write_time(binary, unknown))
+    return false;
+  std::ifstream source(line.file);
+  std::string text;
+  for (int number = 0; number < line.number && source; ++number) std::getline(source, text);
+  const size_t start = text.find_first_not_of(" \t");
+  return source && start != std::string::npos && text[start] == '}' &&
+         text.find('(') == std::string::npos;
+}
+
+/// GCC gives a call inside a braced list, as in `cat({x.log(), x})`, the last line of its function.
+/// The code that follows takes the list, and has the line of the statement. 0 if there is none.
+/// `depth` counts the inlined calls from the outermost.
+inline int line_after(uintptr_t address, const Binary& binary, const Code& code, size_t depth) {
+  constexpr uintptr_t kFarthest = 4096;
+  const Code::Line& last = code.lines.rbegin()[static_cast<ptrdiff_t>(depth)];
+  for (uintptr_t next = address + 1; next < std::min(address + kFarthest, binary.end); ++next) {
+    const Code later = frame_cache().reader.code_at(next, binary);
+    if (later.symbol != code.symbol) break;
+    if (later.lines.size() <= depth) continue;
+    const Code::Line& line = later.lines.rbegin()[static_cast<ptrdiff_t>(depth)];
+    if (line.function == last.function && line.file == last.file && line.number < last.number)
+      return line.number;
+  }
+  return 0;
+}
+
+/// The program's frames at one address, innermost first. Inlining makes several of one. `callee` is
+/// the program's function that was called from there, or "".
+inline std::vector<Site> own_frames_at(uintptr_t address, const Binary& binary,
+                                       std::string callee) {
   Site bare;
   bare.binary = path_of(binary);
   bare.offset = address - binary.bias;
@@ -80,7 +115,12 @@ inline std::vector<Site> own_frames_at(uintptr_t address, const Binary& binary) 
     frame.function = function_name(is_symbol ? code.symbol : line.function);
     frame.file = line.file;
     frame.line = line.number;
-    if (line.number == 0) frame.why_no_line = "the compiler merged this call with another";
+    // Only a destructor is really called from a closing brace.
+    if (std::exchange(callee, frame.function).find('~') == std::string::npos &&
+        is_closing_brace(line, bare.binary))
+      frame.line =
+          line_after(address, binary, code, static_cast<size_t>(&code.lines.back() - &line));
+    if (frame.line == 0) frame.why_no_line = "the compiler has kept none for this call";
   }
   // Split debug information has the line of an inlined header, but not that of its caller.
   if (frames.empty() && is_own_function &&
@@ -113,8 +153,10 @@ inline std::vector<Site> own_frames(const Stack& stack, size_t depth) {
     const Binary binary = stack.binaries->at(address);
     const auto key = std::pair(address, binary.path);
     auto known = frame_cache().frames.find(key);
-    if (known == frame_cache().frames.end())
-      known = frame_cache().frames.emplace(key, own_frames_at(address, binary)).first;
+    if (known == frame_cache().frames.end()) {
+      const std::string callee = frames.empty() ? "" : frames.back().function;
+      known = frame_cache().frames.emplace(key, own_frames_at(address, binary, callee)).first;
+    }
     frames.insert(frames.end(), known->second.begin(), known->second.end());
     if (!frames.empty() && frames.back().function == "main") break;
   }
