@@ -18,8 +18,8 @@ int main(int count, char** arguments) {
 
   for (const char* bug : {"bias", ""}) {
     const Gpt2 model(weights, torch::kFloat, bug, 1);
-    const lovely::DivergenceTracer tracer(reference);
-    model.forward(reference.at("input.0"));
-    std::cout << tracer.report() << "\n\n";
+    const lovely::DivergenceTracer tracer(reference, model.weights());
+    const torch::Tensor logits = model.forward(reference.at("input.0"));
+    std::cout << tracer.report(logits) << "\n\n";
   }
 }

@@ -1,6 +1,6 @@
 """Saves a small GPT-2 and records its layers, for check_a_port.cpp.
 
-It imports lovely_record, so put include/lovely/python on PYTHONPATH.
+It imports lovely_record, so first run `pip install` on the root of this repository.
 """
 
 import sys

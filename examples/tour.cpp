@@ -41,9 +41,9 @@ void open_a_checkpoint(nn::Sequential& model) {
 void check_a_port(nn::Sequential& model) {
   auto reference = lovely::load("reference.safetensors");
   model->eval();
-  lovely::DivergenceTracer tracer(reference);
-  model->forward(reference.at("input.0"));
-  std::cout << tracer.report() << '\n';
+  lovely::DivergenceTracer tracer(reference, model);
+  auto result = model->forward(reference.at("input.0"));
+  std::cout << tracer.report(result) << '\n';
 }
 
 void watch_a_run(nn::Sequential& model) {

@@ -16,6 +16,7 @@
 #include "lovely/layers.hpp"
 #include "lovely/lovely.hpp"
 #include "lovely/plot.hpp"
+#include "lovely/record.hpp"
 #include "lovely/save.hpp"
 #include "lovely/shards.hpp"
 #include "lovely/table.hpp"

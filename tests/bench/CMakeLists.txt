@@ -37,8 +37,8 @@ if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
     "${CMAKE_CURRENT_BINARY_DIR}/load_bench")
   add_executable(divergence_bench EXCLUDE_FROM_ALL divergence_bench.cpp)
   target_link_libraries(divergence_bench PRIVATE lovely::compiled lovely::load test_settings)
-  lovely_precompile_torch(divergence_bench)
-  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/distilgpt2.py"
+  target_compile_options(divergence_bench PRIVATE -O2 -g1)
+  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/language_models.py"
     "${CMAKE_CURRENT_BINARY_DIR}/divergence_bench")
   list(APPEND programs load_bench divergence_bench)
 endif()

@@ -1,5 +1,5 @@
-// What a DivergenceTracer costs as a model gets deeper. Given the folder that distilgpt2.py has
-// filled, also what it finds and costs on that model.
+// What a DivergenceTracer costs as a model gets deeper. Given the folder that language_models.py
+// has filled, also what it finds and costs on those models.
 #include <fmt/format.h>
 #include <torch/torch.h>
 
@@ -8,6 +8,7 @@
 #include <lovely/load.hpp>
 
 #include "../../examples/gpt2.hpp"
+#include "../../examples/llama.hpp"
 #include "bench/measure.hpp"
 
 namespace lovely::bench {
@@ -43,27 +44,26 @@ std::string finding_of(const Divergence& report) {
       return fmt::format("`{}`, {:.0f}× the noise", row.name, row.error.value_or(0) / largest);
     largest = std::max(largest, row.error.value_or(0));
   }
-  return fmt::format("nothing; errors up to {:.1e}", largest);
+  return report ? fmt::format("nothing; errors up to {:.1e}", largest) : report.problem;
 }
 
 void distilgpt2_tables(const std::filesystem::path& folder) {
   const TensorFile weights = load(folder / "model.safetensors").under("transformer");
   fmt::print("\n| Bug in block 3 | float32 port | bfloat16 port |\n|---|---|---|\n");
-  const TensorFile reference = load(folder / "reference-128.safetensors");
+  const TensorFile reference = load(folder / "reference-128");
   for (const char* bug : {"", "transpose", "mask", "swap", "bias", "gelu", "epsilon"}) {
     fmt::print("| {} |", *bug == 0 ? "none" : bug);
     for (const torch::Dtype dtype : {torch::kFloat, torch::kBFloat16}) {
       const Gpt2 model(weights, dtype, bug, 3);
-      const DivergenceTracer tracer(reference);
-      model.forward(reference.at("input.0"));
-      fmt::print(" {} |", finding_of(tracer.report()));
+      const DivergenceTracer tracer(reference, model.weights());
+      fmt::print(" {} |", finding_of(tracer.report(model.forward(reference.at("input.0")))));
     }
     fmt::print("\n");
   }
   fmt::print("\n| Tokens of distilgpt2 | DivergenceTracer | LayerTracer |\n|--:|--:|--:|\n");
   const Gpt2 model(weights, torch::kFloat);
   for (const int tokens : {16, 128, 512}) {
-    const TensorFile recorded = load(folder / fmt::format("reference-{}.safetensors", tokens));
+    const TensorFile recorded = load(folder / fmt::format("reference-{}", tokens));
     const Job forward = [&] { model.forward(recorded.at("input.0")); };
     const Job with_layers = [&] {
       const LayerTracer tracer(model.weights());
@@ -76,6 +76,25 @@ void distilgpt2_tables(const std::filesystem::path& folder) {
   }
 }
 
+void generation_table(const std::filesystem::path& folder) {
+  const torch::NoGradGuard no_grad;
+  llama::Llama model{llama::Config()};
+  load_into(model, load(folder / "model.safetensors").under("model"));
+  fmt::print("\n| Tokens that SmolLM2 generates | With the model | Without |\n|--:|--:|--:|\n");
+  for (const int tokens : {24, 96, 192}) {
+    const TensorFile recorded = load(folder / fmt::format("reference-{}", tokens));
+    const at::Tensor prompt = recorded.at("input.input_ids");
+    const Job plain = [&] { model.generate(prompt, tokens); };
+    const auto traced = [&](const auto&... named) {
+      const DivergenceTracer tracer(recorded, named...);
+      const Divergence report = tracer.report(model.generate(prompt, tokens));
+      TORCH_CHECK(report, report);
+    };
+    fmt::print("| {} | {:.2f}× | {:.2f}× |\n", tokens, ratio([&] { traced(model); }, plain, 3),
+               ratio(traced, plain, 3));
+  }
+}
+
 }  // namespace
 }  // namespace lovely::bench
 
@@ -83,5 +102,7 @@ int main(int count, char** arguments) {
   namespace bench = lovely::bench;
   fmt::print("\nA traced layer among 2,000, over one among 200: {:.2f}×\n",
              bench::ratio(bench::traced_stream(2000), bench::traced_stream(200), 7) / 10);
-  if (count > 1) bench::distilgpt2_tables(arguments[1]);
+  if (count == 1) return 0;
+  bench::distilgpt2_tables(std::filesystem::path(arguments[1]) / "gpt2");
+  bench::generation_table(std::filesystem::path(arguments[1]) / "llama");
 }

@@ -28,6 +28,7 @@ foreach(case installed archive fetch readme std_format demo_is_quiet nothing_beh
       "-DPYTHON=${Python3_EXECUTABLE}" "-DCAN_LOAD=$<NOT:$<BOOL:${lovely_load_lacks}>>"
       "-DLAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}" 
       "-DLIBRARY=$<TARGET_FILE:lovely_compiled>" "-DCORE=$<TARGET_FILE:lovely_core>"
+      "-DBACKTRACE=${LOVELY_BACKTRACE_LIBRARY}" "-DBACKTRACE_HEADER=${LOVELY_BACKTRACE_HEADER}"
       -P "${CMAKE_CURRENT_SOURCE_DIR}/cases.cmake")
   endif()
 endforeach()

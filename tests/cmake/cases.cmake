@@ -26,7 +26,8 @@ endfunction()
 # These test how a project finds lovely, so they share the library that is built already. The
 # README's program is the one that compiles it in a consumer's build.
 function(build_and_run_consumer)
-  build_project("${consumer}" "-DLOVELY_LIBRARY=${LIBRARY}" "-DLOVELY_CORE=${CORE}" ${ARGN})
+  build_project("${consumer}" "-DLOVELY_LIBRARY=${LIBRARY}" "-DLOVELY_CORE=${CORE}"
+    "-DLOVELY_BACKTRACE_LIBRARY=${BACKTRACE}" "-DLOVELY_BACKTRACE_HEADER=${BACKTRACE_HEADER}" ${ARGN})
   expect(0 "tensor.100. i64 x∈.0 .██████████. 99. μ=49.500 σ=29.011" "${WORK}/build/consumer")
 endfunction()
 

@@ -1,5 +1,5 @@
 # Tests of load and save. Those against Python's own readers and writers are in ../python.
-add_executable(file_tests files_test.cpp reading_test.cpp saving_test.cpp stored_test.cpp
+add_executable(file_tests files_test.cpp reading_test.cpp recorder_test.cpp saving_test.cpp stored_test.cpp
   ../support/tensors.cpp ../support/fake_device.cpp)
 target_compile_definitions(file_tests PRIVATE "LOVELY_STORED=\"${CMAKE_CURRENT_SOURCE_DIR}/../stored\"")
 target_link_libraries(file_tests PRIVATE tensor_samples lovely::load Catch2::Catch2WithMain)

@@ -6,7 +6,7 @@ if(NOT LOVELY_TEST_PYTHON OR lovely_load_lacks)
   return()
 endif()
 
-add_library(python_bridge MODULE bridge.cpp)
+add_library(python_bridge MODULE bridge.cpp llama_bridge.cpp)
 target_link_libraries(python_bridge PRIVATE lovely::compiled lovely::load test_settings)
 set(pytest "${LOVELY_TEST_PYTHON}" -m pytest -q -p no:cacheprovider)
 set(example_test "${CMAKE_CURRENT_SOURCE_DIR}/test_tensorfile.py")

@@ -112,3 +112,17 @@ def layers(model, run, every_operator=False):
     finally:
         text = library.bridge_stop_layers().decode()
     return strict_json(text)
+
+
+def load_llama(path, sizes, dtype):
+    """Loads the port of examples/llama.hpp. `sizes` are the first fields of its Config."""
+    numbers = (ctypes.c_int * 6)(*sizes)
+    library.bridge_load_llama(os.fsencode(path), numbers, int(dtype == torch.bfloat16))
+
+
+def check_llama(path, way, bug="", block=0, token=0, has_model=True):
+    """The report on that port, with its "text"."""
+    library.bridge_check_llama.restype = ctypes.c_char_p
+    arguments = os.fsencode(path), way.encode(), bug.encode(), block, token, int(has_model)
+    report, text = library.bridge_check_llama(*arguments).decode().split("\n", 1)
+    return {**strict_json(report), "text": text}

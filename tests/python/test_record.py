@@ -3,6 +3,8 @@
 import collections
 import copy
 import dataclasses
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -157,3 +159,99 @@ def test_pytorchs_transformer_matches_itself_in_another_dtype_and_layout(path, d
     assert {row["status"] for row in report["rows"]} == {"matches"}
     port[1].linear2.weight.data.neg_()
     assert bridge.trace(path, lambda: port(given))["first"] == "1.linear2"
+
+
+class Seq2Seq(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = nn.Embedding(9, 4), nn.Linear(4, 4)
+
+    def forward(self, state, extra=None):
+        return nn.functional.dropout(self.decoder(state), 0.5, self.training)
+
+    def generate(self, ids):
+        return self(self(self.encoder(input=ids))).argmax(-1)
+
+
+def test_generate_has_the_inputs_of_its_encoder_and_its_result(path):
+    model = Seq2Seq().eval()
+    with record(model, path):
+        result = model.generate(torch.arange(5))
+    assert names_in(path) == [
+        *["input.encoder.input", "encoder", "input.0", "decoder", "output"],
+        *["input.0#2", "decoder#2", "output#2", "returned:generate"],
+    ]
+    assert safetensors.torch.load_file(path)["returned:generate"].equal(result)
+    assert bridge.trace(path, lambda: model.generate(torch.arange(5)))["matches"]
+
+
+def test_it_warns_of_random_numbers_and_lists_what_it_cannot_record(path):
+    model, x = Seq2Seq(), torch.ones(3, 4)
+    with pytest.warns(match="drew random numbers"), record(model, path):
+        model(x)
+    model.eval()
+    with pytest.warns(match="cannot record input.extra, of type ndarray"), record(model, path):
+        model(x, extra=x.numpy())
+    report = bridge.trace(path, lambda: model(x))
+    assert report["not_compared"][0]["name"] == "input.extra, of type ndarray"
+    with pytest.raises(ValueError, match="noise must be"), record(model, path, noise=torch.int8):
+        pass
+
+
+def test_tf32_is_off_while_it_records(path):
+    model = nn.Sequential(nn.Tanh())
+    torch.set_float32_matmul_precision("high")
+    with record(model, path):
+        model(torch.ones(2))
+        assert not torch.backends.cudnn.allow_tf32
+        assert not torch.backends.cuda.matmul.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
+    assert torch.get_float32_matmul_precision() == "high"
+    torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
+def test_a_training_step_has_its_gradients_in_backward_order_and_its_updates(path, kind):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+    start, x, y = (
+        nn.Sequential(layer, nn.Linear(16, 5)),
+        torch.randn(4, 6, 16),
+        torch.randn(4, 6, 5),
+    )
+
+    def train(model, steps=2, rate=1e-2, decay=1e-2):
+        optimizer = kind(model.parameters(), lr=rate, weight_decay=decay)
+        dtype = model[1].weight.dtype
+        for _ in range(steps):
+            optimizer.zero_grad()
+            for half in range(2):
+                part = slice(half * 2, half * 2 + 2)
+                nn.functional.mse_loss(model(x[part].to(dtype)), y[part].to(dtype)).backward()
+            optimizer.step()
+
+    def report(**changes):
+        port = copy.deepcopy(start)
+        return bridge.trace(path, lambda: train(port, **changes))
+
+    # A reference in float64 gives the port other roundings, as other operators would.
+    model = copy.deepcopy(start).double()
+    with record(model, path):
+        train(model, steps=1)
+    names = names_in(path)
+    assert names.index("backward:loss") < names.index("grad:1.bias")
+    assert names.index("grad:1.weight") < names.index("grad:0.linear1.weight")
+    update = safetensors.torch.load_file(path)["update:1.weight"]
+    assert update.equal(model[1].weight - start[1].weight.double())
+    assert report(steps=1)["matches"], bridge.trace(path, lambda: train(start, 1), False)
+    assert report(steps=1, rate=5e-3)["first"].startswith("update:")
+    assert report(steps=1, decay=0)["first"].startswith("update:")
+    assert not report(steps=2)["matches"]
+
+
+def test_pip_installs_it(tmp_path):
+    root, source = Path(__file__).parents[2], tmp_path / "source"
+    shutil.copytree(root / "include/lovely/python", source / "include/lovely/python")
+    shutil.copy(root / "pyproject.toml", source)
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *flags, source], check=True)
+    assert (tmp_path / "site/lovely_record.py").is_file()

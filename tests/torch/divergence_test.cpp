@@ -1,5 +1,6 @@
 // The first departing layer: planted bugs, correct ports, and the ways in which ports differ.
 #include "lovely/divergence.hpp"
+#include "support/traced.hpp"
 
 #include <torch/script.h>
 
@@ -11,27 +12,6 @@
 
 namespace lovely::test {
 namespace {
-
-template <class Reference>
-Divergence traced(const Reference& reference, const std::function<void()>& run,
-                  const DivergenceOptions& options = {}) {
-  const DivergenceTracer tracer(reference, options);
-  run();
-  Divergence report = tracer.report();
-  UNSCOPED_INFO(report);
-  return report;
-}
-
-std::string first_of(const Divergence& report) {
-  return report ? "none" : report.first.value_or(report.problem);
-}
-
-std::string hints_of(const Divergence& report) { return c10::Join("\n", report.hints); }
-
-const Divergence::Row& row_named(const Divergence& report, const std::string& name) {
-  return *std::find_if(report.rows.begin(), report.rows.end(),
-                       [&](const auto& row) { return row.name == name; });
-}
 
 struct PlantedBug {
   const char* bug;
@@ -225,7 +205,8 @@ TEST_CASE("nothing excuses a result of the model, in whichever order the port co
   CHECK(with_policy([](const at::Tensor& h) { return h.sum(1); }).first == "policy");
   CHECK(with_policy([](const at::Tensor& h) { return h; }).first == "policy");
   CHECK(hints_of(with_policy([](const at::Tensor& h) { return h.sum(0).softmax(0); })) ==
-        "the run goes on from output.0 with aten::softmax: does the port return that instead?");
+        "it matched, but then the run went on from it with aten::softmax: give report() what the "
+        "port returns");
 }
 
 TEST_CASE("a value that waits on TorchScript's stack is no argument of the next operator") {
@@ -408,7 +389,7 @@ TEST_CASE("the divergence tracer holds no output, changes nothing, and works bes
   CHECK_FALSE(nans.first());
   (void)(result - 100).sqrt();
   CHECK(nans.first()->call.op == "aten::sqrt");
-  CHECK(tracer.report());
+  CHECK(tracer.report(result));
 }
 
 TEST_CASE("the divergence tracer follows a device, TorchScript, gradients and a raw kernel") {

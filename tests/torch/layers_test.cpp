@@ -225,8 +225,10 @@ TEST_CASE("A layer that takes a tensor of the model as its input has its own row
   } model;
   const LayerTracer tracer(model);
   for (int pass = 1; pass <= 2; ++pass) {
-    model.place(model.positions) + model.query(model.queries.expand({2, 3, 4}) * 2);
-    CHECK((row_names(tracer.report()) == "place query query:add" && tracer.report().pass == pass));
+    const at::Tensor places = model.place(model.positions);
+    places + model.query(model.queries.expand({2, 3, 4}) * 2);
+    CHECK(row_names(tracer.report()) == "place query query:add");
+    CHECK(tracer.report().pass == pass);
   }
 }
 
@@ -274,8 +276,8 @@ TEST_CASE("Work on gradients is no pass, and a pass on an input made from a grad
   const at::Tensor result = model.forward(x);
   result.sum().backward();
   const c10::NoGradGuard no_grad;
-  model.scale.dot(model.scale.grad());
   result.argmax(1);
+  model.scale.dot(model.scale.grad());
   CHECK(row_names(tracer.report()) == "(model) fc fc:sum argmax");
   model.forward(x + x.grad().sign());
   CHECK((row_names(tracer.report()) == "(model) fc" && tracer.report().pass == 2));

@@ -1,24 +1,27 @@
-"""Records a model's inputs and the output of each of its modules, for lovely::DivergenceTracer.
+"""Records what a model computes, for lovely::DivergenceTracer.
 
     with lovely_record.record(model, "reference.safetensors"):
         model(x)
 
-It needs only torch and safetensors, so copy it wherever it is handy.
+It needs only torch and safetensors. lovely's docs/porting.md describes the file.
 """
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import enum
 import fnmatch
+import numbers
 import os
 import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import Union
+from typing import Any, Union
 
 import safetensors.torch
 import torch
@@ -26,6 +29,9 @@ import torch
 __all__ = ["record"]
 
 Filter = Union[str, Iterable[str], Callable[[str], bool]]
+Named = list[tuple[str, torch.Tensor]]
+
+_PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, type, torch.dtype, torch.device)
 
 
 @contextmanager
@@ -35,12 +41,17 @@ def record(
     *,
     include: Filter = "*",
     exclude: Filter = (),
+    noise: torch.dtype | None = None,
 ) -> Iterator[None]:
     """Records what runs inside the block, and writes the file when the block ends without error.
 
     `include` and `exclude` choose modules by name. Each is a pattern such as "h.*.mlp", several of
     those, or a function. The model's own inputs and output are recorded too, but for parts of
-    the output that `exclude` names, such as "output.1".
+    the output that `exclude` names, such as "output.1". So are the gradients and the updates of
+    its parameters, and what `generate` returns.
+
+    With `noise`, torch.bfloat16 or torch.float16, a copy of the model repeats each pass in that
+    dtype, which tells the tracer how large each layer's rounding is.
 
     Raises TypeError for a TorchScript module, which has no hooks, and RuntimeError if nothing ran.
     """
@@ -49,6 +60,9 @@ def record(
     # The wrapper that torch.compile returns would not run new hooks.
     if hasattr(model, "_orig_mod"):
         raise TypeError("lovely_record.record: the model must be eager, but got a compiled one")
+    if noise not in (None, torch.bfloat16, torch.float16):
+        rule = "noise must be torch.bfloat16 or torch.float16"
+        raise ValueError(f"lovely_record.record: {rule}, but got {noise!r}")
     is_included, is_excluded = _predicate(include), _predicate(exclude)
     chosen = {
         name: module
@@ -58,70 +72,284 @@ def record(
     if not chosen and include != "*":
         raise ValueError(f"lovely_record.record: include must name a module, but got {include!r}")
 
-    recording = _Recording(model)
-    with ExitStack() as hooks:
-        hooks.enter_context(model.register_forward_pre_hook(recording.add_inputs, with_kwargs=True))
-        for name, module in [*chosen.items(), ("", model)]:
-            # A scripted part shows in the output of the module around it.
-            if not isinstance(module, torch.jit.ScriptModule):
-                hook = partial(recording.add_output, _layer_name(name))
-                hooks.enter_context(module.register_forward_hook(hook))
-        hooks.enter_context(_without_fast_attention())
+    recording = _Recording(model, chosen, noise)
+    with ExitStack() as undo:
+        recording.start(undo)
+        _compute_plainly(undo)
         yield
-    if not recording.tensors:
+    recording.end_step()
+    if not recording.tape.items:
         raise RuntimeError("lovely_record.record: the model must run in the block, but did not")
-    if not recording.has_begun:
-        message = "lovely_record: the inputs and the output are missing; call model(x), not forward"
-        warnings.warn(message, stacklevel=3)
+    for message in recording.warnings():
+        warnings.warn(f"lovely_record: {message}", stacklevel=3)
     tensors = {
         name: tensor
-        for name, tensor in recording.tensors.items()
+        for name, tensor in recording.tensors()
         if not (name.startswith("output.") and is_excluded(name) and not is_excluded("output"))
     }
-    weights = [
-        _weight_line(f"{_layer_name(name)}.{key}", weight)
-        for name, module in chosen.items()
-        for key, weight in [*module.named_parameters("", False), *_statistics(module)]
-        if weight.is_floating_point() and _is_plain(weight) and weight.numel() > 0
-    ]
-    _save(tensors, "\n".join(weights), Path(path))
+    metadata = {"lovely.weights": recording.weights}
+    if recording.tape.unrecorded:
+        metadata["lovely.unrecorded"] = "\n".join(recording.tape.unrecorded)
+    _save(tensors, metadata, Path(path))
 
 
-@contextmanager
-def _without_fast_attention() -> Iterator[None]:
-    """The fast path of nn.Transformer leaves zeros in padding, where a port computes values."""
-    mha = getattr(torch.backends, "mha", None)
-    with ExitStack() as undo:
-        if mha is not None:
-            undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-            mha.set_fastpath_enabled(False)
-        yield
+def _compute_plainly(undo: ExitStack) -> None:
+    """Switches off TF32, and the fast path of nn.Transformer, which leaves zeros in padding."""
+    backends = torch.backends
+
+    def change(owner: object, name: str, value: object) -> None:
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    # These refuse to answer once the program has used the settings for each operator.
+    with suppress(RuntimeError):
+        if backends.cudnn.allow_tf32:
+            change(backends.cudnn, "allow_tf32", False)
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            undo.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+    for backend in (backends.cuda, backends.cudnn, backends.mkldnn):
+        for operator in (getattr(backend, name, None) for name in ("matmul", "conv", "rnn")):
+            if getattr(operator, "fp32_precision", "") in ("tf32", "bf16"):
+                change(operator, "fp32_precision", "ieee")
+    if (mha := getattr(backends, "mha", None)) is not None:
+        undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
+
+
+class _Tape:
+    """Copies of tensors in their order. A name that is taken gets a number."""
+
+    def __init__(self) -> None:
+        self.items: Named = []
+        self.unrecorded: dict[str, None] = {}
+        self._counts: Counter[str] = Counter()
+
+    def copies(self, name: str, value: object, *, with_caches: bool = False) -> Named:
+        found = []
+        for path, leaf in _leaves_in(value, name, with_caches):
+            if not isinstance(leaf, torch.Tensor) or leaf.is_meta:
+                self.unrecorded[f"{path}, of type {type(leaf).__name__}"] = None
+                continue
+            self._counts[path] += 1
+            count = self._counts[path]
+            found.append((path if count == 1 else f"{path}#{count}", _copy(leaf)))
+        return found
+
+    def add(self, name: str, value: object, *, with_caches: bool = False) -> None:
+        self.items += self.copies(name, value, with_caches=with_caches)
+
+    def hook_outputs(self, model: torch.nn.Module, names: Iterable[str], undo: ExitStack) -> None:
+        for name in [*names, ""]:
+            module = model.get_submodule(name)
+            # A scripted part shows in the output of the module around it.
+            if not isinstance(module, torch.jit.ScriptModule):
+                undo.enter_context(module.register_forward_hook(partial(self._add_output, name)))
+
+    def _add_output(self, name: str, _module: object, _args: object, output: object) -> None:
+        # Checkpointing repeats a part of the pass inside the backward pass.
+        if not _is_in_backward():
+            self.add(_layer_name(name), output)
+
+
+class _Twin:
+    """A copy of the model in 16 bits, which repeats each call on the same inputs."""
+
+    def __init__(self, model: torch.nn.Module, dtype: torch.dtype) -> None:
+        self.model = copy.deepcopy(model)
+        self.tape = _Tape()
+        self.dtype = dtype
+        # A buffer that is not saved, such as the frequencies of positions, keeps its precision.
+        for tensor in self.model.state_dict(keep_vars=True).values():
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+                tensor.data = tensor.data.to(dtype)
+        # Each cache or tensor that the model has returned, with its state then, and the twin's.
+        self._counterparts: dict[int, tuple[object, object, object]] = {}
+        self._pending: list[tuple[object, object]] = []
+        self._output: object = None
+
+    def run(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self._pending = []
+        own_args, own_kwargs = self._converted((args, kwargs))
+        with torch.no_grad(), torch.random.fork_rng(devices=_gpus_in_use()):
+            self._output = self.model.get_submodule(name)(*own_args, **own_kwargs)
+
+    def note_output(self, output: object) -> None:
+        """What is fed back then carries the twin's own noise, as it does in a port."""
+        pairs = zip(_leaves_in(output, "", False, True), _leaves_in(self._output, "", False, True))
+        found = self._pending + [(ours, own) for (_, ours), (_, own) in pairs]
+        self._counterparts = {id(ours): (ours, _state_of(ours), own) for ours, own in found}
+
+    def _converted(self, value: object) -> Any:  # noqa: ANN401
+        memo: dict[int, object] = {}
+        for _, leaf in _leaves_in(value, "", False, True):
+            _, state, own = self._counterparts.get(id(leaf), (None, None, None))
+            if own is None or state != _state_of(leaf):
+                parts = (part for _, part in _leaves_in(leaf, "", True))
+                casts = {id(t): self._cast(t) for t in parts if isinstance(t, torch.Tensor)}
+                own = copy.deepcopy(leaf, casts) if casts or _is_cache(leaf) else leaf
+            memo[id(leaf)] = own
+            if _is_cache(leaf):
+                self._pending.append((leaf, own))
+        return copy.deepcopy(value, memo)
+
+    def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
+        dtype = self.dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(dtype, copy=True)
 
 
 class _Recording:
-    def __init__(self, model: torch.nn.Module) -> None:
-        self.tensors: dict[str, torch.Tensor] = {}
-        self.has_begun = False
-        self._calls: Counter[str] = Counter()
+    def __init__(
+        self, model: torch.nn.Module, chosen: dict[str, torch.nn.Module], noise: torch.dtype | None
+    ) -> None:
+        self.tape = _Tape()
+        self.weights = "\n".join(
+            _weight_line(f"{_layer_name(name)}.{key}", weight)
+            for name, module in chosen.items()
+            for key, weight in [*module.named_parameters("", False), *_statistics(module)]
+            if not torch.nn.parameter.is_lazy(weight)
+            if weight.is_floating_point() and _is_plain(weight) and weight.numel() > 0
+        )
+        self._model, self._chosen = model, chosen
+        self._twin = _Twin(model, noise) if noise is not None else None
+        self._depth = 0
+        self._has_begun = False
+        self._in_generate = False
+        self._random_state: list[torch.Tensor] = []
+        self._is_random = False
+        # Each cache with its name, and the place after the last pass that returned it.
+        self._caches: dict[int, tuple[object, str, int]] = {}
+        # The parameters that have a gradient, as they were before the step.
+        self._before: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         dropouts = [m for m in model.modules() if "Dropout" in type(m).__name__]
-        if any(dropout.training and getattr(dropout, "p", 0) for dropout in dropouts):
+        self._has_dropout = any(each.training and getattr(each, "p", 0) for each in dropouts)
+        if self._has_dropout:
             warnings.warn("lovely_record: a dropout is active; call model.eval()", stacklevel=4)
 
-    def add_inputs(self, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        self.has_begun = True
-        self._add("input", args)
-        self._add("input", kwargs)
+    def start(self, undo: ExitStack) -> None:
+        self.tape.hook_outputs(self._model, self._chosen, undo)
+        if self._twin:
+            self._twin.tape.hook_outputs(self._twin.model, self._chosen, undo)
+        for name, module in self._model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                enter, leave = partial(self._enter, name), partial(self._leave, name)
+                undo.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+                undo.enter_context(module.register_forward_hook(leave, always_call=True))
+        for name, parameter in self._model.named_parameters():
+            if parameter.requires_grad and not torch.nn.parameter.is_lazy(parameter):
+                hook = partial(self._add_gradient, name, parameter)
+                undo.enter_context(parameter.register_hook(hook))
+        # Neither of these has a hook.
+        undo.callback(setattr, torch.autograd, "backward", torch.autograd.backward)
+        torch.autograd.backward = self._with_loss(torch.autograd.backward)
+        if callable(getattr(self._model, "generate", None)):
+            own = vars(self._model)
+            if "generate" in own:
+                undo.callback(own.update, generate=own["generate"])
+            else:
+                undo.callback(own.pop, "generate")
+            own["generate"] = self._with_result(self._model.generate)
 
-    def add_output(self, name: str, _module: object, _args: object, output: object) -> None:
-        self._add(name, output)
+    def end_step(self) -> None:
+        """Records how the parameters have changed since their gradients came, if any has."""
+        if all(_copy(now).equal(old) for now, old in self._before.values()):
+            return
+        for name, (now, old) in self._before.items():
+            wide = torch.promote_types(old.dtype, torch.float32)
+            self.tape.add(f"update:{name}", _copy(now).to(wide) - old.to(wide))
+        self._before.clear()
+        if self._twin:
+            self._twin.model.load_state_dict(self._model.state_dict())
 
-    def _add(self, name: str, value: object) -> None:
-        for path, tensor in _tensors_in(value, name):
-            key = path
-            while key in self.tensors:
-                self._calls[path] += 1
-                key = f"{path}#{self._calls[path] + 1}"
-            self.tensors[key] = _copy(tensor)
+    def warnings(self) -> Iterator[str]:
+        if not self._has_begun:
+            yield "the inputs and the output are missing; call model(x), not forward"
+        if self._is_random and not self._has_dropout:
+            yield "the model drew random numbers, as a dropout does; call model.eval()"
+        if self.tape.unrecorded:
+            yield "it cannot record " + "; ".join(self.tape.unrecorded)
+
+    def tensors(self) -> Named:
+        items = list(self.tape.items)
+        # A cache grows with each pass, so it is recorded only as the last one has left it.
+        for cache, name, place in sorted(self._caches.values(), key=lambda found: -found[2]):
+            items[place:place] = self.tape.copies(f"cache:{name}", cache, with_caches=True)
+        if self._twin:
+            known = dict(items)
+            prefix = str(self._twin.dtype).removeprefix("torch.")
+            items += [
+                (f"{prefix}:{name}", tensor)
+                for name, tensor in self._twin.tape.items
+                if tensor.is_floating_point() and name in known
+            ]
+        return items
+
+    def _enter(
+        self, name: str, _module: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
+        self._depth += 1
+        if self._depth > 1 or _is_in_backward():
+            return
+        self.end_step()
+        self._has_begun |= not name
+        # An encoder runs before the model's own first pass.
+        if not name or self._in_generate:
+            prefix = f"input.{name}" if name else "input"
+            for key, value in [*enumerate(args), *kwargs.items()]:
+                self.tape.add(f"{prefix}.{key}", value, with_caches=id(value) not in self._caches)
+        if self._twin:
+            self._twin.run(name, args, kwargs)
+        self._random_state = _random_state()
+
+    def _leave(self, name: str, _module: object, _args: object, output: object) -> None:
+        self._depth -= 1
+        if self._depth > 0 or _is_in_backward():
+            return
+        self._is_random |= not all(map(torch.equal, self._random_state, _random_state()))
+        if self._twin:
+            self._twin.note_output(output)
+        for path, leaf in _leaves_in(output, "output", False, True) if not name else ():
+            if _is_cache(leaf):
+                self._caches[id(leaf)] = (leaf, path, len(self.tape.items))
+
+    def _add_gradient(self, name: str, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        self.tape.add(f"grad:{name}", gradient)
+        if name not in self._before:
+            self._before[name] = (parameter, _copy(parameter))
+
+    def _with_loss(self, backward: Callable[..., None]) -> Callable[..., None]:
+        @wraps(backward)
+        def recorded(tensors: object, *args: object, **kwargs: object) -> None:
+            if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and not _is_in_backward():
+                self.tape.add("backward:loss", tensors)
+            backward(tensors, *args, **kwargs)
+
+        return recorded
+
+    def _with_result(self, generate: Callable[..., object]) -> Callable[..., object]:
+        @wraps(generate)
+        def recorded(*args: object, **kwargs: object) -> object:
+            self._in_generate = True
+            try:
+                result = generate(*args, **kwargs)
+            finally:
+                self._in_generate = False
+            self.tape.add("returned:generate", result)
+            return result
+
+        return recorded
+
+
+def _is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() >= 0)
+
+
+def _gpus_in_use() -> list[int]:
+    return list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
+
+
+def _random_state() -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, _gpus_in_use())]
 
 
 def _predicate(choice: Filter) -> Callable[[str], bool]:
@@ -139,19 +367,40 @@ def _layer_name(name: str) -> str:
     return f"model.{name}" if is_reserved else name
 
 
-def _tensors_in(value: object, path: str) -> Iterator[tuple[str, torch.Tensor]]:
+def _is_cache(value: object) -> bool:
+    is_container = isinstance(value, (Mapping, tuple, torch.Tensor))
+    return not is_container and any("Cache" in base.__name__ for base in type(value).__mro__)
+
+
+def _state_of(value: object) -> list[tuple[int, int]]:
+    """It changes when the program replaces or writes a tensor of the value."""
+    tensors = (leaf for _, leaf in _leaves_in(value, "", True) if isinstance(leaf, torch.Tensor))
+    return [(id(t), 0 if t.is_inference() else t._version) for t in tensors]
+
+
+def _leaves_in(
+    value: object, path: str, opens_caches: bool, yields_caches: bool = False, depth: int = 0
+) -> Iterator[tuple[str, object]]:
+    """The tensors in a value, and what could hide tensors but cannot be opened."""
     items: Iterable[tuple[object, object]] = ()
-    if isinstance(value, torch.Tensor):
-        if not value.is_meta:
-            yield path, value
+    if isinstance(value, _PLAIN) or (callable(value) and not isinstance(value, torch.Tensor)):
+        return
+    if isinstance(value, torch.Tensor) or depth > 12:
+        yield path, value
+    elif _is_cache(value) and not opens_caches:
+        yield from [(path, value)] if yields_caches else ()
     elif isinstance(value, Mapping):
         items = value.items()
     elif isinstance(value, (tuple, list)):
         items = zip(getattr(value, "_fields", range(len(value))), value)
     elif dataclasses.is_dataclass(value):
         items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    elif hasattr(value, "__dict__"):
+        items = vars(value).items()
+    else:
+        yield path, value
     for key, item in items:
-        yield from _tensors_in(item, f"{path}.{key}")
+        yield from _leaves_in(item, f"{path}.{key}", opens_caches, yields_caches, depth + 1)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -191,11 +440,11 @@ def _weight_line(name: str, weight: torch.Tensor) -> str:
     return f"{weight.numel()} {epsilon} {_sample(weight)} {transposed} {' '.join(name.split())}"
 
 
-def _save(tensors: dict[str, torch.Tensor], weights: str, path: Path) -> None:
+def _save(tensors: dict[str, torch.Tensor], texts: dict[str, str], path: Path) -> None:
     # The header has no order, so each tensor's rank among the sorted names is written down.
     ranks = {name: rank for rank, name in enumerate(sorted(tensors))}
     order = " ".join(str(ranks[name]) for name in tensors)
-    metadata = {"format": "pt", "lovely.order": order, "lovely.weights": weights}
+    metadata = {"format": "pt", "lovely.order": order, **texts}
     # A program that has the old file mapped keeps it, and a failure leaves it whole.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / "draft"

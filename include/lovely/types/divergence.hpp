@@ -28,11 +28,22 @@ struct DivergenceOptions {
   bool ignore_missing = false;
   bool ignore_extra = false;
   std::vector<std::string> ignore = {};
+  /// Nothing may differ by a bit. A DivergenceTracer then needs a reference that a Recorder wrote,
+  /// and names the first operator that differs.
+  bool exact = false;
 };
 
 /// Where a run first departs from its reference. It holds no tensor.
 struct Divergence {
   enum class Status { Matches, NotSeen, Departs };
+
+  /// A part of a tensor, with its own relative error and limit.
+  struct Part {
+    /// Such as "row 511", "column 5", "index 2 of axis 1" or "what it adds to layers.2".
+    std::string name;
+    double error = 0;
+    double limit = 0;
+  };
 
   /// One tensor of the reference.
   struct Row {
@@ -48,6 +59,10 @@ struct Divergence {
     std::string op = {};
     /// How the counterpart differs harmlessly, or "".
     std::string note = {};
+    /// The pass of the port, from 1; 0 in a comparison by key.
+    int64_t pass = 0;
+    /// If it departs, the part that is to blame, where one stands out.
+    std::optional<Part> worst = std::nullopt;
   };
 
   /// The name of the first tensor that departs, and of the last one before it that matches.
@@ -55,7 +70,8 @@ struct Divergence {
   std::optional<std::string> last_good;
   /// The first is an input of the model.
   bool is_input = false;
-  /// The operators that ran after the last good tensor, up to the departing one; at most 64.
+  /// The operators that ran after the last good tensor, up to the departing one, without the views;
+  /// at most 64.
   std::vector<std::string> operators;
   /// The counterpart of the first, if it has one, and the first itself.
   std::optional<Summary> actual;
@@ -74,6 +90,15 @@ struct Divergence {
   Options options;
   /// Where the counterpart of the first was made.
   Site site = {};
+  /// One for each of `operators`.
+  std::vector<Site> operator_sites = {};
+  /// The pass in which the first lies, from 1, and how many there are.
+  int64_t pass = 0;
+  int64_t passes = 0;
+  /// In the exact mode, `first` is an operator and no row.
+  bool is_operator = false;
+  /// The `problem` is that noise could hide a wholly wrong layer.
+  bool cannot_tell = false;
 
   /// True when layers matched and none departs.
   explicit operator bool() const { return !first && problem.empty(); }

@@ -11,9 +11,10 @@
 #include <utility>
 #include <vector>
 
+#include "lovely/compare.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/conclude.hpp"
 #include "lovely/detail/divergence/hints.hpp"
+#include "lovely/detail/divergence/judgement.hpp"
 #include "lovely/detail/divergence/noise.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/format/report.hpp"
@@ -30,7 +31,7 @@ class KeyedVerdict {
   KeyedVerdict(const Contents& actual, const Contents& expected, const DivergenceOptions& options,
                Options printing)
       : expected_(expected),
-        options_(options),
+
         noise_(options),
         join_(join_by_key(actual, expected,
                           {options.ignore_missing, options.ignore_extra, options.ignore})) {
@@ -61,38 +62,43 @@ class KeyedVerdict {
     for (const std::string& name : join_.extra) add_departure(name, "only actual has it");
     for (const Join::ValuePair& values : join_.values) {
       // A recording's samples of the weights differ whenever the weights do by rounding.
-      const auto difference =
-          values.name == "lovely.weights" ? std::nullopt : difference_of(values);
+      const auto difference = values.name == kWeightsKey ? std::nullopt : difference_of(values);
       if (difference) add_departure(values.name, "it is " + *difference);
     }
-    std::vector<const Reference*> references;
-    for (const Reference& reference : references_) references.push_back(&reference);
-    if (conclude(report_, references)) {
-      if (!report_.expected->stats) report_.expected.reset();
-    } else if (!join_.unchecked.empty()) {
+    if (report_.first) return std::move(report_);
+    if (!join_.unchecked.empty()) {
       report_.problem = "it cannot look into " + first_few(join_.unchecked, quoted_text) +
                         "; see the option ignore";
+    } else if (!has_layer_) {
+      report_.problem =
+          report_.rows.empty() ? "the reference has no tensor to match" : "no layer was matched";
     }
     return std::move(report_);
   }
 
  private:
+  using Status = Divergence::Status;
+
   void add_departure(const std::string& name, const std::string& cause) {
-    if (!std::exchange(has_departed_, true)) report_.hints.push_back(cause);
     report_.rows.push_back({name, Status::Departs});
-    references_.push_back({name, {}, {}});
+    if (report_.first) return;
+    report_.first = name;
+    report_.hints.push_back(cause);
   }
 
   /// It holds the values of one pair at a time, since they may come from files.
   void add_pair(const NamedTensor& wanted, const at::Tensor& actual) {
-    std::vector<Skipped> no_values;
-    std::optional<Reference> reference = reference_of(wanted, report_.options, no_values);
+    const Recorded& recorded = recorded_.emplace_back(recorded_from(wanted.name, wanted.tensor));
+    const std::optional<Reference> reference =
+        reference_of(recorded, open_values(wanted.tensor, true));
     if (!reference) return add_without_values(wanted, actual);
-    const Divergence::Row& row = report_.rows.emplace_back(row_of(*reference, actual));
-    if (row.status == Status::Departs && !std::exchange(has_departed_, true))
-      explain(row, *reference, actual);
-    reference->values.reset();
-    references_.push_back(std::move(*reference));
+    const Opened opened = open_values(actual, true);
+    const Divergence::Row& row = report_.rows.emplace_back(row_of(*reference, opened));
+    if (report_.first) return;
+    if (row.status == Status::Departs) return explain(row, *reference, actual, opened);
+    report_.last_good = row.name;
+    report_.could_hide = std::max(report_.could_hide, row.limit);
+    has_layer_ |= recorded.role != Role::Input;
   }
 
   /// An empty or a nested tensor has no relative error, but `compare` can judge it.
@@ -104,24 +110,27 @@ class KeyedVerdict {
       add_departure(wanted.name, result.problem.empty() ? "its values differ" : result.problem);
   }
 
-  Divergence::Row row_of(const Reference& reference, const at::Tensor& actual) {
-    Divergence::Row row{reference.name, Status::Departs};
-    row.limit = noise_.limit(reference, epsilon_, "");
-    const Opened opened = open_values(actual, true);
+  Divergence::Row row_of(const Reference& reference, const Opened& opened) {
+    Divergence::Row row{reference.name(), Status::Departs};
+    row.limit = noise_.limits(reference, {epsilon_}).whole;
     if (!is_comparable(opened, reference)) return row;
-    if (!reference.is_input()) epsilon_ = std::max(epsilon_, opened.epsilon);
-    row.limit = noise_.limit(reference, std::max(epsilon_, opened.epsilon), "");
-    const size_t layout = layout_of(opened, reference);
-    row.error = reference.error(opened.values, layout);
-    if (layout != 0) row.note = axes_text(reference, layout);
-    if (layout != 0 && !is_plainly_another_layout(opened.values.sizes().vec(), reference, layout)) {
-      row.error = reference.error(opened.values, 0);
-    } else if (layout == 0 && !has_its_shape(opened, reference)) {
-      row.note = "another shape";
-    } else if (row.error <= row.limit) {
+    if (reference.role() != Role::Input) epsilon_ = std::max(epsilon_, opened.epsilon);
+    const size_t layout = reference.best_layout(opened.sample).first;
+    const bool is_meant = layout == 0 ? has_its_shape(opened, reference)
+                                      : is_plainly_another_layout(opened.shape, reference, layout);
+    const Judgement judged = Judging(noise_, reference, opened.values, {is_meant ? layout : 0},
+                                     {std::max(epsilon_, opened.epsilon)})
+                                 .result();
+    put_judgement(row, judged);
+    row.note = layout != 0 ? axes_text(reference, layout) : is_meant ? "" : "another shape";
+    if (!is_meant) return row;
+    if (judged.matches && judged.doubt.empty()) {
       row.status = Status::Matches;
-      noise_.note_match(reference, *row.error);
-    } else if (is_zero_but_for_rounding(reference, row)) {
+      noise_.note_match(reference, judged.origin, judged.difference, std::nullopt);
+      if (judged.difference.has_nan && report_.hints.empty())
+        report_.hints.push_back("both sides have NaN from " + row.name + " on");
+    } else if (!noise_.has_threshold() &&
+               is_zero_but_for_rounding(judged, size_of_weight(reference.name()))) {
       row.status = Status::Matches;
       row.note = "zero but for rounding";
     }
@@ -129,44 +138,34 @@ class KeyedVerdict {
   }
 
   static bool is_comparable(const Opened& opened, const Reference& reference) {
-    return opened.values.defined() && opened.values.numel() == reference.values.numel();
+    return opened.values.defined() && opened.values.numel() == reference.numel;
   }
 
   static bool has_its_shape(const Opened& opened, const Reference& reference) {
-    return is_regrouping(opened.values.sizes().vec(), reference.values.sizes().vec());
+    return is_regrouping(opened.shape, reference.shape);
   }
 
-  static size_t layout_of(const Opened& opened, const Reference& reference) {
-    size_t best = 0;
-    for (size_t layout = 1; layout < reference.layouts.size(); ++layout) {
-      const double estimate = reference.estimate(opened.sample, layout);
-      if (estimate < kRelated && 2 * estimate < reference.estimate(opened.sample, best))
-        best = layout;
-    }
-    return best;
-  }
-
-  /// The gradient of a bias before a norm, or of an attention's keys, is nothing but rounding.
-  bool is_zero_but_for_rounding(const Reference& bias, const Divergence::Row& row) const {
-    const size_t word = bias.name.rfind("bias");
-    if (word == std::string::npos || options_.threshold) return false;
-    const auto weight = expected_by_name_.find(std::string(bias.name).replace(word, 4, "weight"));
-    if (weight == expected_by_name_.end()) return false;
+  /// That of the weight beside a bias; 0 for any other name.
+  double size_of_weight(std::string name) const {
+    const size_t word = name.rfind("bias");
+    if (word == std::string::npos) return 0;
+    const auto weight = expected_by_name_.find(name.replace(word, 4, "weight"));
+    if (weight == expected_by_name_.end()) return 0;
     const std::optional<Stats> stats =
-        summary_in_operator(weight->second->tensor, report_.options, report_.options.show_histogram)
-            .stats;
-    const double size = stats ? root_mean_square(*stats) : 0;
-    constexpr double kNothing = 1e-4;
-    return bias.size() < kNothing * size &&
-           *row.error * bias.size() < std::max(row.limit, kNothing) * size;
+        summary_in_operator(weight->second->tensor, report_.options, false).stats;
+    return stats ? root_mean_square(*stats) : 0;
   }
 
-  void explain(const Divergence::Row& row, const Reference& reference, const at::Tensor& actual) {
+  void explain(const Divergence::Row& row, const Reference& reference, const at::Tensor& actual,
+               const Opened& opened) {
+    report_.first = row.name;
+    report_.is_input = reference.role() == Role::Input;
+    report_.expected = reference.summary(report_.options);
     report_.actual = summary_in_operator(actual, report_.options, report_.options.show_histogram);
-    const Opened opened = open_values(actual, true);
-    if (is_comparable(opened, reference) &&
-        (layout_of(opened, reference) != 0 || has_its_shape(opened, reference)))
-      return add_value_hints(report_, row, opened.sample, reference, layout_of(opened, reference));
+    const size_t layout =
+        is_comparable(opened, reference) ? reference.best_layout(opened.sample).first : 0;
+    if (is_comparable(opened, reference) && (layout != 0 || has_its_shape(opened, reference)))
+      return add_value_hints(report_, row, opened.sample, reference, layout);
     report_.hints.push_back(opened.values.defined() ? "the shapes differ"
                                                     : "actual is " + opened.failure);
   }
@@ -179,14 +178,13 @@ class KeyedVerdict {
   }
 
   const Contents& expected_;
-  const DivergenceOptions& options_;
+
   Noise noise_;
   Join join_;
   std::map<std::string, const NamedTensor*> expected_by_name_;
   Divergence report_;
-  /// One for each row, without its values.
-  std::deque<Reference> references_;
-  bool has_departed_ = false;
+  std::deque<Recorded> recorded_;
+  bool has_layer_ = false;
   /// That of the coarsest dtype in `actual` so far.
   double epsilon_ = 0;
 };

@@ -1,69 +1,98 @@
 // The definitions of what lovely/divergence.hpp declares.
 #pragma once
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 #include <memory>
+#include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 
 #include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/divergence/by_key.hpp"
 #include "lovely/detail/divergence/listener.hpp"
-#include "lovely/detail/divergence/verdict.hpp"
-#include "lovely/detail/format/report.hpp"
 #include "lovely/detail/inspect/settings.hpp"
+#include "lovely/detail/libtorch/precision.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
 #include "lovely/divergence.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-inline Expectation expectation_from(const char* function, const Contents& contents,
-                                    const DivergenceOptions& options) {
-  check_options(function, options);
-  Expectation expectation{
-      {}, {}, contents.unseen, options, report_options(function, default_options())};
-  for (const NamedTensor& named : contents.tensors) {
-    if (auto reference = reference_of(named, expectation.printing, expectation.skipped))
-      expectation.references.push_back(std::move(*reference));
+/// "" if the file has no such text.
+inline std::string text_in(const Contents& contents, const std::string& key) {
+  for (const NamedValue& named : contents.values) {
+    if (named.name == key && named.value.isString()) return named.value.toStringRef();
   }
-  return expectation;
+  return "";
+}
+
+/// A list of integers, such as tokens, stands for a tensor of them.
+inline Contents with_tokens_as_tensor(Contents result) {
+  const auto is_integer = [](const NamedValue& named) { return named.value.isInt(); };
+  if (!result.tensors.empty() || result.values.empty() ||
+      !std::all_of(result.values.begin(), result.values.end(), is_integer))
+    return result;
+  const at::Tensor tokens = unobserved(
+      [&] { return at::empty({static_cast<int64_t>(result.values.size())}, c10::kLong); });
+  std::transform(result.values.begin(), result.values.end(), tokens.data_ptr<int64_t>(),
+                 [](const NamedValue& named) { return named.value.toInt(); });
+  result.tensors.push_back({"", tokens});
+  return result;
 }
 
 class RunningTrace final : public Tracing {
  public:
-  explicit RunningTrace(Expectation expectation)
-      : listener_(std::make_shared<DivergenceListener>(std::move(expectation))) {
+  RunningTrace(const TracedReference& reference, const Contents* model,
+               const DivergenceOptions& options)
+      : skipped_(reference.contents.unseen) {
+    const Contents& contents = reference.contents;
+    Recording recording = recording_from(contents);
+    recording.handed_out = reference.handed_out;
+    std::istringstream unrecorded(text_in(contents, kUnrecordedKey));
+    for (std::string name; std::getline(unrecorded, name);)
+      skipped_.push_back({name, "not recorded"});
+    std::optional<RecordedBits> bits;
+    LOVELY_ENSURE_VALUE(!options.exact || recording.hashes.defined(),
+                        "lovely::DivergenceTracer: for exact, the reference must be one that a "
+                        "Recorder wrote, but it has no \"",
+                        kHashesName, '"');
+    if (options.exact) bits.emplace(recording.hashes, text_in(contents, kOperatorsKey));
+    const auto followed = model != nullptr ? std::make_shared<Model>(*model) : nullptr;
+    listener_ = std::make_shared<DivergenceListener>(
+        followed,
+        std::make_unique<Run>(std::move(recording), followed,
+                              Weights(text_in(contents, kWeightsKey)), options,
+                              report_options("DivergenceTracer", default_options())),
+        std::move(bits));
     start_listening("DivergenceTracer", listener_);
   }
   ~RunningTrace() override { stop_listening(listener_.get()); }
   RunningTrace(const RunningTrace&) = delete;
   RunningTrace& operator=(const RunningTrace&) = delete;
 
-  Divergence report() const override {
+  Divergence report(const Contents* result) const override {
     const DefaultFloatEnvironment environment;
-    const Expectation& expectation = listener_->expectation();
-    const Record record = listener_->record();
-    Divergence report;
-    if (record.outputs.empty()) {
-      report.problem = "no operator has run since the tracer was made";
-      for (const Reference& reference : expectation.references)
-        report.rows.push_back({reference.name});
-    } else {
-      report = Verdict(expectation, record).report();
+    const Contents given = result != nullptr ? with_tokens_as_tensor(*result) : Contents();
+    DraftDivergence draft = listener_->conclusion(result != nullptr ? &given : nullptr);
+    Divergence& report = draft.report;
+    if (!given.unseen.empty() && !draft.has_ended())
+      report.problem =
+          "in the result, it " + given.unseen[0].reason + "; list its tensors in lovely::Members";
+    if (draft.call && report.first) report.site = site_of(*draft.call, listener_->model());
+    for (size_t i = 0; report.first && i < draft.operators.size(); ++i) {
+      report.operators.push_back(draft.operators[i]->op->name);
+      report.operator_sites.push_back(site_of(*draft.operators[i], listener_->model()));
+      report.operator_sites.back().callers.clear();
     }
-    report.options = expectation.printing;
-    report.not_compared = expectation.skipped;
-    if (record.unread_outputs > 0)
-      report.not_compared.push_back(
-          {counted(record.unread_outputs, "output"), record.unread_cause});
-    if (record.is_full)
-      report.not_compared.push_back(
-          {"the rest of the run",
-           "the tracer stops after " + std::to_string(kMostOutputs) + " outputs"});
-    return report;
+    report.not_compared.insert(report.not_compared.begin(), skipped_.begin(), skipped_.end());
+    return std::move(report);
   }
 
  private:
+  FullPrecision full_precision_;
+  std::vector<Skipped> skipped_;
   std::shared_ptr<DivergenceListener> listener_;
 };
 
@@ -72,12 +101,10 @@ LOVELY_END_DETAIL
 namespace lovely {
 
 LOVELY_API std::unique_ptr<detail::Tracing> detail::start_tracing(
-    const Contents& reference, const std::string& weights, const DivergenceOptions& options) {
+    const TracedReference& reference, const Contents* model, const DivergenceOptions& options) {
   const DefaultFloatEnvironment environment;
-  Expectation expectation = expectation_from("DivergenceTracer", reference, options);
-  mark_repeats(expectation.references);
-  expectation.weights = parse_weights(weights);
-  return std::make_unique<RunningTrace>(std::move(expectation));
+  check_options("DivergenceTracer", options);
+  return std::make_unique<RunningTrace>(reference, model, options);
 }
 
 LOVELY_API Divergence detail::divergence_by_key(const Contents& actual, const Contents& expected,

@@ -1,21 +1,25 @@
-// Follows which output was computed from which, by the memory that they lie in.
+// Follows which output of a run was computed from which, by the memory that they lie in.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
 
 #include <algorithm>
-#include <map>
+#include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/calls/storages.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/record.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
+#include "lovely/summary.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -25,115 +29,219 @@ struct Measured {
   explicit Measured(const at::Tensor& t) : tensor(t), epsilon(epsilon_of(dtype_of(t))) {
     if (impl_of(t).has_symbolic_sizes_strides()) return;
     numel = t.numel();
-    if (storage_of(t) != nullptr && !t.is_nested()) offset = t.storage_offset();
+    if (storage_of(t) == nullptr || t.is_nested()) return;
+    offset = t.storage_offset();
+    is_contiguous = t.is_contiguous();
+    width = t.dim() > 0 ? t.size(-1) : 1;
   }
 
   at::Tensor tensor;
   double epsilon;
   int64_t offset = 0;
   int64_t numel = 0;
+  int64_t width = 0;
+  bool is_contiguous = false;
 };
 
-/// Adds the calls and the outputs to a record. Hold a TracerLock.
+inline bool is_copy(std::string_view op) {
+  constexpr std::string_view kCopies[] = {"aten::clone",   "aten::contiguous", "aten::flatten",
+                                          "aten::reshape", "aten::to",         "aten::_to_copy",
+                                          "aten::type_as"};
+  return std::find(std::begin(kCopies), std::end(kCopies), op) != std::end(kCopies);
+}
+
+/// What was read of an output that may be a tensor of the reference.
+struct Sighting {
+  Sizes shape;
+  Sample sample;
+  /// Left out where it would not be shown: for a match, a weight or a copy.
+  std::optional<Summary> summary = std::nullopt;
+};
+
+/// Outputs are known by their numbers.
+using OutputList = c10::SmallVector<size_t, 3>;
+
+struct Output {
+  /// Null if no operator was seen to make it, as for an input, a weight, or what was filled in
+  /// parts.
+  CallRef call;
+  OutputList arguments;
+  /// The first output with these values: itself, unless it is a view or a copy of a whole tensor.
+  size_t original;
+  int64_t numel;
+  int64_t width;
+  const void* memory;
+  /// That of its own dtype, and of the coarsest that it was computed from.
+  double own_epsilon;
+  double epsilon;
+  /// If it is a view or a copy of a tensor from outside the run, the memory of that one.
+  const void* given = nullptr;
+  /// Where in that memory it starts.
+  int64_t given_offset = 0;
+  bool is_view = false;
+  /// It is an operator's main result, and has new values.
+  bool is_computed = false;
+  /// It is a view with the values of its original in their order, so it needs no look.
+  bool is_plain_view = false;
+  /// It is a given tensor that an earlier pass has met.
+  bool is_old = false;
+  /// If it is the counterpart of a layer, its error as that.
+  std::optional<double> taken = std::nullopt;
+  bool is_input = false;
+  std::shared_ptr<const Sighting> seen = nullptr;
+
+  std::string op() const { return call ? call->op->name : ""; }
+};
+
+/// It keeps the outputs of the latest passes, and no tensor. Hold a TracerLock.
 class Flow {
  public:
-  explicit Flow(Record& record) : record_(record) {}
+  size_t begin() const { return begin_; }
+  size_t end() const { return begin_ + outputs_.size(); }
+  bool has(size_t id) const { return id >= begin_; }
+  Output& operator[](size_t id) { return outputs_[id - begin_]; }
+  const Output& operator[](size_t id) const { return outputs_[id - begin_]; }
 
-  void mark_as_reference(const Measured& place, bool is_reference) {
-    memory_at(place).is_reference = is_reference;
+  /// The number of the original, or its own if that one is forgotten.
+  size_t original(size_t id) const { return has((*this)[id].original) ? (*this)[id].original : id; }
+
+  void forget_before(size_t id) {
+    for (; begin_ < id; ++begin_) outputs_.pop_front();
   }
 
   /// The output that an argument is, and whether it is met for the first time. A tensor that is
   /// filled in parts is new after each write, but not to an operator that only `takes_a_part`.
   std::pair<size_t, bool> argument(const Measured& place, bool takes_a_part) {
     Memory& memory = memory_at(place);
-    if (const auto view = memory.views.find({place.offset, place.numel});
-        view != memory.views.end())
-      return {view->second, false};
-    if (memory.writer && takes_a_part) return {*memory.writer, false};
+    for (const View& view : memory.views) {
+      if (view.offset == place.offset && view.numel == place.numel && has(view.id))
+        return {view.id, false};
+    }
+    if (memory.writer && has(*memory.writer) && takes_a_part) return {*memory.writer, false};
     // Memory that was only allocated has been filled by a kernel that is no operator, most likely
     // from what was computed last.
     const std::optional<size_t> source = memory.writer         ? memory.writer
                                          : memory.is_allocated ? last_computed_
                                                                : std::nullopt;
-    record_.calls.push_back({{}, source ? std::vector{*source} : std::vector<size_t>()});
-    const size_t index = add(place, source ? record_.outputs[*source].epsilon : 0);
-    record_.outputs[index].is_reference = memory.is_reference && !memory.writer;
-    record_.outputs[index].is_computed = source.has_value();
-    return {index, true};
+    const bool is_known = source && has(*source);
+    Output& output = add(memory, place, {}, is_known ? OutputList{*source} : OutputList(),
+                         is_known ? (*this)[*source].epsilon : 0);
+    output.is_computed = is_known;
+    if (!memory.writer && !memory.is_allocated) output.given = output.memory;
+    output.given_offset = place.offset;
+    output.is_old = std::exchange(memory.is_met, true) && output.given != nullptr;
+    return {output.original, true};
   }
 
-  void allocated(const Measured& place) {
-    Memory& memory = memory_at(place);
-    memory.writer.reset();
-    memory.views.clear();
-    memory.is_allocated = true;
-  }
+  void allocated(const Measured& place) { memory_at(place) = {std::nullopt, {}, true}; }
 
-  /// Adds a call and its outputs, of which the first `written` are arguments that it wrote to.
-  /// Returns the index of the first.
-  size_t call(const CallRef& call, std::vector<size_t> arguments,
-              const std::vector<Measured>& outputs, size_t written) {
+  /// Adds the outputs of a call, which are arguments if it `writes`. Returns the first.
+  size_t call(const CallRef& call, OutputList arguments, c10::ArrayRef<Measured> outputs,
+              bool writes) {
+    arguments.erase(
+        std::remove_if(arguments.begin(), arguments.end(), [&](size_t id) { return !has(id); }),
+        arguments.end());
     double epsilon = 0;
-    for (const size_t index : arguments)
-      epsilon = std::max(epsilon, record_.outputs[index].epsilon);
-    const Output first = arguments.empty() ? Output{} : record_.outputs[arguments[0]];
-    const bool has_arguments = !arguments.empty();
-    // A write to a part leaves the rest of the memory as the last writer made it.
-    for (size_t i = 0; i < written; ++i) {
-      if (const auto writer = memory_at(outputs[i]).writer) arguments.push_back(*writer);
-    }
-    record_.calls.push_back({call, std::move(arguments)});
-    const size_t start = record_.outputs.size();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      Memory& memory = memory_at(outputs[i]);
-      const bool is_view = i >= written && (memory.writer || !memory.views.empty());
+    for (const size_t id : arguments) epsilon = std::max(epsilon, (*this)[id].epsilon);
+    const Output* first = arguments.empty() ? nullptr : &(*this)[arguments[0]];
+    const size_t start = end();
+    for (const Measured& place : outputs) {
+      Memory& memory = memory_at(place);
+      // A write to a part leaves the rest of the memory as the last writer made it.
+      if (writes && memory.writer && has(*memory.writer)) arguments.push_back(*memory.writer);
+      const bool is_view = !writes && (memory.writer || !memory.views.empty());
+      const bool was_contiguous =
+          std::any_of(memory.views.begin(), memory.views.end(), [&](const View& view) {
+            return view.offset == place.offset && view.numel == place.numel && view.is_contiguous &&
+                   has(view.id);
+          });
       if (!is_view) memory.views.clear();
-      const size_t index = add(outputs[i], epsilon);
-      Output& output = record_.outputs[index];
-      if (!is_view) memory.writer = index;
-      if (has_arguments && (is_view || is_copy(call->op->name))) {
-        output.is_reference = first.is_reference;
-        if (first.numel == output.numel) output.original = first.original;
-        output.is_computed = is_view && first.is_computed && first.numel != output.numel;
+      Output& output = add(memory, place, call, arguments, epsilon);
+      if (!is_view) memory.writer = output.original;
+      if (first != nullptr && (is_view || is_copy(call->op->name))) {
+        output.given = first->given;
+        output.given_offset =
+            is_view && first->memory == first->given ? place.offset : first->given_offset;
+        output.is_view = is_view;
+        output.is_old = first->is_old;
+        if (first->numel == output.numel) output.original = first->original;
+        output.is_computed = is_view && first->numel != output.numel && first->given == nullptr;
+        output.is_plain_view = is_view && was_contiguous && place.is_contiguous;
       } else {
-        output.is_computed = i == 0 && !call->op->role.only_moves;
-        last_computed_ = index;
+        output.is_computed = output.original == start && !call->op->role.only_moves;
+        last_computed_ = output.original;
       }
     }
     return start;
   }
 
+  /// The last call that wrote the tensor's memory, or null.
+  CallRef writer_of(const at::Tensor& t) {
+    const std::optional<Memory> memory = memories_.find(memory_of(t));
+    return memory && memory->writer && has(*memory->writer) ? (*this)[*memory->writer].call
+                                                            : CallRef();
+  }
+
+  /// An operator, with the tensors from outside that it took, is the same place in a model.
+  using Anchors = std::vector<std::tuple<const Operator*, const void*, int64_t>>;
+  Anchors anchors(const Call& call, const OutputList& arguments) const {
+    Anchors found;
+    for (const size_t id : arguments) {
+      // A number is wrapped in a tensor anew for each call.
+      if (has(id) && (*this)[id].given != nullptr && (*this)[id].numel > 1)
+        found.emplace_back(call.op, (*this)[id].given, (*this)[id].given_offset);
+    }
+    return found;
+  }
+  Anchors anchors(size_t id) const {
+    const Output& output = (*this)[original(id)];
+    return output.call ? anchors(*output.call, output.arguments) : Anchors();
+  }
+
  private:
-  struct Memory {
-    std::optional<size_t> writer;
-    /// The outputs that lie in it since the last write, by their offsets and counts.
-    std::map<std::pair<int64_t, int64_t>, size_t> views;
-    bool is_allocated = false;
-    bool is_reference = false;
+  struct View {
+    int64_t offset;
+    int64_t numel;
+    size_t id;
+    bool is_contiguous;
   };
 
-  static bool is_copy(std::string_view op) {
-    constexpr std::string_view kCopies[] = {"aten::clone",   "aten::contiguous", "aten::flatten",
-                                            "aten::reshape", "aten::to",         "aten::_to_copy",
-                                            "aten::type_as"};
-    return std::find(std::begin(kCopies), std::end(kCopies), op) != std::end(kCopies);
-  }
+  struct Memory {
+    std::optional<size_t> writer;
+    /// The latest outputs that lie in it, since the last write.
+    c10::SmallVector<View, 2> views;
+    bool is_allocated = false;
+    bool is_met = false;
+  };
 
   Memory& memory_at(const Measured& place) {
     return *memories_.update(place.tensor, [](Memory& memory) { return &memory; });
   }
 
-  size_t add(const Measured& place, double epsilon) {
-    const size_t index = record_.outputs.size();
-    record_.outputs.push_back({record_.calls.size() - 1, index, place.numel, place.epsilon,
-                               std::max(epsilon, place.epsilon)});
-    return memory_at(place).views[{place.offset, place.numel}] = index;
+  Output& add(Memory& memory, const Measured& place, CallRef call, OutputList arguments,
+              double epsilon) {
+    constexpr size_t kMostViews = 16;
+    const auto is_same = [&](const View& view) {
+      return view.offset == place.offset && view.numel == place.numel;
+    };
+    memory.views.erase(std::remove_if(memory.views.begin(), memory.views.end(), is_same),
+                       memory.views.end());
+    // The first is the whole tensor.
+    if (memory.views.size() == kMostViews) memory.views.erase(memory.views.begin() + 1);
+    memory.views.push_back({place.offset, place.numel, end(), place.is_contiguous});
+    return outputs_.emplace_back(Output{std::move(call), std::move(arguments), end(), place.numel,
+                                        place.width, memory_of(place.tensor), place.epsilon,
+                                        std::max(epsilon, place.epsilon)});
   }
 
-  Record& record_;
+  std::deque<Output> outputs_;
+  size_t begin_ = 0;
   StorageMap<Memory> memories_;
   std::optional<size_t> last_computed_;
 };
+
+inline bool share_an_anchor(const Flow::Anchors& a, const Flow::Anchors& b) {
+  return std::find_first_of(a.begin(), a.end(), b.begin(), b.end()) != a.end();
+}
 
 LOVELY_END_DETAIL

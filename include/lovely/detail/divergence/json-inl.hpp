@@ -22,6 +22,11 @@ inline Json row_json(const Divergence::Row& row) {
       {"limit", row.limit},
       {"op", string_or_null(row.op)},
       {"note", string_or_null(row.note)},
+      {"pass", row.pass},
+      {"worst", row.worst ? Json::object({{"name", row.worst->name},
+                                          {"error", json(Value{Number(row.worst->error)})},
+                                          {"limit", row.worst->limit}})
+                          : Json()},
   });
 }
 
@@ -41,6 +46,11 @@ inline Json divergence_json(const Divergence& report) {
       {"problem", string_or_null(report.problem)},
       {"not_compared", json(report.not_compared)},
       {"site", site_json(report.site)},
+      {"operator_sites", Json::array(report.operator_sites, site_json)},
+      {"pass", report.pass},
+      {"passes", report.passes},
+      {"is_operator", report.is_operator},
+      {"cannot_tell", report.cannot_tell},
   });
 }
 

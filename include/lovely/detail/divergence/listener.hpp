@@ -1,116 +1,272 @@
-// What the tracer does around each operator.
+// What the tracer does around each operator. It reads a tensor only while it holds no lock, because
+// a tensor may run the program's code.
 #pragma once
-
-#include <ATen/core/ivalue.h>
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/classify/autograd_graph.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/flow.hpp"
-#include "lovely/detail/divergence/matcher.hpp"
-#include "lovely/detail/divergence/record.hpp"
+#include "lovely/detail/divergence/bits.hpp"
+#include "lovely/detail/divergence/conclusion.hpp"
+#include "lovely/detail/divergence/examine.hpp"
 #include "lovely/detail/locks.hpp"
+#include "lovely/detail/numeric/float_environment.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 class DivergenceListener final : public Listener {
  public:
-  explicit DivergenceListener(Expectation expectation) : expectation_(std::move(expectation)) {
-    // The inputs come last, since the program is meant to use those even if a layer repeats one.
-    for (const bool is_input : {false, true}) {
-      for (const Reference& reference : expectation_.references) {
-        if (reference.is_input() == is_input)
-          flow_.mark_as_reference(Measured(reference.values), !is_input);
-      }
-    }
-  }
+  /// `bits` is set in the exact mode.
+  DivergenceListener(std::shared_ptr<Model> model, std::unique_ptr<Run> run,
+                     std::optional<RecordedBits> bits)
+      : Listener(std::move(model)), run_(std::move(run)), bits_(std::move(bits)) {}
 
-  const Expectation& expectation() const { return expectation_; }
-  Record record() const {
-    const TracerLock lock(&record_);
-    return record_;
-  }
+  bool is_resting() const override { return has_stopped_ && !bits_; }
 
-  bool is_resting() const override { return is_full_; }
   std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& running) override {
-    if (running.role().is_collective) return nullptr;
-    return std::make_unique<Event>(*this, running);
+    return running.role().is_collective ? nullptr : std::make_unique<Event>(*this, running);
+  }
+
+  std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {
+    if (!run_->recording.has_gradients || running.node == nullptr || running.gradients.empty() ||
+        !running.gradients[0].isTensor())
+      return nullptr;
+    const at::Tensor leaf = leaf_of(*running.node);
+    if (!leaf.defined()) return nullptr;
+    const Opened weight = open_values(leaf, true);
+    const Opened gradient = open_values(running.gradients[0].toTensor(), true);
+    if (weight.values.defined() && gradient.values.defined())
+      locked([&] {
+        run_->training.add_gradient(run_->current, run_->noise, leaf, weight, gradient,
+                                    running.call);
+      });
+    return nullptr;
+  }
+
+  /// `result` may be null.
+  DraftDivergence conclusion(const Contents* result) const {
+    const Options& printing = run_->printing;
+    std::vector<ResultTensor> tensors;
+    for (size_t i = 0; result != nullptr && i < result->tensors.size(); ++i) {
+      const at::Tensor& t = result->tensors[i].tensor;
+      Opened opened = open_values(t, true);
+      if (!opened.values.defined()) continue;
+      tensors.push_back(
+          {std::move(opened), summary_in_operator(t, printing, printing.show_histogram)});
+      const TracerLock lock(run_.get());
+      tensors.back().call = run_->flow.writer_of(t);
+    }
+    const TracerLock lock(run_.get());
+    DraftDivergence draft = conclusion_of(*run_, result != nullptr ? &tensors : nullptr);
+    if (bits_) add_bits(draft);
+    if (unread_ > 0)
+      draft.report.not_compared.push_back({counted(unread_, "output"), unread_cause_});
+    return draft;
   }
 
  private:
+  /// This bounds the tracer's memory, at about 1 KiB for each.
+  static constexpr size_t kMostOutputs = 1 << 20;
+
+  struct Look {
+    at::Tensor tensor;
+    size_t id;
+    Interest interest;
+  };
+  using Looks = c10::SmallVector<Look, 2>;
+
   class Event final : public OperatorEvent {
    public:
     Event(DivergenceListener& listener, const RunningCall& running) : listener_(listener) {
-      const std::string& op = running.call->op->name;
-      const bool takes_a_part = op == "aten::select" || op == "aten::slice" || op == "aten::narrow";
-      for (const Operand& argument : running.arguments) {
-        if (argument.is_read && !running.role().allocates)
-          arguments_.push_back(listener.argument(argument.tensor, takes_a_part));
-      }
+      // The gradients of a recording are those of the parameters.
+      is_followed_ = !listener.has_stopped_ && (running.call->phase == Phase::Forward ||
+                                                !listener.run_->recording.has_gradients);
+      if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
+      if (is_followed_) arguments_ = listener.started(running, place_);
     }
 
     void finish(const RunningCall& running) override {
-      if (running.threw) return;
-      std::vector<at::Tensor> outputs;
-      for (const Operand& argument : running.arguments) {
-        // The running statistics of a norm are not what it is called for.
-        if (argument.is_written && running.name_of_argument(argument).rfind("running_", 0) != 0)
-          outputs.push_back(argument.tensor);
-      }
-      const size_t written = outputs.size();
-      for (const Operand& result : running.results) {
-        if (written == 0) outputs.push_back(result.tensor);
-      }
-      listener_.finished(running.call, std::move(arguments_), outputs, written);
+      if (listener_.bits_) listener_.check_bits(running);
+      if (is_followed_ && !running.threw)
+        listener_.finished(running, std::move(arguments_), place_);
     }
 
    private:
     DivergenceListener& listener_;
-    std::vector<size_t> arguments_;
+    bool is_followed_;
+    InModel place_;
+    OutputList arguments_;
   };
 
-  /// An argument that is new is read now, before the operator can change it.
-  size_t argument(const at::Tensor& t, bool takes_a_part) {
-    const Measured place(t);
-    const auto [index, is_new] = [&] {
-      const TracerLock lock(&record_);
-      return flow_.argument(place, takes_a_part);
-    }();
-    if (is_new) matcher_.examine(t, index);
-    return index;
+  /// An error, such as that of a file that has changed, ends the check and not the program.
+  template <class Work>
+  void locked(Work work) {
+    const TracerLock lock(run_.get());
+    try {
+      if (!run_->has_stopped) work();
+    } catch (const std::exception& error) {
+      stop("the check failed: " + cause_of(error));
+    }
+    has_stopped_ = run_->has_stopped;
   }
 
-  void finished(const CallRef& call, std::vector<size_t> arguments,
-                const std::vector<at::Tensor>& outputs, size_t written) {
-    const std::vector<Measured> places(outputs.begin(), outputs.end());
-    size_t first = 0;
-    {
-      const TracerLock lock(&record_);
-      is_full_ = record_.is_full =
-          std::max(record_.outputs.size(), record_.calls.size() + allocations_) >= kMostOutputs;
-      if (call->op->role.allocates) {
-        ++allocations_;
-        for (const Measured& place : places) flow_.allocated(place);
+  void stop(const std::string& problem) {
+    run_->has_stopped = true;
+    run_->draft.report.problem = problem;
+  }
+
+  /// The arguments are read now, before the operator can change them.
+  OutputList started(const RunningCall& running, const InModel& place) {
+    const std::string& op = running.call->op->name;
+    const bool takes_a_part = op == "aten::select" || op == "aten::slice" || op == "aten::narrow";
+    c10::SmallVector<Measured, 4> places;
+    for (const Operand& argument : running.arguments) {
+      if (argument.is_read && !running.role().allocates) places.emplace_back(argument.tensor);
+    }
+    OutputList ids;
+    c10::SmallVector<bool, 4> are_new;
+    Looks looks;
+    bool is_one_too_many = false;
+    const auto choose = [&] {
+      if (place.is_exact) note_module(place.module);
+      for (size_t i = 0; i < ids.size(); ++i) {
+        // An input of this pass may be older than the pass.
+        if (!run_->flow.has(ids[i]))
+          std::tie(ids[i], are_new[i]) = run_->flow.argument(places[i], takes_a_part);
+        if (const Interest interest = interest_in_argument(*run_, ids[i], are_new[i], place))
+          looks.push_back({places[i].tensor, ids[i], interest});
+      }
+    };
+    locked([&] {
+      for (const Measured& each : places) {
+        const auto [id, is_new] = run_->flow.argument(each, takes_a_part);
+        ids.push_back(id);
+        are_new.push_back(is_new);
+      }
+      const bool starts_again =
+          run_->anchors && running.call->phase == Phase::Forward &&
+          (place.starts_pass ||
+           share_an_anchor(run_->flow.anchors(*running.call, ids), *run_->anchors));
+      is_one_too_many = starts_again && !run_->next;
+      if (starts_again && run_->next) advance_to_next(*run_);
+      if (!is_one_too_many && !run_->has_stopped) choose();
+    });
+    if (is_one_too_many) {
+      std::vector<Opened> arguments;
+      for (const Measured& each : places) arguments.push_back(open_values(each.tensor, false));
+      locked([&] {
+        if (run_->anchors)
+          advance(*run_,
+                  open_pass(run_->recording, pass_with_input(*run_, arguments), run_->names));
+        if (!run_->has_stopped) choose();
+      });
+    }
+    look_at(looks, place);
+    return ids;
+  }
+
+  void note_module(int32_t module) {
+    for (Pass* pass : {&run_->current, run_->next ? &*run_->next : nullptr}) {
+      for (int32_t each = module; pass != nullptr && !pass->used_modules[static_cast<size_t>(each)];
+           each = model()->modules()[static_cast<size_t>(each)].parent)
+        pass->used_modules[static_cast<size_t>(each)] = true;
+    }
+  }
+
+  void finished(const RunningCall& running, OutputList arguments, const InModel& place) {
+    bool writes = false;
+    const auto outputs = outputs_of(running, writes);
+    const c10::SmallVector<Measured, 2> places(outputs.begin(), outputs.end());
+    Looks looks;
+    std::optional<size_t> suspect;
+    locked([&] {
+      Flow& flow = run_->flow;
+      if (flow.end() - flow.begin() >= kMostOutputs)
+        return stop("a pass has more than " + std::to_string(kMostOutputs) + " outputs");
+      if (running.role().allocates) {
+        for (const Measured& each : places) flow.allocated(each);
         return;
       }
-      first = flow_.call(call, std::move(arguments), places, written);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) matcher_.examine(outputs[i], first + i);
+      const size_t first = flow.call(running.call, std::move(arguments), places, writes);
+      for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
+        if (const Interest interest = interest_in_output(*run_, first + i, writes, place))
+          looks.push_back({outputs[i], first + i, interest});
+      }
+      if (!places.empty() && running.call->phase == Phase::Forward &&
+          (may_abandon_pass(*run_, first) || should_open_pass(*run_, first)))
+        suspect = first;
+    });
+    look_at(looks, place);
+    if (suspect)
+      locked([&] {
+        run_->has_stopped = run_->flow.has(*suspect) && abandons_pass(*run_, *suspect, place);
+      });
   }
 
-  const Expectation expectation_;
-  std::atomic<bool> is_full_{false};
-  // These three need a TracerLock.
-  Record record_;
-  Flow flow_{record_};
-  size_t allocations_ = 0;
-  Matcher matcher_{expectation_, record_};
+  void look_at(const Looks& looks, const InModel& place) {
+    if (looks.empty()) return;
+    const DefaultFloatEnvironment environment;
+    for (const Look& look : looks) {
+      Opened opened = open_values(look.tensor, false);
+      locked([&] {
+        if (!run_->flow.has(look.id)) return;
+        if (opened.values.defined() && opened.values.numel() == run_->flow[look.id].numel)
+          return examine(*run_, look.id, look.tensor, std::move(opened), look.interest, place);
+        if (unread_++ == 0)
+          unread_cause_ =
+              opened.values.defined() ? "it is a part of a batch, or packed" : opened.failure;
+      });
+    }
+  }
+
+  void check_bits(const RunningCall& running) {
+    const std::optional<uint64_t> hash = hasher_.hash_of(running);
+    const TracerLock lock(run_.get());
+    if (hash) bits_->add(running.call, *hash);
+  }
+
+  /// An operator is a finer place than a layer, so it takes the lead in the report.
+  void add_bits(DraftDivergence& draft) const {
+    Divergence& report = draft.report;
+    if (run_->flow.end() == 0 || (!bits_->first() && (bits_->is_complete() || report.first)))
+      return;
+    const std::string missing = bits_->first_missing();
+    const std::string op = bits_->first() ? bits_->first()->op->name : missing;
+    std::vector<std::string> hints{!bits_->first() ? "the run lacks this operator of the recording"
+                                   : missing.empty() ? "the recording ends before this operator"
+                                   : missing == op
+                                       ? "it is the first whose bits differ"
+                                       : "it is the first whose bits differ; the recording has " +
+                                             missing + " next"};
+    if (report.first) hints.push_back("the first tensor that differs is " + *report.first);
+    report.first = fmt::format("operator {}, {}", bits_->count() + 1, op);
+    report.is_operator = true;
+    report.is_input = report.cannot_tell = false;
+    report.problem.clear();
+    report.hints = std::move(hints);
+    report.actual = report.expected = std::nullopt;
+    report.last_good.reset();
+    report.pass = 0;
+    draft.call = bits_->first();
+    draft.operators.clear();
+  }
+
+  const std::unique_ptr<Run> run_;
+  std::atomic<bool> has_stopped_{false};
+  const OperatorHasher hasher_;
+  // The rest needs a TracerLock, as `run_` does.
+  std::optional<RecordedBits> bits_;
+  int64_t unread_ = 0;
+  /// Why the first of those outputs could not be read.
+  std::string unread_cause_;
 };
 
 LOVELY_END_DETAIL

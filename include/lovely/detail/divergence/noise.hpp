@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/difference.hpp"
 #include "lovely/detail/divergence/reference.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
@@ -30,80 +32,165 @@ inline void check_options(const char* function, const DivergenceOptions& options
 /// Whether that is the epsilon of a dtype of 16 bits or fewer.
 inline bool is_narrow(double epsilon) { return epsilon > 1e-4; }
 
-/// Goes through the references in their order, and learns from those that match.
+/// A few values can happen to be small, which makes their relative error large.
+inline double chance_for(int64_t count) { return 1 + 4 / std::sqrt(static_cast<double>(count)); }
+
+inline bool is_sum(const std::string& op) { return op.rfind("aten::add", 0) == 0; }
+
+/// Where a counterpart comes from.
+struct Origin {
+  /// That of the coarsest dtype that it was computed from.
+  double epsilon;
+  std::string op = {};
+};
+
+struct Limits {
+  double whole = 0;
+  /// Up to this, the error may be noise that has grown too large to tell a bug from.
+  double unclear = 0;
+  /// Up to this, a match shows no jump of its own, and so can confirm what it was computed from.
+  double steady = 0;
+  /// For a part, before its chance.
+  double part = 0;
+};
+
+/// Learns from the tensors that match, in their order.
 class Noise {
  public:
-  explicit Noise(DivergenceOptions options) : options_(std::move(options)) {}
+  explicit Noise(const DivergenceOptions& options)
+      : threshold_(options.exact ? 0 : options.threshold), jump_(options.jump) {}
 
-  /// `epsilon` is that of the coarsest dtype that the counterpart was computed from, by `op`.
-  double limit(const Reference& reference, double epsilon, const std::string& op) const {
-    return options_.threshold ? *options_.threshold : limit_for(reference, epsilon, op, 2);
+  bool has_threshold() const { return threshold_.has_value(); }
+  double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
+
+  /// Two correct runs in 16 bits can be that far apart in their noise.
+  double measured_jump() const { return jump_.value_or(6); }
+
+  Limits limits(const Reference& reference, const Origin& origin) const {
+    const double epsilon = std::max({origin.epsilon, reference.epsilon, reference_epsilon_});
+    if (threshold_) return with_parts(*threshold_, epsilon);
+    if (reference.epsilon == 0)
+      return with_parts(limit_of_integers(reference, origin), 1, infinity());
+    if (reference.role() == Role::Input) return with_parts(2 * epsilon, epsilon);
+    const double factor = jump(epsilon) * chance_for(reference.numel);
+    const double noise = std::max(least_noise(epsilon), inherited_noise(reference, origin.op));
+    // However the noise grows, a limit stays far below the error of a wrong layer.
+    const double ceiling =
+        std::max(std::min(2 * std::sqrt(epsilon) * chance_for(reference.numel), 0.3),
+                 jump(epsilon) * least_noise(epsilon));
+    // A ReLU whose input is nearly zero flips by chance, which moves a gradient far more than
+    // rounding.
+    const bool is_gradient = reference.role() == Role::Gradient;
+    Limits limits = with_parts(is_gradient ? ceiling : std::min(factor * noise, ceiling), epsilon);
+    if (is_gradient) limits.part = infinity();
+    limits.unclear = std::min(factor * noise, kRelated);
+    if (is_narrow(epsilon))
+      limits.steady =
+          std::min(factor * std::max(epsilon, inherited_noise(reference, origin.op)), ceiling) * 3 /
+          8;
+    return limits;
   }
 
-  /// The largest error with which a match can confirm what it was computed from. In 16 bits a
-  /// damped error can pass as a match, so there it must show no jump of its own.
-  double confirming_limit(const Reference& reference, double epsilon, const std::string& op) const {
-    if (options_.threshold || !is_narrow(epsilon)) return limit(reference, epsilon, op);
-    return limit_for(reference, epsilon, op, 1) * 3 / 8;
+  /// The same for what inherits no noise.
+  Limits least_limits(const Reference& reference, const Origin& origin) const {
+    const double epsilon = std::max(origin.epsilon, reference.epsilon);
+    return with_parts(
+        threshold_.value_or(jump(epsilon) * least_noise(epsilon) * chance_for(reference.numel)),
+        epsilon);
   }
 
-  void note_match(const Reference& reference, double error) {
+  /// The same where the original has also run in the port's dtype, with the error `measured`.
+  Limits measured_limits(const Reference& reference, const Origin& origin, double measured) const {
+    const auto known = by_layer_.find(reference.recorded->subject);
+    const double usual = known == by_layer_.end() ? 0 : known->second;
+    const double noise = std::max({measured, usual, origin.epsilon / 4});
+    const double limit = measured_jump() * noise * chance_for(reference.numel);
+    return {std::min(limit, 0.3), std::min(limit, 2.0), limit / 3, measured_jump() * noise};
+  }
+
+  void note_match(const Reference& reference, const Origin& origin, const Difference& difference,
+                  std::optional<double> measured) {
     if (reference.epsilon == 0) return;
     reference_epsilon_ = std::max(reference_epsilon_, reference.epsilon);
-    // The error of a few values says little about the next layer's.
-    if (reference.values.numel() >= 8) largest_ = std::max(largest_, error);
-    last_ = &reference;
-    last_absolute_ = error * reference.size();
-    const double spread = reference.summary.stats->stddev().value_or(0);
-    last_centred_ = spread > 0 ? last_absolute_ / spread : 0;
+    // The error of a few values says little about the next layer's. Nor may one error set the pace.
+    const double most =
+        2 * std::max(largest_, least_noise(std::max(origin.epsilon, reference.epsilon)));
+    // A tensor on the way to a layer can pass for it, so a better match takes its lesson back.
+    if (last_ != reference.recorded) largest_before_ = largest_;
+    if (reference.numel >= 8)
+      largest_ = std::max(largest_before_, std::min(difference.error, most));
+    if (measured) {
+      double& usual = by_layer_.try_emplace(reference.recorded->subject, *measured).first->second;
+      usual += (*measured - usual) / 4;
+    }
+    last_ = reference.recorded;
+    last_absolute_ = difference.error * difference.size;
+    last_centred_ = difference.spread > 0 ? last_absolute_ / difference.spread : 0;
+    if (is_sum(origin.op)) last_sum_ = {reference.numel, last_absolute_};
   }
 
+  /// The weights of the two sides have moved apart by this share.
+  void note_drift(double share) { largest_before_ = largest_ = std::max(largest_, share); }
+
  private:
-  /// In a narrow dtype, the noise is taken to be at least `roundings` times its epsilon.
-  double limit_for(const Reference& reference, double epsilon, const std::string& op,
-                   double roundings) const {
-    if (reference.epsilon == 0) return limit_of_integers(epsilon, op);
-    epsilon = std::max({epsilon, reference.epsilon, reference_epsilon_});
-    if (reference.is_input()) return 2 * epsilon;
-    // A wide dtype has room to spare between its noise and any bug.
-    double noise = std::max(largest_, (is_narrow(epsilon) ? roundings : 4) * epsilon);
-    // A softmax turns an absolute error into a relative one, and a norm takes the mean away.
+  /// A wide dtype has room to spare between its noise and any bug.
+  static double least_noise(double epsilon) { return (is_narrow(epsilon) ? 2 : 4) * epsilon; }
+
+  static Limits with_parts(double limit, double epsilon,
+                           std::optional<double> part = std::nullopt) {
+    return {limit, limit, limit, part.value_or(limit * (is_narrow(epsilon) ? 2 : 100))};
+  }
+
+  double inherited_noise(const Reference& reference, const std::string& op) const {
+    // A softmax turns an absolute error into a relative one, a norm takes the mean away, and the
+    // terms of a sum can cancel.
+    double noise = largest_;
     if (op.find("softmax") != std::string::npos) noise = std::max(noise, last_absolute_);
     if (op.find("_norm") != std::string::npos) noise = std::max(noise, last_centred_);
     if (op == "aten::instance_norm") noise = std::max(noise, last_centred_by_channel());
-    // A few values can happen to be small, which makes their relative error large.
-    const double chance = 1 + 4 / std::sqrt(static_cast<double>(reference.values.numel()));
-    const double ceiling = std::min(30 * std::sqrt(epsilon), 0.3);
-    return std::min(options_.jump.value_or(is_narrow(epsilon) ? 4 : 16) * noise * chance, ceiling);
+    if (is_sum(op) && last_sum_.first == reference.numel && !is_narrow(largest_) &&
+        reference.scale > 0)
+      noise = std::max(noise, std::min(last_sum_.second / reference.scale, 16 * largest_));
+    return noise;
   }
 
   /// Noise decides near ties, so some share of the indices of an arg max may differ altogether.
-  double limit_of_integers(double epsilon, const std::string& op) const {
+  double limit_of_integers(const Reference& reference, const Origin& origin) const {
+    const std::string& op = origin.op;
     const bool picks = op == "aten::argmax" || op == "aten::argmin" || op == "aten::max" ||
                        op == "aten::min" || op == "aten::topk";
-    return picks && is_narrow(epsilon) ? std::min(2 * std::sqrt(std::max(largest_, epsilon)), 0.3)
-                                       : 0;
+    return picks && is_narrow(origin.epsilon) && reference.numel >= 64 &&
+                   reference.role() != Role::Input
+               ? std::min(2 * std::sqrt(std::max(largest_, origin.epsilon)), 0.3)
+               : 0;
   }
 
   /// An instance norm magnifies the error of a channel that is nearly flat.
   double last_centred_by_channel() const {
-    if (last_ == nullptr || last_->summary.shape.size() < 3 || !last_->values.is_floating_point())
-      return 0;
-    const int64_t channels = last_->summary.shape[0] * last_->summary.shape[1];
+    if (last_ == nullptr) return 0;
+    const Opened last = open_values(last_->stored, true);
+    if (last.shape.size() < 3 || !last.values.is_floating_point()) return 0;
     const double gain = unobserved([&] {
-      const at::Tensor rows = last_->values.reshape({channels, -1}).to(c10::kFloat);
+      const at::Tensor rows =
+          last.values.reshape({last.shape[0] * last.shape[1], -1}).to(c10::kFloat);
       return rows.var(1, false).add(1e-5).reciprocal().mean().sqrt().item<double>();
     });
     return is_finite(gain) ? last_absolute_ * gain : 0;
   }
 
-  DivergenceOptions options_;
+  std::optional<double> threshold_;
+  std::optional<double> jump_;
   double reference_epsilon_ = 0;
   double largest_ = 0;
-  const Reference* last_ = nullptr;
+  double largest_before_ = 0;
+  /// The running mean of each layer's measured noise, over the passes.
+  std::unordered_map<std::string, double> by_layer_;
+  const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;
   double last_centred_ = 0;
+  /// The size of the last sum that matched, and its error for each value.
+  std::pair<int64_t, double> last_sum_{0, 0};
 };
 
 LOVELY_END_DETAIL

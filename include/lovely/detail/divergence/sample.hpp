@@ -38,13 +38,19 @@ inline std::vector<int64_t> sample_places(int64_t numel) {
 /// -Inf are masked.
 inline double estimated_error(const Sample& actual, const Sample& expected, double scale) {
   const double unit = 1 / std::max(scale, 0x1p-1000);
+  constexpr size_t kFirstLook = 12;
   double squares = 0;
+  size_t wrong = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
+    // Most pairs are plainly unrelated after a few values.
+    if (i == kFirstLook && squares > kFirstLook && wrong > kFirstLook / 2)
+      return std::sqrt(squares / kFirstLook);
     const double a = actual[i];
     const double e = expected[i];
     const double error = (a - e) * unit;
     if (is_finite(error)) {
       squares += error * error;
+      wrong += error * error > 0.1 ? 1 : 0;
     } else if (a != e && !(is_nan(a) && is_nan(e)) && !(e == -infinity() && a <= kMildestMask)) {
       squares += 1;
     }
@@ -54,9 +60,12 @@ inline double estimated_error(const Sample& actual, const Sample& expected, doub
 
 /// Of the finite values.
 inline double root_mean_square(const Sample& sample) {
-  double norm = 0;
-  for (const double x : sample) norm = is_finite(x) ? std::hypot(norm, x) : norm;
-  return norm / std::sqrt(static_cast<double>(sample.size()));
+  double largest = 0x1p-1000;
+  for (const double x : sample) largest = is_finite(x) ? std::max(largest, magnitude(x)) : largest;
+  const double unit = 1 / largest;
+  double squares = 0;
+  for (const double x : sample) squares += is_finite(x) ? x * unit * (x * unit) : 0;
+  return largest * std::sqrt(squares / static_cast<double>(sample.size()));
 }
 
 /// A number that is close for close samples, so that they can be sorted and searched.

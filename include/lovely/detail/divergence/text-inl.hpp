@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/format/columns.hpp"
@@ -35,6 +37,7 @@ class DivergenceWriter {
       report_.add("Noise could hide a bug that changes a layer by up to " +
                   brief(divergence_.could_hide) + '.');
     add_unchecked();
+    advice_.add_to(report_);
     if (!divergence_.not_compared.empty())
       report_.add(report_.writer().alert("not compared: ") +
                   first_few(divergence_.not_compared,
@@ -87,26 +90,44 @@ class DivergenceWriter {
   void add_verdict() {
     const std::vector<Row>& rows = divergence_.rows;
     if (!divergence_.problem.empty())
-      return report_.add(report_.writer().alert("no verdict: ") +
-                         report_.name(divergence_.problem));
+      return report_.add(
+          report_.writer().alert(divergence_.cannot_tell ? "cannot tell: " : "no verdict: ") +
+          report_.name(divergence_.problem));
     if (!divergence_.first) {
-      return report_.add(fmt::format("no divergence in {}: {}; the largest relative error is {}",
-                                     counted(static_cast<int64_t>(rows.size()), "tensor"),
-                                     tally(rows.begin(), rows.end()),
-                                     brief(largest_error(rows.begin(), rows.end()))));
+      return report_.add(fmt::format(
+          "no divergence in {}{}: {}; the largest relative error is {}",
+          counted(static_cast<int64_t>(rows.size()), "tensor"),
+          divergence_.passes > 1 ? fmt::format(" of {} passes", divergence_.passes) : "",
+          tally(rows.begin(), rows.end()), brief(largest_error(rows.begin(), rows.end()))));
     }
     std::string line =
         report_.writer().alert(divergence_.is_input ? "the inputs differ at " : "departs at ") +
         report_.path(*divergence_.first);
-    if (const auto row = first_departing(); row != rows.end() && row->error > row->limit)
+    if (divergence_.passes > 1 && divergence_.pass > 0)
+      line += fmt::format(", in pass {} of {}", divergence_.pass, divergence_.passes);
+    const Row none;
+    const Row& row =
+        first_departing() != rows.end() && !divergence_.is_operator ? *first_departing() : none;
+    const bool is_whole = row.error > row.limit;
+    if (is_whole) {
+      line += ": relative error " + error_text(row);
+      if (!row.is_estimate) line += ", where noise explains " + brief(row.limit);
+    } else if (row.worst) {
       line +=
-          ": relative error " + error_text(*row) + ", where noise explains " + brief(row->limit);
+          fmt::format(": relative error {} in {}, where noise explains {}", brief(row.worst->error),
+                      report_.name(row.worst->name), brief(row.worst->limit));
+    }
     report_.add(line);
+    if (is_whole && row.worst)
+      report_.add(fmt::format("  worst      {}, with {}", report_.name(row.worst->name),
+                              brief(row.worst->error)));
     if (const std::string site = to_string(divergence_.site); !site.empty())
       report_.add("  made at    " + report_.name(site));
+    advice_.note(divergence_.site);
+    if (divergence_.is_operator) return add_callers(report_, divergence_.site);
     report_.add("  last good  " +
                 (divergence_.last_good ? report_.path(*divergence_.last_good) : "none"));
-    if (!divergence_.operators.empty()) report_.add("  operators  " + operators_text());
+    add_operators();
     if (divergence_.actual) report_.add("  actual     " + report_.line(*divergence_.actual));
     if (divergence_.expected) report_.add("  expected   " + report_.line(*divergence_.expected));
   }
@@ -114,18 +135,41 @@ class DivergenceWriter {
   /// The bound on the noise does not cover these, and their rows may be folded away.
   void add_unchecked() {
     std::vector<std::string> names;
+    std::vector<std::string> parts;
+    std::set<std::string> known;
     for (auto row = divergence_.rows.cbegin(), end = first_departing(); row != end; ++row) {
-      if (row->status == Status::NotSeen) names.push_back(row->name);
+      const bool is_partial = row->note.find("the others") != std::string::npos;
+      // A layer is named once for all passes.
+      if ((row->status != Status::NotSeen && !is_partial) ||
+          !known.insert(row->name.substr(0, row->name.rfind('#'))).second)
+        continue;
+      is_partial ? parts.push_back(row->name + " (" + row->note + ')') : names.push_back(row->name);
     }
+    if (!parts.empty() && divergence_.problem.empty())
+      report_.add("Checked in part: " +
+                  first_few(parts, [&](const std::string& part) { return report_.name(part); }));
     if (!names.empty() && divergence_.problem.empty())
       report_.add("Not seen, and so unchecked: " +
                   first_few(names, [&](const std::string& name) { return report_.path(name); }));
   }
 
-  std::string operators_text() const {
-    return join(divergence_.operators, ", ", [&](const std::string& op) {
-      return report_.name(op.rfind("aten::", 0) == 0 ? op.substr(6) : op);
-    });
+  /// A line of the report for each line of the port.
+  void add_operators() {
+    const std::vector<std::string>& all = divergence_.operators;
+    const auto code = [&](size_t i) {
+      const bool has_line =
+          i < divergence_.operator_sites.size() && divergence_.operator_sites[i].line > 0;
+      return has_line ? " at " + code_text(divergence_.operator_sites[i]) : "";
+    };
+    std::string line = "  operators  ";
+    for (size_t i = 0; i < all.size(); ++i) {
+      line += report_.name(all[i].rfind("aten::", 0) == 0 ? all[i].substr(6) : all[i]);
+      if (i + 1 < all.size() && code(i + 1) == code(i)) {
+        line += ", ";
+      } else {
+        report_.add(std::exchange(line, std::string(13, ' ')) + report_.name(code(i)));
+      }
+    }
   }
 
   void add_rows() {
@@ -178,6 +222,7 @@ class DivergenceWriter {
 
   const Divergence& divergence_;
   Report report_;
+  LineAdvice advice_;
   size_t name_width_ = 6;
   int decades_ = 8;
 };

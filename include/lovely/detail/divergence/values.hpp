@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <string>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/layouts.hpp"
 #include "lovely/detail/divergence/sample.hpp"
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
@@ -56,9 +58,13 @@ inline Sample values_at(const at::Tensor& t, std::vector<int64_t> places) {
 struct Opened {
   /// Strided and plain, without axes of size 1; undefined if there is a `failure`.
   at::Tensor values;
-  std::string failure;
+  Sizes shape;
   double epsilon = 0;
   Sample sample;
+  std::string failure = {};
+  bool is_empty = false;
+  /// It should have values, but they cannot be read.
+  bool is_damaged = false;
 };
 
 /// Never throws. A sparse tensor is made dense only `if_sparse`.
@@ -70,16 +76,27 @@ inline Opened open_values(const at::Tensor& t, bool if_sparse) {
       attempt(facts, [&] {
         if (facts.kind == Kind::Nested) cannot_read("it is nested");
         if (facts.kind == Kind::Sparse && !if_sparse) cannot_read("it is sparse");
-        const at::Tensor values =
+        at::Tensor values =
             facts.kind == Kind::Sparse ? subject.tensor.to_dense() : open_dense(subject).values();
-        const at::Tensor plain = values.resolve_neg().squeeze();
-        opened = {plain, "", epsilon_of(*facts.dtype),
-                  values_at(plain, sample_places(plain.numel()))};
+        if (values.is_neg()) values = values.resolve_neg();
+        if (std::count(values.sizes().begin(), values.sizes().end(), 1) > 0)
+          values = values.squeeze();
+        opened = {values, facts.shape, epsilon_of(*facts.dtype),
+                  values_at(values, sample_places(values.numel()))};
       });
     }
     opened.failure = state_text(facts.state, facts.reason, false);
+    opened.is_empty = facts.state == State::Empty;
+    opened.is_damaged = facts.state == State::Unreadable && facts.kind != Kind::Nested;
     return opened;
   });
+}
+
+/// Throws if there are none.
+inline at::Tensor values_of(const at::Tensor& t) {
+  Opened opened = open_values(t, true);
+  if (!opened.values.defined()) cannot_read(opened.failure);
+  return std::move(opened.values);
 }
 
 LOVELY_END_DETAIL

@@ -4,13 +4,18 @@
 #include <algorithm>
 #include <cstdint>
 #include <locale>
+#include <numeric>
 #include <sstream>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/record.hpp"
+#include "lovely/detail/divergence/names.hpp"
 #include "lovely/detail/divergence/sample.hpp"
+#include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/format/report.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -46,48 +51,89 @@ inline std::vector<Weight> parse_weights(const std::string& text) {
   return weights;
 }
 
-inline bool was_an_argument(const Weight& weight, const Sample& sample, const Record& record) {
-  const double scale = root_mean_square(sample);
-  return !sample.empty() &&
-         std::any_of(record.outputs.begin(), record.outputs.end(), [&](const Output& output) {
-           return output.numel == weight.numel && output.sampled &&
-                  !record.calls[output.call].call &&
-                  estimated_error(output.sampled->sample, sample, scale) <=
-                      std::max({output.own_epsilon, weight.epsilon, 0x1p-23});
-         });
+/// A line that `parse_weights` reads, or "" for a tensor that is no weight.
+inline std::string weight_line(const std::string& name, const at::Tensor& t) {
+  const Opened opened = open_values(t, false);
+  if (opened.epsilon == 0 || name.find('\n') != std::string::npos ||
+      !is_finite(std::accumulate(opened.sample.begin(), opened.sample.end(), 0.0)))
+    return "";
+  const size_t count = std::min<size_t>(opened.sample.size(), 16);
+  std::string line = fmt::format("{} {} {}", opened.values.numel(), opened.epsilon, count);
+  for (size_t i = 0; i < count; ++i) line += fmt::format(" {:.9g}", opened.sample[i]);
+  return line + " 0 " + name + '\n';
 }
 
-/// About the weights of the module whose output has this name.
-inline void add_weight_hints(std::vector<std::string>& hints, std::string layer,
-                             const std::vector<Weight>& weights, const Record& record) {
-  layer = layer.substr(0, layer.find('#'));
-  const auto under = [&](const std::string& module) {
+/// The weights of the recording, beside the tensors that the port has brought from outside its run.
+class Weights {
+ public:
+  explicit Weights(const std::string& text) : recorded_(parse_weights(text)) {
+    for (const Weight& weight : recorded_) given_[weight.numel];
+  }
+
+  /// Returns whether a tensor of this size is worth a sample.
+  bool wants(int64_t numel) const {
+    const auto found = given_.find(numel);
+    return found != given_.end() && found->second.size() < recorded_.size() + 64;
+  }
+  void add(int64_t numel, double epsilon, const Sample& sample) {
+    given_[numel].emplace_back(epsilon, sample);
+  }
+
+  /// By their sizes. Without the model, a run that ends early shows only some of its weights.
+  bool are_of_another_model(const Names& names) const {
+    std::unordered_set<int64_t> sizes;
+    for (size_t i = 0; names.model() != nullptr && i < names.model()->tensors().size(); ++i)
+      sizes.insert(names.model()->tensors()[i].numel);
+    const auto fits = [&](const Weight& weight) {
+      return sizes.count(weight.numel) > 0 || !given_.at(weight.numel).empty();
+    };
+    return 2 * static_cast<size_t>(std::count_if(recorded_.begin(), recorded_.end(), fits)) <
+           recorded_.size();
+  }
+
+  /// About the weights of the module whose output has this name.
+  void add_hints(std::vector<std::string>& hints, const std::string& layer) const {
+    std::vector<const Weight*> own = under(layer);
+    // The first item of a tuple is named after its module.
+    if (own.empty() && ends_with(layer, ".0")) own = under(layer.substr(0, layer.size() - 2));
+    std::vector<std::string> unused;
+    std::vector<std::string> turned;
+    for (const Weight* weight : own) {
+      if (was_given(*weight, weight->sample)) continue;
+      (was_given(*weight, weight->transposed) ? turned : unused).push_back(weight->name);
+    }
+    const auto names = [](const std::vector<std::string>& all) {
+      return first_few(all, [](const std::string& name) { return name; });
+    };
+    if (!unused.empty())
+      hints.push_back("no operator got the recorded values of " + names(unused) +
+                      ": not loaded, not used, or reshaped?");
+    if (!turned.empty())
+      hints.push_back("the port holds " + names(turned) +
+                      " transposed: does it multiply accordingly?");
+  }
+
+ private:
+  std::vector<const Weight*> under(const std::string& module) const {
     std::vector<const Weight*> found;
-    for (const Weight& weight : weights) {
+    for (const Weight& weight : recorded_) {
       if (weight.name.rfind(module + '.', 0) == 0 && found.size() < 64) found.push_back(&weight);
     }
     return found;
-  };
-  std::vector<const Weight*> own = under(layer);
-  // The first item of a tuple is named after its module.
-  if (own.empty() && layer.size() > 2 && layer.substr(layer.size() - 2) == ".0")
-    own = under(layer.substr(0, layer.size() - 2));
-  std::vector<std::string> unused;
-  std::vector<std::string> turned;
-  for (const Weight* weight : own) {
-    if (was_an_argument(*weight, weight->sample, record)) continue;
-    (was_an_argument(*weight, weight->transposed, record) ? turned : unused)
-        .push_back(weight->name);
   }
-  const auto names = [](const std::vector<std::string>& all) {
-    return first_few(all, [](const std::string& name) { return name; });
-  };
-  if (!unused.empty())
-    hints.push_back("no operator got the recorded values of " + names(unused) +
-                    ": not loaded, not used, or reshaped?");
-  if (!turned.empty())
-    hints.push_back("the port holds " + names(turned) +
-                    " transposed: does it multiply accordingly?");
-}
+
+  bool was_given(const Weight& weight, const Sample& sample) const {
+    const double scale = root_mean_square(sample);
+    const auto& all = given_.at(weight.numel);
+    return !sample.empty() && std::any_of(all.begin(), all.end(), [&](const auto& given) {
+      return estimated_error(given.second, sample, scale) <=
+             std::max({given.first, weight.epsilon, 0x1p-23});
+    });
+  }
+
+  std::vector<Weight> recorded_;
+  /// By their sizes, the epsilon and the sample of each.
+  std::unordered_map<int64_t, std::vector<std::pair<double, Sample>>> given_;
+};
 
 LOVELY_END_DETAIL

@@ -15,6 +15,12 @@ struct FileAccess {
       visit(file.entries_[i]->item.first, file.without_reading(i));
   }
 
+  /// The name must be that of a tensor.
+  template <class File>
+  static auto without_reading(const File& file, const std::string& name) {
+    return file.without_reading(file.places_.at(name));
+  }
+
   template <class File>
   static void set_path(File& file, const std::string& quoted_path) {
     file.path_ = quoted_path;

@@ -1,0 +1,263 @@
+// How far one tensor is from another: as a whole, and in each row, column and slice.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/view_as_real.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/layouts.hpp"
+#include "lovely/detail/divergence/sample.hpp"
+#include "lovely/detail/format/text.hpp"
+#include "lovely/detail/storage/access.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// Sums of squares: of the differences, and of the expected values.
+struct Squares {
+  double error = 0;
+  double size = 0;
+
+  void add(double difference, double expected) {
+    error += difference * difference;
+    size += expected * expected;
+  }
+  void operator+=(const Squares& other) {
+    error += other.error;
+    size += other.size;
+  }
+  double relative(double least_size = 0) const {
+    return error == 0 ? 0 : std::sqrt(error / std::max(size, least_size));
+  }
+};
+
+/// A row, or all the values with one index along an axis.
+struct Part {
+  static constexpr int kRow = -1;
+  int axis;
+  int64_t index;
+  int64_t count;
+  double error;
+};
+
+struct Difference {
+  /// Infinite if a NaN or an Inf differs.
+  double error = 0;
+  /// The root mean square of the expected values, and their deviation.
+  double size = 0;
+  double spread = 0;
+  double largest = 0;
+  bool has_nan = false;
+  /// The same parts in the same order for each pair of one shape. None if the two are the same.
+  std::vector<Part> parts;
+};
+
+/// A contiguous copy on the host, of float32 or float64. Call it `unobserved`.
+inline at::Tensor on_host(const at::Tensor& t, bool is_wide) {
+  const c10::ScalarType dtype = is_wide ? c10::kDouble : c10::kFloat;
+  if (t.is_cpu() && t.scalar_type() == dtype && t.is_contiguous()) return t;
+  if (!t.is_complex()) return t.cpu().to(dtype).contiguous();
+  const at::Tensor both = at::view_as_real(t.cpu().resolve_conj().contiguous()).to(dtype);
+  return t.dim() == 0 ? both : both.flatten(-2);
+}
+
+inline bool needs_double(const at::Tensor& t) {
+  return t.is_floating_point() ? t.element_size() > 4 : t.element_size() > 2;
+}
+
+template <class Real>
+class DifferenceOf {
+ public:
+  /// Squares are taken in units of `scale`, so that they stay in range.
+  DifferenceOf(const at::Tensor& actual, const at::Tensor& expected, double mask, double scale)
+      : actual_(reinterpret_cast<const Real*>(first_element(actual))),
+        expected_(reinterpret_cast<const Real*>(first_element(expected))),
+        sizes_(expected.sizes().vec()),
+        numel_(expected.numel()),
+        width_(sizes_.empty() ? 1 : sizes_.back()),
+        mask_(mask),
+        unit_(scale > 0x1p-1000 ? 1 / scale : 1) {}
+
+  Difference result() && {
+    const bool is_same =
+        std::memcmp(actual_, expected_, static_cast<size_t>(numel_) * sizeof(Real)) == 0;
+    if (numel_ / width_ >= kShortestPart && !is_same) columns_.resize(static_cast<size_t>(width_));
+    for (int64_t start = 0; start < numel_; start += width_) add_row(start);
+    const auto count = static_cast<double>(numel_);
+    result_.error = is_odd_ ? infinity() : whole_.relative();
+    result_.size = std::sqrt(whole_.size / count) / unit_;
+    result_.spread =
+        std::sqrt(std::max(whole_.size / count - sum_ * sum_ / count / count, 0.0)) / unit_;
+    result_.largest /= unit_;
+    if (is_same) return std::move(result_);
+    if (width_ >= kShortestPart) add_parts(Part::kRow, rows_, 0.1);
+    int64_t stride = 1;
+    for (size_t axis = sizes_.size() < 3 ? 0 : sizes_.size() - 1; axis-- > 0;
+         stride *= sizes_[axis]) {
+      std::vector<Squares> slices(static_cast<size_t>(sizes_[axis]));
+      for (size_t row = 0; row < rows_.size(); ++row)
+        slices[row / static_cast<size_t>(stride) % slices.size()] += rows_[row];
+      if (numel_ / sizes_[axis] >= kShortestPart) add_parts(static_cast<int>(axis), slices, 0.1);
+    }
+    add_parts(static_cast<int>(sizes_.size()) - 1, columns_, 1);
+    return std::move(result_);
+  }
+
+ private:
+  /// The error of fewer values is mostly chance.
+  static constexpr int64_t kShortestPart = 8;
+
+  /// The difference and the expected value at one place. Both are 0 for what is not a number.
+  std::pair<double, double> pair_at(int64_t place) {
+    const double a = actual_[place];
+    const double e = expected_[place];
+    if (e > mask_ && is_finite(a - e)) return {(a - e) * unit_, e * unit_};
+    result_.has_nan |= is_nan(e);
+    is_odd_ |= a != e && !(is_nan(a) && is_nan(e)) && !(e <= mask_ && a <= kMildestMask);
+    return {0, 0};
+  }
+
+  void add_row(int64_t start) {
+    const bool was_odd = std::exchange(is_odd_, false);
+    Squares row;
+    double peak = 0;
+    double largest = result_.largest;
+    double sum = 0;
+    for (int64_t i = 0; i < width_; ++i) {
+      const auto [difference, expected] = pair_at(start + i);
+      row.add(difference, expected);
+      sum += expected;
+      peak = std::max(peak, magnitude(expected));
+      largest = std::max(largest, magnitude(difference));
+      if (!columns_.empty()) columns_[static_cast<size_t>(i)].add(difference, expected);
+    }
+    sum_ += sum;
+    result_.largest = largest;
+    whole_ += row;
+    if (row.error > 0 && width_ >= 32 && 4 * peak * peak > row.size) row = tamed_row(start);
+    if (is_odd_) row.error = infinity();
+    is_odd_ |= was_odd;
+    rows_.push_back(row);
+  }
+
+  /// A few huge values would hide the others, so they are scaled down, with their errors.
+  Squares tamed_row(int64_t start) {
+    double cap = infinity();
+    for (int round = 0; round < 8; ++round) {
+      double sum = 0;
+      int64_t count = 0;
+      for (int64_t i = 0; i < width_; ++i) {
+        const double size = magnitude(pair_at(start + i).second);
+        sum += std::min(size, cap);
+        count += size > 0 ? 1 : 0;
+      }
+      const double before = std::exchange(cap, 8 * sum / static_cast<double>(count));
+      if (before < 2 * cap) break;
+    }
+    Squares row;
+    for (int64_t i = 0; i < width_; ++i) {
+      const auto [difference, expected] = pair_at(start + i);
+      const double factor = magnitude(expected) > cap ? cap / magnitude(expected) : 1;
+      row.add(difference * factor, expected * factor);
+    }
+    return row;
+  }
+
+  /// A part that is nearly zero is measured against that `share` of the median one's squares.
+  void add_parts(int axis, const std::vector<Squares>& all, double share) {
+    std::vector<double> sizes;
+    for (const Squares& part : all) {
+      if (part.size > 0) sizes.push_back(part.size);
+    }
+    if (sizes.empty()) return;
+    const auto median = sizes.begin() + static_cast<ptrdiff_t>((sizes.size() - 1) / 2);
+    std::nth_element(sizes.begin(), median, sizes.end());
+    const auto count = static_cast<int64_t>(all.size());
+    for (int64_t i = 0; i < count; ++i)
+      result_.parts.push_back(
+          {axis, i, numel_ / count, all[static_cast<size_t>(i)].relative(*median * share)});
+  }
+
+  const Real* actual_;
+  const Real* expected_;
+  Sizes sizes_;
+  int64_t numel_;
+  int64_t width_;
+  double mask_;
+  double unit_;
+  Squares whole_;
+  double sum_ = 0;
+  bool is_odd_ = false;
+  std::vector<Squares> rows_;
+  std::vector<Squares> columns_;
+  Difference result_;
+};
+
+/// Of two plain tensors with one shape. Call it `unobserved`.
+inline Difference difference_between(const at::Tensor& actual, const at::Tensor& expected,
+                                     double mask, double scale) {
+  Difference different;
+  different.error = infinity();
+  if (actual.is_complex() != expected.is_complex()) return different;
+  const bool is_wide = needs_double(actual) || needs_double(expected);
+  const at::Tensor ours = on_host(actual, is_wide);
+  const at::Tensor theirs = on_host(expected, is_wide);
+  Difference found = is_wide ? DifferenceOf<double>(ours, theirs, mask, scale).result()
+                             : DifferenceOf<float>(ours, theirs, mask, scale).result();
+  // A double cannot tell all 64-bit integers apart.
+  if (found.error == 0 && actual.scalar_type() == c10::kLong &&
+      expected.scalar_type() == c10::kLong && !actual.cpu().equal(expected.cpu()))
+    found.error = 0x1p-63;
+  return found;
+}
+
+/// The error of what was added to a base, where the rounding of the sum is left out. A sum that
+/// equals its base has the error 1.
+struct Addition {
+  double error = 0;
+  /// The share of the additions that rounding does not swallow.
+  double visible = 1;
+};
+
+/// Each pair is an actual and an expected tensor, all of one size. Call it `unobserved`.
+inline Addition addition_of(const std::pair<at::Tensor, at::Tensor>& sum,
+                            const std::pair<at::Tensor, at::Tensor>& base, double epsilon) {
+  Squares squares;
+  double added = 0;
+  double visible = 0;
+  const auto run = [&](auto zero) {
+    using Real = decltype(zero);
+    const auto host = [](const at::Tensor& t) { return on_host(t, sizeof(Real) > 4); };
+    const at::Tensor all[] = {host(sum.first), host(sum.second), host(base.first),
+                              host(base.second)};
+    const auto values = [&](size_t i) {
+      return reinterpret_cast<const Real*>(first_element(all[i]));
+    };
+    const Real* ours = values(0);
+    const Real* theirs = values(1);
+    const Real* our_base = values(2);
+    const Real* their_base = values(3);
+    for (int64_t i = 0, count = all[0].numel(); i < count; ++i) {
+      const double step = double{theirs[i]} - their_base[i];
+      const double gap = double{ours[i]} - our_base[i] - step;
+      if (!is_finite(gap)) continue;
+      const double rounding =
+          epsilon * std::max(magnitude(double{theirs[i]}), magnitude(double{their_base[i]}));
+      squares.add(std::max(magnitude(gap) - rounding, 0.0),
+                  std::max(magnitude(step) - rounding, 0.0));
+      added += step != 0 ? 1 : 0;
+      visible += magnitude(step) > rounding ? 1 : 0;
+    }
+  };
+  needs_double(sum.first) || needs_double(sum.second) ? run(0.0) : run(0.0F);
+  return {squares.size > 0 ? squares.relative() : 0, added > 0 ? visible / added : 1};
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,243 @@
+// Whether one tensor matches one reference.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/noise.hpp"
+#include "lovely/detail/divergence/reference.hpp"
+#include "lovely/detail/format/summary_queries.hpp"
+#include "lovely/detail/inspect/inspect.hpp"
+#include "lovely/types/divergence.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// How a tensor of the port lies in a reference.
+struct Placement {
+  size_t layout = 0;
+  /// The tokens that it covers. A `count` of 0 stands for all.
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// What a residual block adds to, and the port's values of it, as `arranged` gives them.
+struct Base {
+  const Reference* reference;
+  at::Tensor actual;
+  /// The port's tensor just before the sum has matched, so what it adds has been judged.
+  bool is_branch_known;
+};
+
+struct Judgement {
+  Origin origin{0};
+  /// Without its parts.
+  Difference difference;
+  Limits limits;
+  std::optional<double> measured;
+  /// The part that is furthest beyond its limit, or nearest to it.
+  std::optional<Divergence::Part> worst;
+  bool matches = false;
+  /// Why a match may be none. Else "".
+  std::string doubt;
+
+  double error() const { return difference.error; }
+  bool is_steady() const { return error() <= limits.steady; }
+};
+
+/// The tokens of a tensor in the reference's shape. Call it `unobserved`.
+inline at::Tensor tokens_of(const at::Tensor& t, const Reference& reference,
+                            const Placement& place) {
+  if (place.count == 0) return t;
+  return t.narrow(static_cast<int64_t>(*reference.token_axis()), place.first, place.count);
+}
+
+/// The port's values in the reference's shape and order of axes. Call it `unobserved`.
+inline at::Tensor arranged(const at::Tensor& actual, const Reference& reference,
+                           const Placement& place) {
+  Sizes sizes = reference.sizes;
+  if (place.count > 0) sizes[*reference.token_axis()] = place.count;
+  if (place.layout == 0) return actual.sizes() == sizes ? actual : actual.reshape(sizes);
+  const Axes& axes = reference.layouts[place.layout].axes;
+  Axes back(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i)
+    back[static_cast<size_t>(axes[i])] = static_cast<int64_t>(i);
+  return actual.reshape(permuted_sizes(sizes, axes)).permute(back);
+}
+
+/// As in "row 511", "row [1, 7]", "column 5" or "index 2 of axis 1".
+inline std::string part_text(const Part& part, const Reference& reference, const Placement& place) {
+  Sizes sizes = reference.sizes;
+  Sizes starts(sizes.size());
+  if (place.count > 0) {
+    sizes[*reference.token_axis()] = place.count;
+    starts[*reference.token_axis()] = place.first;
+  }
+  if (part.axis == Part::kRow) {
+    if (sizes.size() < 2) return "its ordinary values";
+    Sizes index(sizes.size() - 1);
+    int64_t rest = part.index;
+    for (size_t axis = index.size(); axis-- > 0; rest /= sizes[axis])
+      index[axis] = starts[axis] + rest % sizes[axis];
+    return "row " + (index.size() == 1 ? std::to_string(index[0]) : shape_text(index));
+  }
+  const auto long_axis = static_cast<size_t>(part.axis);
+  if (long_axis + 1 == sizes.size())
+    return fmt::format("column {}", starts[long_axis] + part.index);
+  size_t axis = 0;
+  for (size_t seen = 0; reference.shape[axis] == 1 || seen++ < long_axis;) ++axis;
+  return fmt::format("index {} of axis {}", starts[long_axis] + part.index, axis);
+}
+
+/// What the original gave in a dtype with that epsilon; undefined if it was not recorded.
+inline at::Tensor in_dtype_of(const Reference& reference, double epsilon) {
+  const Recorded& recorded = *reference.recorded;
+  const at::Tensor stored = epsilon == 0x1p-7    ? recorded.in_bfloat16
+                            : epsilon == 0x1p-10 ? recorded.in_float16
+                                                 : at::Tensor();
+  const at::Tensor values =
+      stored.defined() && reference.epsilon > 0 ? values_of(stored) : at::Tensor();
+  return values.defined() && values.sizes() == reference.sizes ? values : at::Tensor();
+}
+
+inline std::string noise_advice(const Judgement& judgement) {
+  return !is_narrow(judgement.origin.epsilon) ? "check fewer steps, or set a threshold"
+         : judgement.measured                 ? "check the port in float32"
+                              : "record with the option noise, or check the port in float32";
+}
+
+class Judging {
+ public:
+  /// `actual` is plain, and has as many values as the placement covers.
+  Judging(const Noise& noise, const Reference& reference, const at::Tensor& actual, Placement place,
+          Origin origin)
+      : noise_(noise), reference_(reference), place_(place), expected_(reference.values()) {
+    result_.origin = std::move(origin);
+    if (!noise.has_threshold()) narrow_ = in_dtype_of(reference, result_.origin.epsilon);
+    unobserved([&] {
+      actual_ = arranged(actual, reference, place);
+      result_.difference = difference_from(actual_);
+      if (narrow_.defined()) known_ = difference_from(tokens_of(narrow_, reference, place));
+    });
+    if (narrow_.defined() && is_finite(known_.error)) result_.measured = known_.error;
+    result_.limits = result_.measured
+                         ? noise.measured_limits(reference, result_.origin, known_.error)
+                         : noise.limits(reference, result_.origin);
+  }
+
+  /// `base` may be null.
+  Judgement result(const Base* base = nullptr) && {
+    const Limits& limits = result_.limits;
+    const double error = result_.error();
+    result_.matches = error <= std::max(limits.whole, limits.unclear);
+    if (result_.matches && error > limits.whole)
+      doubt(fmt::format("its error is {:.1e}, but the noise has grown as large", error));
+    judge_parts();
+    if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
+        !noise_.has_threshold())
+      judge_addition(*base);
+    return std::move(result_);
+  }
+
+ private:
+  Difference difference_from(const at::Tensor& t) const {
+    return difference_between(t, tokens_of(expected_, reference_, place_), reference_.mask,
+                              reference_.scale);
+  }
+
+  void doubt(const std::string& cause) { result_.doubt = cause + ": " + noise_advice(result_); }
+
+  void judge_parts() {
+    const std::vector<Part> parts = std::exchange(result_.difference.parts, {});
+    const bool is_measured = result_.measured && known_.parts.size() == parts.size();
+    // The noise of one part is a single draw, so it is taken to be at least that of its kind.
+    Squares usual[2];
+    const auto kind = [](const Part& part) { return part.axis == Part::kRow ? 0 : 1; };
+    for (size_t i = 0; is_measured && i < parts.size(); ++i)
+      usual[kind(parts[i])].add(known_.parts[i].error, 1);
+    const double jump = noise_.measured_jump();
+    const double least =
+        std::max(result_.limits.part, result_.doubt.empty() ? 0 : 2 * result_.limits.unclear);
+    const Part* worst = nullptr;
+    double worst_limit = 0;
+    double worst_share = 0;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const double own =
+          is_measured ? std::max(known_.parts[i].error, usual[kind(parts[i])].relative()) : 0;
+      // The noise of a few tokens gathers in some columns.
+      const bool is_column = parts[i].axis + 1 == static_cast<int>(reference_.sizes.size());
+      const double limit =
+          std::max({least, jump * own,
+                    is_column && result_.matches ? std::min(8 * result_.error(), 0.3) : 0}) *
+          chance_for(parts[i].count);
+      if (parts[i].error == 0 || !is_finite(limit) || parts[i].error / limit <= worst_share)
+        continue;
+      worst = &parts[i];
+      worst_limit = limit;
+      worst_share = worst->error / limit;
+    }
+    if (worst == nullptr) return;
+    // Where the whole departs, a part is worth naming only if it stands out.
+    const bool stands_out = worst->error > 3 * result_.error() || !is_finite(worst->error);
+    if (result_.matches ? worst_share > 1 : stands_out)
+      result_.worst = {part_text(*worst, reference_, place_), worst->error, worst_limit};
+    result_.matches &= worst_share <= 1;
+  }
+
+  void judge_addition(const Base& base) {
+    const double epsilon = std::max(result_.origin.epsilon, reference_.epsilon);
+    const at::Tensor expected_base = base.reference->values();
+    const at::Tensor narrow_base =
+        result_.measured ? in_dtype_of(*base.reference, epsilon) : at::Tensor();
+    Addition addition;
+    double limit = is_narrow(epsilon) ? 0.5 : 100 * result_.limits.whole;
+    unobserved([&] {
+      addition = addition_of({actual_, expected_}, {base.actual, expected_base}, epsilon);
+      if (!narrow_base.defined()) return;
+      const double known =
+          addition_of({narrow_, expected_}, {narrow_base, expected_base}, epsilon).error;
+      limit = std::max(noise_.measured_jump() * known, result_.limits.whole);
+    });
+    if (addition.error > limit) {
+      result_.matches = false;
+      result_.worst = {"what it adds to " + base.reference->name(), addition.error, limit};
+    } else if ((addition.visible < 0.1 || addition.error > 0.5) && !base.is_branch_known) {
+      doubt("what it adds to " + base.reference->name() + " is lost in the noise");
+    }
+  }
+
+  const Noise& noise_;
+  const Reference& reference_;
+  Placement place_;
+  at::Tensor expected_;
+  at::Tensor actual_;
+  /// The original in the port's dtype, and how far that is from the reference.
+  at::Tensor narrow_;
+  Difference known_;
+  Judgement result_;
+};
+
+/// The gradient of a bias before a norm, or of an attention's keys, is nothing but rounding.
+inline bool is_zero_but_for_rounding(const Judgement& bias, double size_of_weight) {
+  constexpr double kNothing = 1e-4;
+  const double least = std::max(kNothing, bias.origin.epsilon * 4) * size_of_weight;
+  return bias.difference.size < kNothing * size_of_weight && bias.difference.largest < 4 * least &&
+         (is_finite(bias.error()) || bias.difference.size == 0);
+}
+
+inline void put_judgement(Divergence::Row& row, const Judgement& judgement) {
+  row.error = judgement.error();
+  row.limit = judgement.limits.whole;
+  row.op = judgement.origin.op;
+  row.worst = judgement.worst;
+}
+
+LOVELY_END_DETAIL

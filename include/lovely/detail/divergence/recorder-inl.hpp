@@ -1,0 +1,261 @@
+// The definitions of what lovely/record.hpp declares.
+#pragma once
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/classify/autograd_graph.hpp"
+#include "lovely/detail/divergence/bits.hpp"
+#include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/recording.hpp"
+#include "lovely/detail/divergence/weights.hpp"
+#include "lovely/detail/libtorch/message.hpp"
+#include "lovely/detail/libtorch/precision.hpp"
+#include "lovely/detail/locks.hpp"
+#include "lovely/record.hpp"
+#include "lovely/save.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+/// A copy on the host that later operators cannot change. Undefined if it has no values.
+inline at::Tensor snapshot_of(const at::Tensor& t) {
+  const Opened opened = open_values(t, true);
+  if (!opened.values.defined()) return {};
+  return unobserved([&] {
+    return opened.values
+        .to(c10::kCPU, opened.values.scalar_type(), false, true, c10::MemoryFormat::Contiguous)
+        .view(opened.shape);
+  });
+}
+
+/// The tensors of a run under their names. Hold a TracerLock.
+struct Tape {
+  std::vector<NamedTensor> tensors;
+  std::unordered_map<std::string, int> counts;
+  std::vector<std::string> unrecorded;
+  /// The module whose output is the last of `tensors`, while more of its calls may follow.
+  int32_t open_module = InModel::kNoModule;
+  CallRef opener;
+  /// The latest floating-point activation of the pass, and the output of its last module.
+  at::Tensor latest;
+  at::Tensor last_layer;
+  bool has_output = true;
+  /// The parameters that have a gradient, as they were before the step.
+  std::map<uint32_t, at::Tensor> before;
+
+  void add(const std::string& name, const at::Tensor& t) {
+    const int count = ++counts[name];
+    const std::string key = count == 1 ? name : name + '#' + std::to_string(count);
+    t.defined() ? tensors.push_back({key, t}) : unrecorded.push_back(key);
+    open_module = InModel::kNoModule;
+  }
+
+  /// Before a backward pass, what was computed last is the loss.
+  void end_forward(bool has_loss) {
+    if (std::exchange(has_output, true)) return;
+    has_loss = has_loss && latest.defined() && latest.numel() == 1 && last_layer.defined();
+    add("output", has_loss ? last_layer : latest);
+    if (has_loss) add("backward:loss", latest);
+  }
+
+  void end_pass(const Model& model) {
+    end_forward(false);
+    std::vector<std::pair<std::string, at::Tensor>> updates;
+    bool has_moved = false;
+    for (const auto& item : before) {
+      const at::Tensor now = snapshot_of(tensor_behind(model.tensors()[item.first].weak));
+      if (!now.defined() || now.sizes() != item.second.sizes()) continue;
+      unobserved([&] {
+        const at::Tensor change = on_host(now, true).sub(on_host(item.second, true));
+        has_moved |= !now.equal(item.second);
+        updates.emplace_back(model.tensors()[item.first].name,
+                             needs_double(now) ? change : change.to(c10::kFloat));
+      });
+    }
+    if (!has_moved) return;
+    for (const auto& [name, change] : updates) add("update:" + name, change);
+    before.clear();
+  }
+};
+
+class RecordingListener final : public Listener {
+ public:
+  explicit RecordingListener(const Contents& model) : Listener(std::make_shared<Model>(model)) {
+    for (const NamedTensor& named : model.tensors) {
+      if (named.role != NamedTensor::Role::Buffer ||
+          named.name.find("running_") != std::string::npos)
+        weights_ += weight_line(named.name, named.tensor);
+    }
+  }
+
+  std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& running) override {
+    const InModel place = model()->place_of(*running.call);
+    if (place.starts_pass) start_pass(running);
+    return std::make_unique<Event>(*this, place);
+  }
+
+  std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {
+    if (running.node == nullptr || running.gradients.empty() || !running.gradients[0].isTensor())
+      return nullptr;
+    const at::Tensor leaf = leaf_of(*running.node);
+    const auto index = leaf.defined() ? model()->find(leaf) : std::nullopt;
+    if (!index || !running.gradients[0].toTensor().defined()) return nullptr;
+    const at::Tensor gradient = snapshot_of(running.gradients[0].toTensor());
+    const at::Tensor weight = snapshot_of(leaf);
+    const TracerLock lock(this);
+    tape_.end_forward(true);
+    tape_.add("grad:" + model()->tensors()[*index].name, gradient);
+    if (weight.defined()) tape_.before.emplace(*index, weight);
+    return nullptr;
+  }
+
+  /// The file as it stands. The run may go on.
+  Contents contents(const Contents* result) const {
+    Contents file;
+    const TracerLock lock(this);
+    Tape tape = tape_;
+    LOVELY_ENSURE(!tape.counts.empty(),
+                  "lovely::Recorder::save: the model must have run, but no operator has combined a "
+                  "tensor of it with an input");
+    tape.end_pass(*model());
+    for (size_t i = 0; result != nullptr && i < result->tensors.size(); ++i) {
+      const NamedTensor& named = result->tensors[i];
+      tape.add(named.name.empty() ? "returned:result" : "returned:result." + named.name,
+               snapshot_of(named.tensor));
+    }
+    std::vector<int64_t> hashes = hashes_;
+    tape.add(kHashesName, unobserved([&] {
+               return at::from_blob(hashes.data(), {static_cast<int64_t>(hashes.size() / 2), 2},
+                                    c10::kLong)
+                   .clone();
+             }));
+    file.tensors = std::move(tape.tensors);
+    const auto lines = [](const std::vector<std::string>& all) {
+      return join(all, "\n", [](const std::string& line) { return line; });
+    };
+    file.values = {{kWeightsKey, weights_},
+                   {kOperatorsKey, lines(operators_)},
+                   {kUnrecordedKey, lines(tape.unrecorded)}};
+    return file;
+  }
+
+ private:
+  class Event final : public OperatorEvent {
+   public:
+    Event(RecordingListener& listener, const InModel& place) : listener_(listener), place_(place) {}
+    void finish(const RunningCall& running) override { listener_.finished(running, place_); }
+
+   private:
+    RecordingListener& listener_;
+    InModel place_;
+  };
+
+  void start_pass(const RunningCall& running) {
+    std::vector<at::Tensor> inputs;
+    for (const Operand& argument : running.arguments) {
+      const bool is_weight =
+          model()->find(argument.tensor) ||
+          (argument.maker && model()->place_of(*argument.maker).source == InModel::Source::Weights);
+      if (argument.is_read && !is_weight && !impl_of(argument.tensor).is_wrapped_number())
+        inputs.push_back(snapshot_of(argument.tensor));
+    }
+    const TracerLock lock(this);
+    tape_.end_pass(*model());
+    tape_.has_output = false;
+    tape_.last_layer = tape_.latest = at::Tensor();
+    tape_.open_module = InModel::kNoModule;
+    for (size_t i = 0; i < inputs.size(); ++i) tape_.add("input." + std::to_string(i), inputs[i]);
+  }
+
+  void finished(const RunningCall& running, const InModel& place) {
+    const std::optional<uint64_t> hash = hasher_.hash_of(running);
+    bool writes = false;
+    const auto outputs = outputs_of(running, writes);
+    const bool is_activation = !running.threw && !running.is_still_writing &&
+                               running.call->phase == Phase::Forward &&
+                               place.source == InModel::Source::Activation && !outputs.empty() &&
+                               (writes || running.results[0].is_new) && !running.role().allocates &&
+                               running.call->op->name.find("_like") == std::string::npos &&
+                               (outputs[0].is_floating_point() || outputs[0].is_complex());
+    const at::Tensor copy = is_activation ? snapshot_of(outputs[0]) : at::Tensor();
+    const TracerLock lock(this);
+    if (hash) {
+      const auto [known, is_new] =
+          numbers_.emplace(running.call->op->name, static_cast<int64_t>(operators_.size()));
+      if (is_new) operators_.push_back(known->first);
+      hashes_.insert(hashes_.end(), {known->second, static_cast<int64_t>(*hash)});
+    }
+    if (!is_activation || tape_.has_output) return;
+    // A write to a part is not the whole of what the model computes.
+    if (!writes || (copy.defined() && storage_of(outputs[0]) != nullptr &&
+                    copy.nbytes() == storage_of(outputs[0])->nbytes()))
+      tape_.latest = copy;
+    if (!place.is_exact) {
+      tape_.open_module = InModel::kNoModule;
+      return;
+    }
+    tape_.last_layer = copy;
+    // A bias may be added by a call of its own, which then gives the module's output.
+    const auto is_from_opener = [&](const Operand& argument) {
+      return argument.maker == tape_.opener;
+    };
+    if (tape_.open_module == place.module && copy.defined() && running.role().is_simple &&
+        std::any_of(running.arguments.begin(), running.arguments.end(), is_from_opener)) {
+      tape_.tensors.back().tensor = copy;
+    } else {
+      tape_.add(layer_name(model()->modules()[static_cast<size_t>(place.module)].path), copy);
+    }
+    tape_.open_module = copy.defined() ? place.module : InModel::kNoModule;
+    tape_.opener = running.call;
+  }
+
+  /// Keeps a module apart from the model's own inputs and output.
+  static std::string layer_name(const std::string& path) {
+    if (path.empty()) return "(model)";
+    return recorded_from(path, {}).role == Role::Layer && path != "__metadata__" ? path
+                                                                                 : "model." + path;
+  }
+
+  FullPrecision full_precision_;
+  const OperatorHasher hasher_;
+  std::string weights_;
+  // The rest needs a TracerLock.
+  Tape tape_;
+  /// The names of the operators, and the place of each among them.
+  std::vector<std::string> operators_;
+  std::unordered_map<std::string, int64_t> numbers_;
+  /// The rows of kHashesName.
+  std::vector<int64_t> hashes_;
+};
+
+LOVELY_END_DETAIL
+
+namespace lovely {
+
+struct detail::RecorderState {
+  std::shared_ptr<RecordingListener> listener;
+};
+
+LOVELY_API Recorder::Recorder(const detail::Contents& model, int /*walked*/)
+    : state_(std::make_shared<detail::RecorderState>()) {
+  state_->listener = std::make_shared<detail::RecordingListener>(model);
+  detail::start_listening("Recorder", state_->listener);
+}
+
+LOVELY_API Recorder::~Recorder() { detail::stop_listening(state_->listener.get()); }
+
+LOVELY_API void Recorder::save_with(const std::filesystem::path& path,
+                                    const detail::Contents* result) const {
+  detail::save_contents(state_->listener->contents(result), path);
+}
+
+}  // namespace lovely
