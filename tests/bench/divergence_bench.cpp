@@ -80,18 +80,17 @@ void generation_table(const std::filesystem::path& folder) {
   const torch::NoGradGuard no_grad;
   llama::Llama model{llama::Config()};
   load_into(model, load(folder / "model.safetensors").under("model"));
-  fmt::print("\n| Tokens that SmolLM2 generates | With the model | Without |\n|--:|--:|--:|\n");
+  fmt::print("\n| Tokens that SmolLM2 generates | DivergenceTracer |\n|--:|--:|\n");
   for (const int tokens : {24, 96, 192}) {
     const TensorFile recorded = load(folder / fmt::format("reference-{}", tokens));
     const at::Tensor prompt = recorded.at("input.input_ids");
     const Job plain = [&] { model.generate(prompt, tokens); };
-    const auto traced = [&](const auto&... named) {
-      const DivergenceTracer tracer(recorded, named...);
+    const Job traced = [&] {
+      const DivergenceTracer tracer(recorded, model);
       const Divergence report = tracer.report(model.generate(prompt, tokens));
       TORCH_CHECK(report, report);
     };
-    fmt::print("| {} | {:.2f}× | {:.2f}× |\n", tokens, ratio([&] { traced(model); }, plain, 3),
-               ratio(traced, plain, 3));
+    fmt::print("| {} | {:.2f}× |\n", tokens, ratio(traced, plain, 3));
   }
 }
 

@@ -49,7 +49,8 @@ LOVELY_SHARED Hook& hook() {
   return made_once(slot);
 }
 
-/// The operators that listeners run raise no events.
+/// No listener hears of the operators that listeners run. `inspect` hides them from profilers too,
+/// which costs too much to do for every event.
 class InsideHook {
  public:
   InsideHook() = default;
@@ -59,7 +60,7 @@ class InsideHook {
 
  private:
   ErrnoGuard keep_errno_;
-  at::DisableRecordFunctionGuard no_events_;
+
   bool was_inspecting_ = std::exchange(is_inspecting(), true);
 };
 

@@ -38,6 +38,18 @@ struct Squares {
   }
 };
 
+/// Of those that are not zero; 0 if all are.
+inline double median_size(const std::vector<Squares>& all) {
+  std::vector<double> sizes;
+  for (const Squares& part : all) {
+    if (part.size > 0) sizes.push_back(part.size);
+  }
+  if (sizes.empty()) return 0;
+  const auto median = sizes.begin() + static_cast<ptrdiff_t>((sizes.size() - 1) / 2);
+  std::nth_element(sizes.begin(), median, sizes.end());
+  return *median;
+}
+
 /// A row, or all the values with one index along an axis.
 struct Part {
   static constexpr int kRow = -1;
@@ -111,6 +123,8 @@ class DifferenceOf {
   }
 
  private:
+  using Pair = double __attribute__((vector_size(16)));
+
   /// The error of fewer values is mostly chance.
   static constexpr int64_t kShortestPart = 8;
 
@@ -124,24 +138,78 @@ class DifferenceOf {
     return {0, 0};
   }
 
+  struct RowSums {
+    Squares squares;
+    double sum = 0;
+    double peak = 0;
+    double largest = 0;
+  };
+
+  /// Four values at a time, as if all were ordinary numbers.
+  RowSums quick_sums(int64_t start) const {
+    const auto pair = [](const Real* at) { return Pair{at[0], at[1]}; };
+    const auto higher = [](Pair a, Pair b) { return a > b ? a : b; };
+    Pair errors[2] = {};
+    Pair sizes[2] = {};
+    Pair sums = {};
+    Pair peaks = {};
+    Pair largest = {};
+    int64_t i = start;
+    for (const int64_t end = start + width_ - 3; i < end; i += 4) {
+      const Pair first = pair(expected_ + i) * unit_;
+      const Pair second = pair(expected_ + i + 2) * unit_;
+      const Pair one = (pair(actual_ + i) - pair(expected_ + i)) * unit_;
+      const Pair other = (pair(actual_ + i + 2) - pair(expected_ + i + 2)) * unit_;
+      errors[0] += one * one;
+      errors[1] += other * other;
+      sizes[0] += first * first;
+      sizes[1] += second * second;
+      sums += first + second;
+      peaks = higher(peaks, higher(first * first, second * second));
+      largest = higher(largest, higher(one * one, other * other));
+    }
+    const auto total = [](Pair a) { return a[0] + a[1]; };
+    RowSums row{{total(errors[0] + errors[1]), total(sizes[0] + sizes[1])},
+                total(sums),
+                std::sqrt(std::max(peaks[0], peaks[1])),
+                std::sqrt(std::max(largest[0], largest[1]))};
+    for (; i < start + width_; ++i)
+      add_to(row, (double{actual_[i]} - expected_[i]) * unit_, expected_[i] * unit_);
+    return row;
+  }
+
+  static void add_to(RowSums& row, double difference, double expected) {
+    row.squares.add(difference, expected);
+    row.sum += expected;
+    row.peak = std::max(row.peak, magnitude(expected));
+    row.largest = std::max(row.largest, magnitude(difference));
+  }
+
   void add_row(int64_t start) {
     const bool was_odd = std::exchange(is_odd_, false);
-    Squares row;
-    double peak = 0;
-    double largest = result_.largest;
-    double sum = 0;
-    for (int64_t i = 0; i < width_; ++i) {
-      const auto [difference, expected] = pair_at(start + i);
-      row.add(difference, expected);
-      sum += expected;
-      peak = std::max(peak, magnitude(expected));
-      largest = std::max(largest, magnitude(difference));
-      if (!columns_.empty()) columns_[static_cast<size_t>(i)].add(difference, expected);
+    RowSums sums = quick_sums(start);
+    if (is_finite(sums.squares.error + sums.squares.size) && sums.peak < -0.5 * mask_ * unit_) {
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        const double expected = expected_[start + static_cast<int64_t>(i)];
+        const Pair both =
+            Pair{actual_[start + static_cast<int64_t>(i)] - expected, expected} * unit_;
+        const Pair squares = both * both;
+        columns_[i] += {squares[0], squares[1]};
+      }
+    } else {
+      sums = {};
+      for (int64_t i = 0; i < width_; ++i) {
+        const auto [difference, expected] = pair_at(start + i);
+        add_to(sums, difference, expected);
+        if (!columns_.empty()) columns_[static_cast<size_t>(i)].add(difference, expected);
+      }
     }
-    sum_ += sum;
-    result_.largest = largest;
+    Squares row = sums.squares;
+    sum_ += sums.sum;
+    result_.largest = std::max(result_.largest, sums.largest);
     whole_ += row;
-    if (row.error > 0 && width_ >= 32 && 4 * peak * peak > row.size) row = tamed_row(start);
+    if (row.error > 0 && width_ >= 32 && 4 * sums.peak * sums.peak > row.size)
+      row = tamed_row(start);
     if (is_odd_) row.error = infinity();
     is_odd_ |= was_odd;
     rows_.push_back(row);
@@ -172,17 +240,12 @@ class DifferenceOf {
 
   /// A part that is nearly zero is measured against that `share` of the median one's squares.
   void add_parts(int axis, const std::vector<Squares>& all, double share) {
-    std::vector<double> sizes;
-    for (const Squares& part : all) {
-      if (part.size > 0) sizes.push_back(part.size);
-    }
-    if (sizes.empty()) return;
-    const auto median = sizes.begin() + static_cast<ptrdiff_t>((sizes.size() - 1) / 2);
-    std::nth_element(sizes.begin(), median, sizes.end());
+    const double usual = median_size(all);
+    if (usual == 0) return;
     const auto count = static_cast<int64_t>(all.size());
     for (int64_t i = 0; i < count; ++i)
       result_.parts.push_back(
-          {axis, i, numel_ / count, all[static_cast<size_t>(i)].relative(*median * share)});
+          {axis, i, numel_ / count, all[static_cast<size_t>(i)].relative(usual * share)});
   }
 
   const Real* actual_;
@@ -200,7 +263,7 @@ class DifferenceOf {
   Difference result_;
 };
 
-/// Of two plain tensors with one shape. Call it `unobserved`.
+/// Of two plain tensors with as many values, in the shape of `expected`. Call it `unobserved`.
 inline Difference difference_between(const at::Tensor& actual, const at::Tensor& expected,
                                      double mask, double scale) {
   Difference different;
@@ -213,7 +276,8 @@ inline Difference difference_between(const at::Tensor& actual, const at::Tensor&
                              : DifferenceOf<float>(ours, theirs, mask, scale).result();
   // A double cannot tell all 64-bit integers apart.
   if (found.error == 0 && actual.scalar_type() == c10::kLong &&
-      expected.scalar_type() == c10::kLong && !actual.cpu().equal(expected.cpu()))
+      expected.scalar_type() == c10::kLong &&
+      !actual.cpu().reshape(expected.sizes()).equal(expected.cpu()))
     found.error = 0x1p-63;
   return found;
 }
@@ -222,6 +286,8 @@ inline Difference difference_between(const at::Tensor& actual, const at::Tensor&
 /// equals its base has the error 1.
 struct Addition {
   double error = 0;
+  /// The same for each row, if there are several that are long enough.
+  std::vector<double> rows;
   /// The share of the additions that rounding does not swallow.
   double visible = 1;
 };
@@ -229,7 +295,8 @@ struct Addition {
 /// Each pair is an actual and an expected tensor, all of one size. Call it `unobserved`.
 inline Addition addition_of(const std::pair<at::Tensor, at::Tensor>& sum,
                             const std::pair<at::Tensor, at::Tensor>& base, double epsilon) {
-  Squares squares;
+  const int64_t width = sum.second.dim() > 0 ? sum.second.size(-1) : 1;
+  std::vector<Squares> rows;
   double added = 0;
   double visible = 0;
   const auto run = [&](auto zero) {
@@ -244,20 +311,30 @@ inline Addition addition_of(const std::pair<at::Tensor, at::Tensor>& sum,
     const Real* theirs = values(1);
     const Real* our_base = values(2);
     const Real* their_base = values(3);
-    for (int64_t i = 0, count = all[0].numel(); i < count; ++i) {
-      const double step = double{theirs[i]} - their_base[i];
-      const double gap = double{ours[i]} - our_base[i] - step;
-      if (!is_finite(gap)) continue;
-      const double rounding =
-          epsilon * std::max(magnitude(double{theirs[i]}), magnitude(double{their_base[i]}));
-      squares.add(std::max(magnitude(gap) - rounding, 0.0),
-                  std::max(magnitude(step) - rounding, 0.0));
-      added += step != 0 ? 1 : 0;
-      visible += magnitude(step) > rounding ? 1 : 0;
+    for (int64_t start = 0, count = all[0].numel(); start < count; start += width) {
+      Squares row;
+      for (int64_t i = start; i < start + width; ++i) {
+        const double step = double{theirs[i]} - their_base[i];
+        const double gap = double{ours[i]} - our_base[i] - step;
+        if (!is_finite(gap)) continue;
+        const double rounding =
+            epsilon * std::max(magnitude(double{theirs[i]}), magnitude(double{their_base[i]}));
+        row.add(std::max(magnitude(gap) - rounding, 0.0),
+                std::max(magnitude(step) - rounding, 0.0));
+        added += step != 0 ? 1 : 0;
+        visible += magnitude(step) > rounding ? 1 : 0;
+      }
+      rows.push_back(row);
     }
   };
   needs_double(sum.first) || needs_double(sum.second) ? run(0.0) : run(0.0F);
-  return {squares.size > 0 ? squares.relative() : 0, added > 0 ? visible / added : 1};
+  Squares whole;
+  for (const Squares& row : rows) whole += row;
+  Addition addition{whole.size > 0 ? whole.relative() : 0, {}, added > 0 ? visible / added : 1};
+  const double usual = median_size(rows);
+  for (size_t i = 0; rows.size() > 1 && width >= 32 && usual > 0 && i < rows.size(); ++i)
+    addition.rows.push_back(rows[i].relative(usual / 4));
+  return addition;
 }
 
 LOVELY_END_DETAIL

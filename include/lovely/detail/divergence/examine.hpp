@@ -123,6 +123,20 @@ inline bool match_layer(Run& run, const Candidate& candidate) {
   return offer.has_value();
 }
 
+/// If the next layer has parameters of its own, only its own call can be taken for it.
+inline bool may_get_blame(const Run& run, size_t id) {
+  const Pass& pass = run.current;
+  size_t next = pass.cursor;
+  while (next < pass.entries.size() &&
+         (pass.entries[next].repeats || pass.entries[next].role() == Role::Input))
+    ++next;
+  if (next == pass.entries.size() || pass.entries[next].module == Names::kNone || run.next)
+    return true;
+  const Entry& entry = pass.entries[next];
+  return !run.names.model()->modules()[static_cast<size_t>(entry.module)].has_parameters ||
+         (entry.nearest && (entry.nearest->output == id || entry.nearest->is_own_call));
+}
+
 /// `t` is that output of the run, and `opened` its values.
 inline void examine(Run& run, size_t id, const at::Tensor& t, Opened opened,
                     const Interest& interest, const InModel& place) {
@@ -142,9 +156,9 @@ inline void examine(Run& run, size_t id, const at::Tensor& t, Opened opened,
   if (interest.as_layer && match_layer(run, candidate)) return;
   const bool may_be_shown =
       interest.as_sequel ||
-      (interest.as_layer
-           ? !candidate.taken && !output.is_view && (output.call || !interest.as_weight)
-           : interest.as_input && !output.is_input && !was_seen);
+      (interest.as_layer ? !candidate.taken && !output.is_view && may_get_blame(run, id) &&
+                               (output.call || !interest.as_weight)
+                         : interest.as_input && !output.is_input && !was_seen);
   if (may_be_shown)
     seen->summary = summary_in_operator(t, run.printing, run.printing.show_histogram);
   if (!interest.as_sequel || pass != run.current.number) return;

@@ -123,7 +123,9 @@ class Judging {
     result_.origin = std::move(origin);
     if (!noise.has_threshold()) narrow_ = in_dtype_of(reference, result_.origin.epsilon);
     unobserved([&] {
-      actual_ = arranged(actual, reference, place);
+      // In the reference's own order, only the number of its values matters.
+      actual_ =
+          place.layout == 0 && actual.is_contiguous() ? actual : arranged(actual, reference, place);
       result_.difference = difference_from(actual_);
       if (narrow_.defined()) known_ = difference_from(tokens_of(narrow_, reference, place));
     });
@@ -141,6 +143,7 @@ class Judging {
     if (result_.matches && error > limits.whole)
       doubt(fmt::format("its error is {:.1e}, but the noise has grown as large", error));
     judge_parts();
+    if (!result_.matches && result_.measured && error <= 0.3) excuse_few_columns();
     if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
         !noise_.has_threshold())
       judge_addition(*base);
@@ -192,23 +195,70 @@ class Judging {
     result_.matches &= worst_share <= 1;
   }
 
+  /// A language model has a few neurons that magnify any noise, each into a few columns. Whether
+  /// one of them does so is chance, so the original's own 16-bit run may not show it.
+  void excuse_few_columns() {
+    const int64_t width = reference_.sizes.empty() ? 0 : reference_.sizes.back();
+    // A column that is wrong in many rows is no chance.
+    if (width < 256 || (result_.worst && result_.worst->name.rfind("column", 0) == 0 &&
+                        result_.worst->error > 0.15))
+      return;
+    const Judgement whole = result_;
+    unobserved([&] {
+      const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), false);
+      at::Tensor mended = on_host(actual_, false).clone().view(expected.sizes());
+      const at::Tensor few =
+          std::get<1>(mended.sub(expected).square().view({-1, width}).sum(0).topk(width / 100 + 2));
+      result_.difference =
+          difference_from(mended.index_copy_(-1, few, expected.index_select(-1, few)));
+    });
+    result_.matches = result_.error() <= result_.limits.whole;
+    judge_parts();
+    const bool matches = result_.matches;
+    result_ = whole;
+    if (!matches) return;
+    result_.matches = true;
+    result_.worst.reset();
+    result_.limits.whole = std::max(result_.limits.whole, result_.error());
+  }
+
   void judge_addition(const Base& base) {
     const double epsilon = std::max(result_.origin.epsilon, reference_.epsilon);
     const at::Tensor expected_base = base.reference->values();
     const at::Tensor narrow_base =
         result_.measured ? in_dtype_of(*base.reference, epsilon) : at::Tensor();
     Addition addition;
-    double limit = is_narrow(epsilon) ? 0.5 : 100 * result_.limits.whole;
+    std::optional<Addition> known;
     unobserved([&] {
       addition = addition_of({actual_, expected_}, {base.actual, expected_base}, epsilon);
-      if (!narrow_base.defined()) return;
-      const double known =
-          addition_of({narrow_, expected_}, {narrow_base, expected_base}, epsilon).error;
-      limit = std::max(noise_.measured_jump() * known, result_.limits.whole);
+      if (narrow_base.defined())
+        known = addition_of({narrow_, expected_}, {narrow_base, expected_base}, epsilon);
     });
-    if (addition.error > limit) {
+    const double jump = noise_.measured_jump();
+    // Where the branch has matched by itself, only the sum is left to be wrong.
+    const double least = base.is_branch_known ? 0.5 : result_.limits.whole;
+    const double limit = known                ? std::max(jump * known->error, least)
+                         : is_narrow(epsilon) ? 0.5
+                                              : 100 * result_.limits.whole;
+    std::optional<Divergence::Part> worst;
+    if (addition.error > limit) worst = {"", addition.error, limit};
+    const bool is_measured =
+        known && known->rows.size() == addition.rows.size() && !known->rows.empty();
+    Squares usual;
+    for (size_t i = 0; is_measured && i < known->rows.size(); ++i) usual.add(known->rows[i], 1);
+    for (size_t i = 0; !worst && i < addition.rows.size(); ++i) {
+      const double own = is_measured
+                             ? std::max({jump * known->rows[i], jump * usual.relative(), least})
+                             : 1.5 * limit;
+      if (addition.rows[i] > own)
+        worst = {
+            " in " + part_text({Part::kRow, static_cast<int64_t>(i), 0, 0}, reference_, place_),
+            addition.rows[i], own};
+    }
+    if (worst) {
       result_.matches = false;
-      result_.worst = {"what it adds to " + base.reference->name(), addition.error, limit};
+      worst->name = "what it adds to " + base.reference->name() + worst->name;
+      result_.worst = std::move(worst);
     } else if ((addition.visible < 0.1 || addition.error > 0.5) && !base.is_branch_known) {
       doubt("what it adds to " + base.reference->name() + " is lost in the noise");
     }

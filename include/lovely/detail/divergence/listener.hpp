@@ -214,8 +214,9 @@ class DivergenceListener final : public Listener {
   void look_at(const Looks& looks, const InModel& place) {
     if (looks.empty()) return;
     const DefaultFloatEnvironment environment;
+    const at::DisableRecordFunctionGuard once_for_all_reads;
     for (const Look& look : looks) {
-      Opened opened = open_values(look.tensor, false);
+      Opened opened = open_output(look.tensor);
       locked([&] {
         if (!run_->flow.has(look.id)) return;
         if (opened.values.defined() && opened.values.numel() == run_->flow[look.id].numel)

@@ -31,6 +31,12 @@ class Names {
       has_parameters[static_cast<size_t>(modules[i].parent)] = true;
       modules_.emplace(modules[i].path, static_cast<int32_t>(i));
     }
+    for (const Model::Module& module : modules) {
+      // Tied weights leave it open which of their owners runs.
+      const bool is_either = module.path.find(" or ") != std::string::npos;
+      scopes_.push_back(is_either ? module.parent : static_cast<int32_t>(parents_.size()));
+      parents_.push_back(module.parent);
+    }
     for (size_t i = 0; i < model_->tensors().size(); ++i)
       tensors_.emplace(model_->tensors()[i].name, static_cast<int32_t>(i));
     choose_prefixes(recording.passes[0]);
@@ -49,20 +55,20 @@ class Names {
 
   int32_t tensor(const std::string& subject) const { return find(tensors_, subject); }
 
-  bool is_within(int32_t inner, int32_t outer) const {
-    return inner != kNone && outer != kNone && model_->common_module(inner, outer) == outer;
-  }
-
   /// Whether a call in or after the module `last` can give the output of the module `wanted`.
   bool can_give(int32_t last, int32_t wanted) const {
-    if (last == kNone || is_within(last, wanted)) return last != kNone;
-    // Tied weights leave it open which of their owners runs.
-    const Model::Module& module = model_->modules()[static_cast<size_t>(last)];
-    return is_within(wanted, module.path.find(" or ") != std::string::npos ? module.parent : last);
+    return last != kNone &&
+           (is_within(last, wanted) || is_within(wanted, scopes_[static_cast<size_t>(last)]));
   }
 
  private:
   using Table = std::unordered_map<std::string, int32_t>;
+
+  bool is_within(int32_t inner, int32_t outer) const {
+    // A module is added after its parent.
+    while (inner > outer) inner = parents_[static_cast<size_t>(inner)];
+    return inner == outer;
+  }
 
   /// "layers.0" is an item of a list, and no part of the result of "layers".
   bool is_list(const std::string& first) const {
@@ -109,6 +115,9 @@ class Names {
   }
 
   std::shared_ptr<Model> model_;
+  /// For each module: its parent, and the module in which a call of it may lie.
+  std::vector<int32_t> parents_;
+  std::vector<int32_t> scopes_;
   Table modules_;
   Table tensors_;
   std::string theirs_;

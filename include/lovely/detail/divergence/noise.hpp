@@ -63,8 +63,12 @@ class Noise {
   bool has_threshold() const { return threshold_.has_value(); }
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
-  /// Two correct runs in 16 bits can be that far apart in their noise.
-  double measured_jump() const { return jump_.value_or(6); }
+  /// Two correct runs in 16 bits can be that far apart in their noise. A port that has been unlucky
+  /// stays so for the next layers, which gives it at most as much room again.
+  double measured_jump() const {
+    const double jump = jump_.value_or(6);
+    return std::clamp(2 * bad_luck_, jump, 2 * jump);
+  }
 
   Limits limits(const Reference& reference, const Origin& origin) const {
     const double epsilon = std::max({origin.epsilon, reference.epsilon, reference_epsilon_});
@@ -122,6 +126,9 @@ class Noise {
     if (measured) {
       double& usual = by_layer_.try_emplace(reference.recorded->subject, *measured).first->second;
       usual += (*measured - usual) / 4;
+      if (last_ != reference.recorded) luck_before_ = bad_luck_ * 0.9;
+      bad_luck_ = std::max(luck_before_,
+                           difference.error / std::max({*measured, usual, origin.epsilon / 4}));
     }
     last_ = reference.recorded;
     last_absolute_ = difference.error * difference.size;
@@ -185,6 +192,9 @@ class Noise {
   double largest_before_ = 0;
   /// The running mean of each layer's measured noise, over the passes.
   std::unordered_map<std::string, double> by_layer_;
+  /// The errors of the latest matches over their measured noise.
+  double bad_luck_ = 0;
+  double luck_before_ = 0;
   const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;

@@ -56,13 +56,10 @@ class Offers {
   }
   bool wants(const Output& output, const InModel& place) const {
     bool is_wanted = false;
-    const auto note = [&](size_t index) {
-      is_wanted |= may_be(pass_.entries[index], place, output);
-    };
+    const auto note = [&](size_t index) { is_wanted |= may_be(index, place, output); };
     if (const auto found = pass_.classes.find(output.numel); found != pass_.classes.end()) {
       for_each_around(found->second.in_order, pass_.cursor, kBehind, kAhead, note);
-      is_wanted |= names_.model() == nullptr ||
-                   pass_.entries[found->second.in_order.back()].role() == Role::Cache;
+      is_wanted |= may_lie_far(found->second, place);
     }
     for_each_partly(output, note);
     return is_wanted;
@@ -125,6 +122,9 @@ class Offers {
         return arranged(candidate.values, entry.reference, place)
             .to(c10::kCPU, candidate.values.scalar_type(), false, true);
       });
+
+    pass_.slots[offer.entry].is_settled =
+        place.count == 0 && place.layout == 0 && offer.counterpart.error() == 0;
     entry.match = std::move(offer.counterpart);
     entry.sequels.clear();
     entry.nearest.reset();
@@ -165,12 +165,15 @@ class Offers {
     return output.numel % each == 0 ? output.numel / each : 0;
   }
 
-  bool may_be(const Entry& entry, const InModel& place, const Output& output) const {
-    if (entry.is_done() && entry.covered.empty() && entry.match->error() == 0 &&
-        entry.match->place.layout == 0)
-      return false;
-    return entry.module == Names::kNone || !output.call ||
-           names_.can_give(place.module, entry.module);
+  bool may_be(size_t index, const InModel& place, const Output& output) const {
+    const Slot& slot = pass_.slots[index];
+    return !slot.is_settled && (slot.module == Names::kNone || !output.call ||
+                                names_.can_give(place.module, slot.module));
+  }
+
+  /// Without names, any entry may come far out of its order. With them, a cache does, or a module.
+  bool may_lie_far(const SizeClass& size_class, const InModel& place) const {
+    return names_.model() == nullptr || size_class.has_cache || place.is_exact;
   }
 
   /// A chunk of a prompt starts the model again, so it may also be one of the first layers.
@@ -236,7 +239,7 @@ class Offers {
     c10::SmallVector<size_t, 64> tried;
     const auto consider = [&](size_t index) {
       const Entry& entry = pass_.entries[index];
-      if (!may_be(entry, candidate.place, candidate.output) ||
+      if (!may_be(index, candidate.place, candidate.output) ||
           std::count(tried.begin(), tried.end(), index) > 0)
         return;
       tried.push_back(index);
@@ -254,7 +257,12 @@ class Offers {
         found != pass_.classes.end()) {
       const SizeClass& size_class = found->second;
       for_each_around(size_class.in_order, pass_.cursor, kBehind, kAhead, consider);
-      if (size_class.in_order.size() > kBehind)
+      const auto is_close = [&](const Offer& offer) {
+        return offer.counterpart.estimate < 16 * candidate.output.epsilon &&
+               !pass_.entries[offer.entry].match;
+      };
+      if (size_class.in_order.size() > kBehind && may_lie_far(size_class, candidate.place) &&
+          (offers.empty() || !is_close(offers[0])))
         for_each_around(size_class.by_key, std::pair(search_key(candidate.seen->sample), size_t{0}),
                         kBehind, kBehind, [&](const auto& keyed) { consider(keyed.second); });
     }

@@ -87,6 +87,15 @@ struct SizeClass {
   std::vector<size_t> in_order;
   /// By the search key of each layout.
   std::vector<std::pair<double, size_t>> by_key;
+  bool has_cache = false;
+};
+
+/// What each output of the run is first held against. An Entry is too large to look through
+/// quickly.
+struct Slot {
+  int32_t module;
+  /// Nothing could be a better match than the one that it has.
+  bool is_settled = false;
 };
 
 struct Pass {
@@ -94,12 +103,14 @@ struct Pass {
   size_t number = 0;
   size_t recorded = 0;
   std::vector<Entry> entries;
+  std::vector<Slot> slots;
   std::vector<Skipped> skipped;
   /// Why one of those could not be read, if that is no fault of its kind.
   std::string damage;
   std::unordered_map<int64_t, SizeClass> classes;
   /// The entries that a port may compute in parts, by their counts of elements for each token.
   std::map<int64_t, std::vector<size_t>> by_token;
+
   std::vector<size_t> inputs;
   std::vector<size_t> gradients;
   /// It is complete once these have matched.
@@ -146,8 +157,9 @@ inline void add_entry(Pass& pass, Reference reference, const Names& names,
   }
   if (entry.repeats) return;
   alike.push_back(index);
-  if (const auto axis = own.token_axis(); axis && entry.role() != Role::Cache)
+  if (const auto axis = own.token_axis(); axis && entry.is_layer())
     pass.by_token[own.numel / own.sizes[*axis]].push_back(index);
+
   if (entry.role() == Role::Input) return pass.inputs.push_back(index);
 
   SizeClass& size_class = pass.classes[own.numel];
@@ -162,13 +174,15 @@ inline void add_entry(Pass& pass, Reference reference, const Names& names,
   }
   if (entry.base) pass.entries[*entry.base].is_base = true;
   size_class.in_order.push_back(index);
+  size_class.has_cache |= entry.role() == Role::Cache;
   for (const Reference::Layout& layout : own.layouts)
     size_class.by_key.emplace_back(search_key(layout.sample), index);
 }
 
-/// Reads each tensor of the pass, and keeps the first few MiB of them.
+/// Reads each tensor of the pass, and keeps the first 256 MiB of them and the last.
 inline Pass open_pass(const Recording& recording, size_t recorded, const Names& names) {
-  size_t room = size_t{128} << 20U;
+  size_t room = size_t{256} << 20U;
+  std::optional<size_t> surplus;
   Pass pass;
   pass.recorded = recorded;
   pass.used_modules.resize(names.model() != nullptr ? names.model()->modules().size() : 0);
@@ -183,9 +197,16 @@ inline Pass open_pass(const Recording& recording, size_t recorded, const Names& 
     if (!reference) continue;
     add_entry(pass, std::move(*reference), names, by_sample);
     Entry& entry = pass.entries.back();
-    const size_t bytes = entry.reference.kept.nbytes();
-    if (entry.repeats || bytes > room) entry.reference.kept.reset();
-    room -= entry.reference.kept.defined() ? bytes : 0;
+    pass.slots.push_back({entry.module});
+    if (entry.repeats) {
+      entry.reference.kept.reset();
+    } else {
+      // The latest stays for the next, which may repeat it.
+      if (surplus) pass.entries[*std::exchange(surplus, std::nullopt)].reference.kept.reset();
+      const size_t bytes = entry.reference.kept.nbytes();
+      if (bytes > room) surplus = pass.entries.size() - 1;
+      room -= surplus ? 0 : bytes;
+    }
     if (each.role == Role::Output)
       pass.results.push_back(entry.repeats.value_or(pass.entries.size() - 1));
   }

@@ -71,7 +71,8 @@ class Suspects {
     const std::optional<Counterpart>& nearest = pass_.entries[i].nearest;
     std::optional<Counterpart> best;
     if (nearest && is_free(*nearest->output)) best = nearest;
-    if (best && (best->is_own_call || best->place.count > 0)) return best;
+    if (best && (best->is_own_call || best->place.count > 0 || best->error() < kRelated / 2))
+      return best;
     double least = best ? distance(i, *best) : kRelated;
     for (const size_t id : free_outputs(i, span)) {
       if (best && flow_.original(*best->output) == flow_.original(id)) continue;

@@ -43,14 +43,17 @@ inline Sample values_at(const at::Tensor& t, std::vector<int64_t> places) {
     std::iota(places.begin(), places.end(), 0);
   }
   const char* first = first_element(host);
+  const bool is_contiguous = host.is_contiguous();
   const int64_t size = host.element_size();
   Sample sample;
   sample.reserve(places.size());
   for (int64_t place : places) {
-    int64_t offset = host.is_contiguous() ? std::exchange(place, 0) : 0;
+    int64_t offset = is_contiguous ? std::exchange(place, 0) : 0;
     for (int64_t dim = host.dim(); place > 0 && dim-- > 0; place /= host.size(dim))
       offset += place % host.size(dim) * host.stride(dim);
-    sample.push_back(decode(scalar, first + offset * size).as<double>());
+    const char* element = first + offset * size;
+    sample.push_back(scalar == Scalar::F32 ? *reinterpret_cast<const float*>(element)
+                                           : decode(scalar, element).as<double>());
   }
   return sample;
 }
@@ -90,6 +93,21 @@ inline Opened open_values(const at::Tensor& t, bool if_sparse) {
     opened.is_damaged = facts.state == State::Unreadable && facts.kind != Kind::Nested;
     return opened;
   });
+}
+
+/// The same for an output of a run, which keeps its axes of size 1. Most need no operator to be
+/// read.
+inline Opened open_output(const at::Tensor& t) {
+  const c10::DispatchKeySet rest = t.key_set() -
+                                   c10::autograd_dispatch_keyset_with_ADInplaceOrView -
+                                   c10::autocast_dispatch_keyset;
+  const bool is_plain =
+      rest == c10::DispatchKeySet(c10::DispatchKey::CPU) &&
+      (t.scalar_type() == c10::kFloat || t.scalar_type() == c10::kBFloat16) && t.numel() > 0 &&
+      has_real_storage(t) && t.is_contiguous() &&
+      static_cast<size_t>(t.storage_offset()) * t.itemsize() + t.nbytes() <= t.storage().nbytes();
+  if (!is_plain) return open_values(t, false);
+  return {t, t.sizes().vec(), epsilon_of(dtype_of(t)), values_at(t, sample_places(t.numel()))};
 }
 
 /// Throws if there are none.

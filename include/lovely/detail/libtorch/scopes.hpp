@@ -24,7 +24,11 @@ LOVELY_BEGIN_DETAIL
 class QuietScope {
  public:
   QuietScope() {
-    if (was_inspecting_) return;  // The events are off already.
+    if (was_inspecting_) {
+      // Inside a tracer's hook, the events are still on.
+      if (at::isRecordFunctionEnabled()) profiler_.emplace();
+      return;
+    }
     // LibTorch takes a lock of its own here, which must not be held at a fork either.
     const ProcessLock lock;
     // The guard would add a tenth to the time of a small tensor, so it waits for a need.
