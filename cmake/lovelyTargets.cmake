@@ -142,7 +142,7 @@ function(lovely_add_compiled_targets include_dir)
   lovely_add_part(lovely_core helpers helpers/* repr/* describe/* walk/*)
   lovely_add_part(lovely_compiled reports */text */json)
   lovely_add_part(lovely_compiled porting divergence/*)
-  lovely_add_part(lovely_compiled tracing calls/* trace/* layers/*)
+  lovely_add_part(lovely_compiled tracing calls/* trace/* layers/* audit/*)
   lovely_add_part(lovely_compiled features */*)
 endfunction()
 

@@ -3,7 +3,10 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <type_traits>
+
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/walk/walk.hpp"
 #include "lovely/summarize.hpp"
 #include "lovely/types/graph.hpp"
 
@@ -19,6 +22,21 @@ namespace lovely {
 /// The same, with the options of its summaries and its text.
 [[nodiscard]] LOVELY_API Graph graph(const at::Tensor& t, const GraphOptions& limits,
                                      const Options& options);
+
+namespace detail {
+LOVELY_API Graph graph_of(const at::Tensor& t, const Contents& model, const GraphOptions& limits,
+                          const Options& options);
+}
+
+/// The same, where each leaf of the model has its name. `model` is a module, or any nested value.
+///
+///     std::cout << lovely::graph(loss, model) << '\n';
+template <class Model, class = std::enable_if_t<!std::is_convertible_v<Model, GraphOptions>>>
+[[nodiscard]] Graph graph(const at::Tensor& t, const Model& model,
+                          const GraphOptions& limits = {}) {
+  return detail::graph_of(t, detail::Walker("graph").contents_of_argument(model), limits,
+                          default_options());
+}
 
 }  // namespace lovely
 

@@ -8,6 +8,7 @@
 
 #define LOVELY_IMPLEMENTATION
 
+#include "lovely/audit.hpp"
 #include "lovely/check.hpp"
 #include "lovely/compare.hpp"
 #include "lovely/divergence.hpp"

@@ -41,7 +41,8 @@ class Recorder {
   /// The same with what the run has returned, a tensor or a nested value, for `report(result)`.
   template <class Result>
   void save(const std::filesystem::path& path, const Result& result) const {
-    const detail::Contents contents = detail::Walker("Recorder::save").contents_of(result);
+    const detail::Contents contents =
+        detail::Walker("Recorder::save", detail::Wants::Values).contents_of(result);
     save_with(path, &contents);
   }
 

@@ -20,7 +20,7 @@ template <class T>
 [[nodiscard]] Table table(const T& value, const TableOptions& table_options,
                           const Options& options) {
   return detail::table_of(
-      detail::Walker("table", detail::Wants::Tensors, detail::FileTensors::Unread)
+      detail::Walker("table", detail::Wants::Modules, detail::FileTensors::Unread)
           .contents_of_argument(value),
       table_options, options);
 }

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -25,9 +26,10 @@ namespace lovely {
 struct WatchOptions {
   /// A folder for a TensorBoard event file; empty for none.
   std::string tensorboard = {};
-  /// A file to which JSON Lines are appended; empty for none.
+  /// A file to which JSON Lines are appended; empty for none. The run goes on from its history.
   std::string json = {};
-  /// Only steps that are a multiple of this are looked at.
+  /// A tensor is looked at only at steps that are a multiple of this, or after as many steps
+  /// without a look. A scalar always is.
   int64_t interval = 1;
   /// How many looks it takes to say that a parameter gets no gradient. Vanishing takes half as
   /// many, and never changing twice as many.
@@ -43,6 +45,9 @@ struct WatchOptions {
   /// The size of the view, from 40 by 10. Unset: the terminal's, or else 100 by 200.
   std::optional<int> width = std::nullopt;
   std::optional<int> height = std::nullopt;
+  /// The name of the scalar that is the loss. Empty: a scalar with a graph, or with "loss" in its
+  /// name.
+  std::string loss = {};
 };
 
 class LayerTracer;
@@ -54,8 +59,9 @@ namespace detail {
 class Watcher {
  public:
   virtual ~Watcher() = default;
-  virtual bool is_due(int64_t step) const = 0;
-  virtual void add(int64_t step, const std::string& name, const Contents& contents,
+  /// Whether the tensors of that call get a look. If so, that counts as their last.
+  virtual bool is_due(int64_t step, const std::string& call) = 0;
+  virtual void add(int64_t step, const std::string& name, Contents contents, bool is_due,
                    std::optional<int64_t> unit_dim) = 0;
   virtual void add(int64_t step, const LayerReport& layers) = 0;
   virtual std::optional<int64_t> unit_dim() const = 0;
@@ -87,9 +93,10 @@ class Watch {
   /// written to the logs when it returns. Throws c10::Error if `step` is negative.
   template <class T>
   void add(int64_t step, const std::string& name, const T& value) {
-    if (watcher_->is_due(step))
+    const bool is_due = watcher_->is_due(step, name);
+    if (is_due || !detail::kIsModule<T>)
       watcher_->add(step, name,
-                    detail::Walker("Watch::add", detail::Wants::Numbers).contents_of(value),
+                    detail::Walker("Watch::add", detail::Wants::Numbers).contents_of(value), is_due,
                     std::nullopt);
   }
 
@@ -98,14 +105,14 @@ class Watch {
   /// the names of the rows, and the tracer starts the next step.
   template <class Module>
   void add(int64_t step, const Module& module) {
-    const bool is_due = watcher_->is_due(step);
+    const bool is_due = watcher_->is_due(step, typeid(Module).name());
     if constexpr (std::is_same_v<Module, LayerTracer>) {
       const LayerReport layers = module.take_step(watcher_->unit_dim());
       if (is_due) watcher_->add(step, layers);
-    } else if (is_due) {
+    } else if (is_due || !detail::kIsModule<Module>) {
       watcher_->add(
           step, "",
-          detail::Walker("Watch::add", detail::Wants::Numbers).contents_of_argument(module),
+          detail::Walker("Watch::add", detail::Wants::Numbers).contents_of_argument(module), is_due,
           std::nullopt);
     }
   }

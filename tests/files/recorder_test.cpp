@@ -27,6 +27,7 @@ struct SmallNet : nn::Module {
   nn::BatchNorm2d norm = register_module("norm", nn::BatchNorm2d(4));
   nn::Linear fc = register_module("fc", nn::Linear(144, 32));
   nn::Linear head = register_module("head", nn::Linear(32, 10));
+  at::Tensor unused = register_parameter("unused", at::ones({3}));
 };
 
 std::shared_ptr<SmallNet> small_net(const std::string& bug = "") {
@@ -68,6 +69,10 @@ TEST_CASE("A Recorder's file checks a refactor, another dtype and another device
   CHECK(check("", at::kDouble) == "none");
   CHECK(check("", at::kBFloat16) == "none");
   CHECK(check("gelu") == "head");
+  const auto plain = small_net();
+  const auto twice = [&] { return plain->forward(x), plain->forward(other); };
+  CHECK(traced_result(file, twice).first == "returned:result");
+  CHECK(!traced(file, twice));
 
   const std::map<std::string, at::Tensor> weights{
       {"scale.weight", on_fake_device(at::arange(8.0))}};
@@ -124,6 +129,7 @@ TEST_CASE("A training step is judged by its gradients and its updates") {
   const std::vector<at::Tensor> batches{some_images(0), some_images(1)};
   const auto train = [&](SmallNet& net) {
     const auto has = [&](const char* bug) { return net.bug == bug; };
+    if (has("momentum")) net.norm->options.momentum(0.9);
     torch::optim::AdamW adam(net.parameters(), torch::optim::AdamWOptions(has("rate") ? 5e-4 : 1e-3)
                                                    .weight_decay(has("decay") ? 0 : 1e-2)
                                                    .eps(has("epsilon") ? 1e-6 : 1e-8));
@@ -132,6 +138,7 @@ TEST_CASE("A training step is judged by its gradients and its updates") {
       const at::Tensor loss = torch::cross_entropy_loss(net.forward(x), labels);
       (has("scale") ? loss * 16 : loss).backward();
       if (!has("step")) adam.step();
+      if (has("unused")) net.unused.data().mul_(0.5);
     }
   };
   {
@@ -141,6 +148,13 @@ TEST_CASE("A training step is judged by its gradients and its updates") {
     recorder.save(folder / "run");
   }
   const TensorFile file = load(folder / "run");
+  for (const auto& [bug, first] : std::map<std::string, std::string>{
+           {"", "none"}, {"momentum", "update:norm.running_mean"}, {"unused", "update:unused"}}) {
+    const auto net = small_net(bug);
+    const DivergenceTracer tracer(file, net, {{}, {}, false, false, {}, bug.empty()});
+    train(*net);
+    CHECK(first_of(tracer.report()) == first);
+  }
   for (const auto& [bug, start] :
        std::map<std::string, std::string>{{"", "none"},
                                           {"detach", "grad:fc."},

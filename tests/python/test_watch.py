@@ -62,7 +62,7 @@ def test_names_stay_text(tmp_path):
     assert events_in(tmp_path).Tags()["scalars"] == ['../"重み"\\x0a\\x1b[2J', "\\xff"]
 
 
-def test_a_killed_run_loses_nothing_and_neither_does_resuming(tmp_path):
+def test_a_killed_run_loses_nothing_and_a_resumed_one_takes_its_place(tmp_path):
     run = f"""
 import os, bridge, torch
 bridge.start_watching({str(tmp_path)!r}, {str(tmp_path / "log.jsonl")!r})
@@ -76,8 +76,24 @@ os.kill(os.getpid(), {int(signal.SIGKILL)})
         file.write(b"\x20\0\0")
     bridge.start_watching(tmp_path, tmp_path / "log.jsonl")
     for step in range(3, 7):
-        bridge.watch(step, "loss", torch.tensor(2.0))
+        state = bridge.watch(step, "loss", torch.tensor(2.0))
 
     expected = [(step, 1.0) for step in range(5)] + [(step, 2.0) for step in range(3, 7)]
-    assert [(point.step, point.value) for point in events_in(tmp_path).Scalars("loss")] == expected
+    shown = expected[:3] + expected[5:]
+    assert [(point.step, point.value) for point in events_in(tmp_path).Scalars("loss")] == shown
+    assert [(part["first"], part["low"]) for part in state["rows"][0]["history"]] == shown
     assert [(line["step"], line["value"]) for line in lines_in(tmp_path / "log.jsonl")] == expected
+
+
+def test_tensorboard_shows_events_the_first_nan_of_a_step_and_the_median_of_integers(tmp_path):
+    bridge.start_watching(tmp_path)
+    bridge.watch(4, "loss", torch.tensor(math.nan))
+    bridge.watch(4, "loss", torch.tensor(1.0))
+    bridge.watch(4, "labels", torch.tensor([0] * 4 + [1] * 3 + [2] * 3))
+    events = events_in(tmp_path)
+    assert [str(point.value) for point in events.Scalars("loss")] == ["nan"]
+    tag = "events/loss/not_finite"
+    assert events.SummaryMetadata(tag).plugin_data.plugin_name == "text"
+    assert events.Tensors(tag)[0].tensor_proto.string_val == [b"    step 4, loss: it is NaN"]
+    quantiles = dict(events.CompressedHistograms("labels/histogram")[0].compressed_histogram_values)
+    assert (quantiles[3085], quantiles[5000], quantiles[8413]) == (0, 1, 2)

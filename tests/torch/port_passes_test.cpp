@@ -91,6 +91,38 @@ TEST_CASE_METHOD(Product, "what the port does to its output afterwards is no pas
   }));
 }
 
+TEST_CASE_METHOD(Product, "each tensor of a result is held to its own place") {
+  using List = std::vector<at::Tensor>;
+  const Named pair{{"output.0", y}, {"output.1", y.tanh()}};
+  const auto returning =
+      [&](const std::function<List(const at::Tensor&, const at::Tensor&)>& choose) {
+        return traced_result(pair, [&] {
+          const at::Tensor product = x.mm(w);
+          return choose(product, product.tanh());
+        });
+      };
+  CHECK((returning([](auto a, auto b) {
+           return List{a, b};
+         }) &&
+         returning([](auto, auto b) { return List{b}; })));
+  CHECK(!returning([](auto a, auto b) { return List{b, a}; }));
+  CHECK(!returning([](auto a, auto) { return List{a, a}; }));
+  CHECK(!returning([](auto a, auto) { return List{a, at::Tensor()}; }));
+  CHECK(!returning([](auto a, auto) { return List{a.slice(0, 1)}; }));
+  CHECK(!returning([](auto a, auto) { return List{a.view({64, 512})}; }));
+  CHECK_THAT(to_string(returning([](auto a, auto) { return List{a[511]}; })),
+             ContainsSubstring("Checked in part"));
+
+  const at::Tensor other = x * 2;
+  const Named passes{{"output", y}, {"output#2", other.mm(w)}};
+  CHECK(traced_result(passes, [&] { return List{x.mm(w), other.mm(w)}; }));
+  CHECK(traced_result(passes, [&] { return (void)x.mm(w), List(2, other.mm(w)); }).first ==
+        "output");
+  for (const double factor : {2, 3})
+    CHECK(!!traced(Named{{"output", y}, {"cache:k", x * 2}},
+                   [&] { (void)(x * factor), (void)x.mm(w); }) == (factor == 2));
+}
+
 TEST_CASE_METHOD(Product, "one wrong row, column or channel departs and is named") {
   const auto worst = [](const at::Tensor& expected,
                         const std::function<void(const at::Tensor&)>& spoil) {
@@ -231,6 +263,9 @@ TEST_CASE_METHOD(Product,
       ContainsSubstring("Checked in part: output (row 511 of 512; the others are unchecked)"));
   CHECK(first_of(traced(reference, [&] { (void)x.relu().slice(0, 0, 1).mm(w); })) == "output");
   CHECK(first_of(traced(reference, [&] { (void)x.relu().slice(0, -2, -1).mm(w); })) == "output");
+  CHECK(!traced(reference, [&] {
+    for (const int64_t first : {0, 400}) (void)x.slice(0, first, first + 200).relu().mm(w);
+  }));
   for (const int64_t broken : {-1, 0, 1, 2}) {
     CAPTURE(broken);
     const Divergence report = traced(reference, [&] {

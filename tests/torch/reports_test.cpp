@@ -114,7 +114,7 @@ TEST_CASE("A graph shows leaves, and shared nodes once") {
   CHECK_THAT(
       to_json(graph(y)),
       EndsWith(
-          R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false}],"omitted_nodes":0})"));
+          R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false,"shapes":[[]],"parameter":null}],"omitted_nodes":0})"));
   CHECK(to_string(graph(x)) == line(x));
   CHECK(graph(at::Tensor()).nodes.empty());
   CHECK(error_of([&] { (void)graph(y, {0}); }) ==
@@ -132,8 +132,10 @@ TEST_CASE("A chain of 100,000 nodes is cut short") {
 TEST_CASE("A table's totals tell parameters, trainable ones and buffers apart") {
   torch::nn::Sequential model(torch::nn::Linear(2, 2), torch::nn::BatchNorm1d(2));
   for (const at::Tensor& parameter : model[1]->parameters()) parameter.requires_grad_(false);
-  CHECK_THAT(to_string(table(model)),
-             EndsWith("\nparameters: 10, trainable: 6, buffers: 5\ntotal: 15 elements, 64 B"));
+  CHECK_THAT(
+      to_string(table(model)),
+      EndsWith(
+          "\nparameters: 10, trainable: 6, buffers: 5\nmode: training\ntotal: 15 elements, 64 B"));
   CHECK_THAT(
       to_json(table(model)),
       ContainsSubstring(R"("parameter_elements":10,"buffer_elements":5,"trainable_elements":6)"));

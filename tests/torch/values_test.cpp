@@ -67,7 +67,7 @@ TEST_CASE("describe gives the bytes of the elements and of the storage") {
           pointer +
           R"(","device":"cpu","layout":"strided","memory_format":null,"is_contiguous":false,)"
           R"("is_view":true,"is_pinned":false,"is_conj":false,"is_neg":false,"is_complex":false,)"
-          R"("is_floating_point":true,"requires_grad":true,"is_leaf":false})");
+          R"("is_floating_point":true,"requires_grad":true,"is_leaf":false,"is_borrowed":false})");
 }
 
 TEST_CASE("describe knows formats, flags and other kinds") {

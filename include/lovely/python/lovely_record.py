@@ -219,8 +219,9 @@ class _Recording:
         self._is_random = False
         # Each cache with its name, and the place after the last pass that returned it.
         self._caches: dict[int, tuple[object, str, int]] = {}
-        # The parameters that have a gradient, as they were before the step.
-        self._before: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
+        # The running statistics and the parameters as they were before the step.
+        self._before = self._statistics_now()
+        self._with_gradient: set[str] = set()
         dropouts = [m for m in model.modules() if "Dropout" in type(m).__name__]
         self._has_dropout = any(each.training and getattr(each, "p", 0) for each in dropouts)
         if self._has_dropout:
@@ -237,8 +238,11 @@ class _Recording:
                 undo.enter_context(module.register_forward_hook(leave, always_call=True))
         for name, parameter in self._model.named_parameters():
             if parameter.requires_grad and not torch.nn.parameter.is_lazy(parameter):
-                hook = partial(self._add_gradient, name, parameter)
-                undo.enter_context(parameter.register_hook(hook))
+                # The node that adds to `.grad` lives only while it is held.
+                with torch.inference_mode(False), torch.enable_grad():
+                    node = parameter.view_as(parameter).grad_fn.next_functions[0][0]
+                undo.callback(id, node)
+                undo.enter_context(node.register_prehook(partial(self._add_gradient, name)))
         # Neither of these has a hook.
         undo.callback(setattr, torch.autograd, "backward", torch.autograd.backward)
         torch.autograd.backward = self._with_loss(torch.autograd.backward)
@@ -252,12 +256,19 @@ class _Recording:
 
     def end_step(self) -> None:
         """Records how the parameters have changed since their gradients came, if any has."""
-        if all(_copy(now).equal(old) for now, old in self._before.values()):
+        if not self._with_gradient:
             return
-        for name, (now, old) in self._before.items():
-            wide = torch.promote_types(old.dtype, torch.float32)
-            self.tape.add(f"update:{name}", _copy(now).to(wide) - old.to(wide))
-        self._before.clear()
+        parameters = dict(self._model.named_parameters())
+        now = self._statistics_now() | {name: _copy(each) for name, each in parameters.items()}
+        changed = {name for name, old in self._before.items() if not now[name].equal(old)}
+        if changed.isdisjoint(parameters):
+            return
+        for name in [*parameters, *(name for name in self._before if name not in parameters)]:
+            if name in changed or name in self._with_gradient:
+                wide = torch.promote_types(now[name].dtype, torch.float32)
+                self.tape.add(f"update:{name}", now[name].to(wide) - self._before[name].to(wide))
+        self._before = self._statistics_now()
+        self._with_gradient.clear()
         if self._twin:
             self._twin.model.load_state_dict(self._model.state_dict())
 
@@ -312,10 +323,19 @@ class _Recording:
             if _is_cache(leaf):
                 self._caches[id(leaf)] = (leaf, path, len(self.tape.items))
 
-    def _add_gradient(self, name: str, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
-        self.tape.add(f"grad:{name}", gradient)
-        if name not in self._before:
-            self._before[name] = (parameter, _copy(parameter))
+    def _add_gradient(self, name: str, gradients: tuple[torch.Tensor | None]) -> None:
+        if not self._with_gradient:
+            self._before |= {key: _copy(each) for key, each in self._model.named_parameters()}
+        self._with_gradient.add(name)
+        self.tape.add(f"grad:{name}", gradients[0])
+
+    def _statistics_now(self) -> dict[str, torch.Tensor]:
+        return {
+            f"{name}.{key}".lstrip("."): _copy(buffer)
+            for name, module in self._model.named_modules()
+            for key, buffer in _statistics(module)
+            if not torch.nn.parameter.is_lazy(buffer)
+        }
 
     def _with_loss(self, backward: Callable[..., None]) -> Callable[..., None]:
         @wraps(backward)

@@ -32,6 +32,10 @@ struct Graph {
     std::optional<int64_t> same_as;
     /// Some of its inputs are left out.
     bool is_cut = false;
+    /// Of each result of its forward call.
+    std::vector<std::vector<int64_t>> shapes = {};
+    /// The leaf's name in the model, or "".
+    std::string parameter = {};
   };
 
   Summary root;

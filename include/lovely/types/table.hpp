@@ -55,6 +55,10 @@ struct Table {
   int64_t trainable_elements = 0;
   /// What could not be looked into.
   std::vector<Skipped> not_shown = {};
+  /// For a module: whether it is in training mode, and the outermost modules in it that are not as
+  /// it is.
+  std::optional<bool> is_training = std::nullopt;
+  std::vector<std::string> in_other_mode = {};
 };
 
 /// Aligned rows under a header, and the totals.

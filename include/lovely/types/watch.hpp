@@ -4,16 +4,27 @@
 #include <cstdint>
 #include <iosfwd>
 #include <string>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/fmt_support.hpp"
 
 namespace lovely {
 
-/// Something that went wrong in a run. Each kind is said once for each name.
+/// Something that went wrong in a run. There is one for each cause, at the step and the tensor
+/// where it began.
 struct WatchEvent {
   /// docs/watching.md has the rule of each.
-  enum class Kind { NotFinite, Explosion, Vanishing, DeadUnits, NoGradient, Unchanged };
+  enum class Kind {
+    NotFinite,
+    Explosion,
+    Vanishing,
+    DeadUnits,
+    NoGradient,
+    Unchanged,
+    Rising,
+    Stalled
+  };
 
   std::string name;
   /// Where it began. All but the first two kinds are known only some steps later.
@@ -23,6 +34,10 @@ struct WatchEvent {
   bool is_gradient = false;
   /// Such as "154 of 192 units are dead".
   std::string message = {};
+  /// The other tensors that it has reached.
+  std::vector<std::string> others = {};
+  /// How often a NaN or an Inf has come again, after the values were finite.
+  int64_t repeats = 0;
 };
 
 /// One line, with the step, the name and the message.

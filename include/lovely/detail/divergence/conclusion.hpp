@@ -25,32 +25,72 @@ inline std::vector<Reference> references_in(const std::vector<Recorded>& all,
   return references;
 }
 
-/// A tensor of the result may be any result of the last pass, or what `generate` has returned. As
-/// many tensors as there were passes may also be the result of each.
+/// The port's own result, where a Recorder was given one.
+inline bool has_recorded_result(const Recording& recording) {
+  return !recording.returned.empty() && recording.returned[0].subject.rfind("result", 0) == 0;
+}
+
+/// What the model has returned, in its order.
+inline std::vector<Reference> expected_results(const Run& run) {
+  if (has_recorded_result(run.recording))
+    return references_in(run.recording.returned, {Role::Returned});
+  const Pass& last = run.current;
+  std::vector<Reference> references =
+      references_in(run.recording.passes[last.recorded], {Role::Output});
+  if (references.empty() && !last.results.empty())
+    references.push_back(last.entries[last.results.back()].reference);
+  return references;
+}
+
+/// A tensor of the result is matched by its key, or by its position if the result has as many as
+/// the model returned, or as there were passes. Otherwise it may be any that no other is: also the
+/// loss, a cache, or what `generate` has returned.
 inline std::vector<std::optional<Outcome>> outcomes_of(const Run& run,
                                                        const std::vector<ResultTensor>& result) {
   const Pass& last = run.current;
-  std::vector<Reference> references =
-      references_in(run.recording.passes[last.recorded], {Role::Output, Role::Loss, Role::Cache});
-  if (references.empty() && !last.results.empty())
-    references.push_back(last.entries[last.results.back()].reference);
-  for (Reference& reference : references_in(run.recording.returned, {Role::Returned}))
-    references.push_back(std::move(reference));
+  const std::vector<Reference> expected = expected_results(run);
+  std::vector<Reference> free = expected;
+  if (!has_recorded_result(run.recording)) {
+    for (const auto* more : {&run.recording.passes[last.recorded], &run.recording.returned}) {
+      for (Reference& reference : references_in(*more, {Role::Loss, Role::Cache, Role::Returned}))
+        if (reference.role() != Role::Cache || result.size() > 1)
+          free.push_back(std::move(reference));
+    }
+  }
+  const auto is_numbered = [](const ResultTensor& each) {
+    return !each.name.empty() && each.name[0] >= '0' && each.name[0] <= '9';
+  };
+  const bool is_list = std::all_of(result.begin(), result.end(), is_numbered);
+  const auto is_like_first = [&](const ResultTensor& each) {
+    return each.opened.epsilon > 0 && each.opened.shape.size() == result[0].opened.shape.size();
+  };
+  const bool is_of_passes =
+      is_list && result.size() > 1 && result.size() == run.recording.passes.size() &&
+      result.size() != expected.size() && !has_recorded_result(run.recording) &&
+      std::all_of(result.begin(), result.end(), is_like_first);
   std::vector<std::optional<Outcome>> outcomes;
   for (size_t k = 0; k < result.size(); ++k) {
-    std::optional<Outcome> outcome = outcome_of(result[k], references, last, run.noise);
-    if (result.size() == run.recording.passes.size() && k < last.recorded &&
-        !(outcome && outcome->matches())) {
-      outcome = outcome_of(result[k], references_in(run.recording.passes[k], {Role::Output}), last,
-                           run.noise);
-      if (outcome) outcome->pass = static_cast<int64_t>(k) + 1;
-    }
-    if (outcome)
-      outcome->hint =
-          "the run has this tensor right, but the result that report() was given differs";
-    if (outcome && outcome->reference.role() == Role::Returned)
-      outcome->hint = "each pass matches, so look at how the port chooses and collects its tokens";
-    outcomes.push_back(std::move(outcome));
+    const auto by_key = std::find_if(expected.begin(), expected.end(), [&](const Reference& each) {
+      return !is_list && ends_with(each.recorded->subject, '.' + result[k].name);
+    });
+    const std::vector<Reference> choice =
+        is_of_passes               ? references_in(run.recording.passes[k], {Role::Output})
+        : by_key != expected.end() ? std::vector{*by_key}
+        : is_list && result.size() > 1 && result.size() == expected.size()
+            ? std::vector{expected[k]}
+            : free;
+    std::optional<Outcome>& outcome =
+        outcomes.emplace_back(outcome_of(result[k], choice, last, run.noise));
+    if (!outcome) continue;
+    if (is_of_passes) outcome->pass = static_cast<int64_t>(k) + 1;
+    outcome->hint =
+        outcome->reference.role() == Role::Returned
+            ? "each pass matches, so look at what the port does with their outputs"
+            : "the run has this tensor right, but the result that report() was given differs";
+    const auto is_it = [&](const Reference& each) {
+      return each.recorded == outcome->reference.recorded;
+    };
+    free.erase(std::remove_if(free.begin(), free.end(), is_it), free.end());
   }
   return outcomes;
 }
@@ -96,9 +136,11 @@ inline void add_result(DraftDivergence& draft, const Run& run,
   if (result.empty()) draft.report.problem = "the result has no tensor with values";
   for (size_t k = 0; k < result.size() && !draft.has_ended(); ++k) {
     if (!outcomes[k]) {
-      draft.report.problem = "the result has a tensor of the shape " +
-                             shape_text(result[k].opened.shape) +
-                             ", and the recorded model returned nothing of that size";
+      draft.report.problem =
+          !result[k].opened.values.defined()
+              ? "a tensor of the result is " + result[k].opened.failure
+              : "the result has a tensor of the shape " + shape_text(result[k].opened.shape) +
+                    ", and the recorded model returned nothing of that size there";
     } else if (!outcomes[k]->matches() && ends_in_near_tie(run, *outcomes[k], result[k])) {
       if (draft.doubt.empty())
         draft.doubt =
@@ -149,6 +191,11 @@ inline DraftDivergence conclusion_of(const Run& run, const std::vector<ResultTen
     report.rows.emplace_back(Divergence::Row{run.recording.returned[i].name}).pass =
         static_cast<int64_t>(last.number) + 1;
   if (!draft.has_ended() && result != nullptr) add_result(draft, run, *result, outcomes);
+  const auto is_unchecked = [](const Divergence::Row& row) {
+    return row.status == Status::NotSeen && row.name.rfind("returned:result", 0) == 0;
+  };
+  if (!draft.has_ended() && std::any_of(report.rows.begin(), report.rows.end(), is_unchecked))
+    report.problem = "the recording has a result, so give report() all of the port's";
   if (!draft.has_ended() && result == nullptr && changed) put_outcome(draft, *changed);
   if (!draft.has_ended() && !draft.has_layer) report.problem = "no layer was matched";
   if (!draft.has_ended() && !draft.doubt.empty()) {

@@ -1,8 +1,6 @@
 // The definitions of what lovely/divergence.hpp declares.
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -26,20 +24,6 @@ inline std::string text_in(const Contents& contents, const std::string& key) {
     if (named.name == key && named.value.isString()) return named.value.toStringRef();
   }
   return "";
-}
-
-/// A list of integers, such as tokens, stands for a tensor of them.
-inline Contents with_tokens_as_tensor(Contents result) {
-  const auto is_integer = [](const NamedValue& named) { return named.value.isInt(); };
-  if (!result.tensors.empty() || result.values.empty() ||
-      !std::all_of(result.values.begin(), result.values.end(), is_integer))
-    return result;
-  const at::Tensor tokens = unobserved(
-      [&] { return at::empty({static_cast<int64_t>(result.values.size())}, c10::kLong); });
-  std::transform(result.values.begin(), result.values.end(), tokens.data_ptr<int64_t>(),
-                 [](const NamedValue& named) { return named.value.toInt(); });
-  result.tensors.push_back({"", tokens});
-  return result;
 }
 
 class RunningTrace final : public Tracing {

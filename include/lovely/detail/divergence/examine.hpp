@@ -44,7 +44,7 @@ inline Interest interest_in_argument(Run& run, size_t id, bool is_new, const InM
 
 inline std::optional<size_t> result_before(const Run& run, size_t id, bool writes) {
   const Output& output = run.flow[id];
-  if (output.call->phase != Phase::Forward || output.is_view || output.original != id)
+  if (output.call->phase == Phase::Backward || output.is_view || output.original != id)
     return std::nullopt;
   for (const size_t i : run.current.results) {
     const Entry& entry = run.current.entries[i];
@@ -88,7 +88,8 @@ inline void take_offer(Run& run, Offer offer, const Candidate& candidate) {
   const Judgement& judged = *offer.counterpart.judgement;
   if (entry.is_layer()) {
     run.flow[run.flow.original(candidate.id)].taken = judged.error();
-    run.noise.note_match(entry.reference, judged.origin, judged.difference, judged.measured);
+    run.noise.note_match(entry.reference, judged.origin, judged.difference, judged.measured,
+                         judged.is_unlucky);
     pass.epsilon = std::max(pass.epsilon, judged.origin.epsilon);
   }
   Offers(pass, run.names, run.noise).accept(std::move(offer), candidate);

@@ -27,6 +27,8 @@ struct DraftDivergence {
   /// The first match that may be none, and why.
   std::string doubt;
   bool has_layer = false;
+  /// That of the coarsest dtype among the layers so far.
+  double epsilon = 0;
 
   bool has_ended() const { return report.first || !report.problem.empty(); }
 };
@@ -114,8 +116,7 @@ inline std::string lack_of(Role role) {
     case Role::Gradient:
       return "no gradient came to this parameter: look for a detach(), a NoGradGuard or a missing "
              "backward()";
-    case Role::Update:
-      return "the port's parameter was not seen after the step";
+
     default:
       return "the run has no output for it: the port leaves it out, gives it another size, or "
              "ended early";
@@ -186,6 +187,14 @@ inline void add_rows(DraftDivergence& draft, const Pass& pass, const Verdict& ve
     report.last_good = row.name;
     report.could_hide = std::max(report.could_hide, row.limit);
     draft.has_layer |= entry.is_layer();
+    if (entry.is_layer() && entry.reference.epsilon > 0) {
+      const double epsilon = entry.match->judgement->origin.epsilon;
+      if (is_narrow(epsilon) && draft.epsilon > 0 && !is_narrow(draft.epsilon))
+        report.hints.push_back(
+            "from " + row.name +
+            " on, the port has gone through 16 bits, and so gets their wide limits");
+      draft.epsilon = std::max(draft.epsilon, epsilon);
+    }
     if (entry.match->judgement->difference.has_nan && report.hints.empty())
       report.hints.push_back("both sides have NaN from " + row.name + " on");
   }

@@ -138,9 +138,11 @@ inline void add_value_hints(Divergence& report, const Divergence::Row& row, cons
                              : "";
       !hint.empty())
     report.hints.push_back(std::move(hint));
-  if (reference.role() == Role::Update)
+  if (reference.role() == Role::Update && is_running_statistic(reference.recorded->subject))
+    report.hints.emplace_back("compare the momentum of the norm, and its mode");
+  else if (reference.role() == Role::Update)
     report.hints.emplace_back(
-        "its gradient matches, so compare the optimizers: the learning rate, weight decay, betas, "
+        "the gradients match, so compare the optimizers: the learning rate, weight decay, betas, "
         "eps and clipping");
   if (!report.actual) return;
   if (report.hints.size() == before && row.error > 0.3 &&

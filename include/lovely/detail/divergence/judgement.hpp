@@ -46,6 +46,8 @@ struct Judgement {
   /// The part that is furthest beyond its limit, or nearest to it.
   std::optional<Divergence::Part> worst;
   bool matches = false;
+  /// It matches only without its few worst columns.
+  bool is_unlucky = false;
   /// Why a match may be none. Else "".
   std::string doubt;
 
@@ -141,7 +143,7 @@ class Judging {
     const double error = result_.error();
     result_.matches = error <= std::max(limits.whole, limits.unclear);
     if (result_.matches && error > limits.whole)
-      doubt(fmt::format("its error is {:.1e}, but the noise has grown as large", error));
+      doubt(fmt::format("its error is {:.1e}, which may be noise or a bug", error));
     judge_parts();
     if (!result_.matches && result_.measured && error <= 0.3) excuse_few_columns();
     if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
@@ -217,7 +219,7 @@ class Judging {
     const bool matches = result_.matches;
     result_ = whole;
     if (!matches) return;
-    result_.matches = true;
+    result_.matches = result_.is_unlucky = true;
     result_.worst.reset();
     result_.limits.whole = std::max(result_.limits.whole, result_.error());
   }
@@ -259,6 +261,12 @@ class Judging {
       result_.matches = false;
       worst->name = "what it adds to " + base.reference->name() + worst->name;
       result_.worst = std::move(worst);
+    } else if (!known && is_narrow(epsilon) && !base.is_branch_known &&
+               std::max(addition.error * 2, addition.rows.empty()
+                                                ? 0
+                                                : *std::max_element(addition.rows.begin(),
+                                                                    addition.rows.end())) > 0.2) {
+      doubt("what it adds to " + base.reference->name() + " is off by what may be noise or a bug");
     } else if ((addition.visible < 0.1 || addition.error > 0.5) && !base.is_branch_known) {
       doubt("what it adds to " + base.reference->name() + " is lost in the noise");
     }

@@ -36,6 +36,7 @@ class DivergenceListener final : public Listener {
   }
 
   std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {
+    if (running.node != nullptr && leaf_of(*running.node).defined()) has_accumulated_ = true;
     if (!run_->recording.has_gradients || running.node == nullptr || running.gradients.empty() ||
         !running.gradients[0].isTensor())
       return nullptr;
@@ -58,15 +59,18 @@ class DivergenceListener final : public Listener {
     for (size_t i = 0; result != nullptr && i < result->tensors.size(); ++i) {
       const at::Tensor& t = result->tensors[i].tensor;
       Opened opened = open_values(t, true);
-      if (!opened.values.defined()) continue;
-      tensors.push_back(
-          {std::move(opened), summary_in_operator(t, printing, printing.show_histogram)});
+      tensors.push_back({result->tensors[i].name, std::move(opened),
+                         summary_in_operator(t, printing, printing.show_histogram)});
       const TracerLock lock(run_.get());
-      tensors.back().call = run_->flow.writer_of(t);
+      if (t.defined()) tensors.back().call = run_->flow.writer_of(t);
     }
     const TracerLock lock(run_.get());
     DraftDivergence draft = conclusion_of(*run_, result != nullptr ? &tensors : nullptr);
     if (bits_) add_bits(draft);
+    if (has_accumulated_ && !run_->recording.has_gradients)
+      draft.report.not_compared.push_back({"the port's gradients", "the recording has none"});
+    if (has_updated_ && !run_->recording.has_updates)
+      draft.report.not_compared.push_back({"the port's step", "the recording has none"});
     if (unread_ > 0)
       draft.report.not_compared.push_back({counted(unread_, "output"), unread_cause_});
     return draft;
@@ -89,6 +93,10 @@ class DivergenceListener final : public Listener {
       // The gradients of a recording are those of the parameters.
       is_followed_ = !listener.has_stopped_ && (running.call->phase == Phase::Forward ||
                                                 !listener.run_->recording.has_gradients);
+      if (running.call->phase == Phase::Update &&
+          std::any_of(running.arguments.begin(), running.arguments.end(),
+                      [](const Operand& each) { return each.is_written && each.is_parameter; }))
+        listener.has_updated_ = true;
       if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
       if (is_followed_) arguments_ = listener.started(running, place_);
     }
@@ -262,6 +270,8 @@ class DivergenceListener final : public Listener {
 
   const std::unique_ptr<Run> run_;
   std::atomic<bool> has_stopped_{false};
+  std::atomic<bool> has_accumulated_{false};
+  std::atomic<bool> has_updated_{false};
   const OperatorHasher hasher_;
   // The rest needs a TracerLock, as `run_` does.
   std::optional<RecordedBits> bits_;

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -63,12 +65,9 @@ class Noise {
   bool has_threshold() const { return threshold_.has_value(); }
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
-  /// Two correct runs in 16 bits can be that far apart in their noise. A port that has been unlucky
-  /// stays so for the next layers, which gives it at most as much room again.
-  double measured_jump() const {
-    const double jump = jump_.value_or(6);
-    return std::clamp(2 * bad_luck_, jump, 2 * jump);
-  }
+  /// Two correct runs in 16 bits can be that far apart in their noise. Where a neuron has magnified
+  /// the port's, the next layers get twice the room.
+  double measured_jump() const { return jump_.value_or(6) * (unlucky_layers_ > 0 ? 2 : 1); }
 
   Limits limits(const Reference& reference, const Origin& origin) const {
     const double epsilon = std::max({origin.epsilon, reference.epsilon, reference_epsilon_});
@@ -77,7 +76,8 @@ class Noise {
       return with_parts(limit_of_integers(reference, origin), 1, infinity());
     if (reference.role() == Role::Input) return with_parts(2 * epsilon, epsilon);
     const double factor = jump(epsilon) * chance_for(reference.numel);
-    const double noise = std::max(least_noise(epsilon), inherited_noise(reference, origin.op));
+    const double noise =
+        std::max(least_noise(epsilon), inherited_noise(reference, origin.op, largest_));
     // However the noise grows, a limit stays far below the error of a wrong layer.
     const double ceiling =
         std::max(std::min(2 * std::sqrt(epsilon) * chance_for(reference.numel), 0.3),
@@ -88,10 +88,19 @@ class Noise {
     Limits limits = with_parts(is_gradient ? ceiling : std::min(factor * noise, ceiling), epsilon);
     if (is_gradient) limits.part = infinity();
     limits.unclear = std::min(factor * noise, kRelated);
+    // In 16 bits, an error that stands out from the latest layers may be a bug, however large
+    // earlier ones were.
+    if (is_narrow(epsilon) && !is_gradient) {
+      const double recent =
+          std::max(least_noise(epsilon), inherited_noise(reference, origin.op, recent_));
+      limits = {std::min(limits.whole, factor * recent), limits.unclear, 0,
+                2 * std::min(limits.whole, factor * recent)};
+    }
     if (is_narrow(epsilon))
       limits.steady =
-          std::min(factor * std::max(epsilon, inherited_noise(reference, origin.op)), ceiling) * 3 /
-          8;
+          std::min(factor * std::max(epsilon, inherited_noise(reference, origin.op, largest_)),
+                   ceiling) *
+          3 / 8;
     return limits;
   }
 
@@ -113,22 +122,22 @@ class Noise {
   }
 
   void note_match(const Reference& reference, const Origin& origin, const Difference& difference,
-                  std::optional<double> measured) {
+                  std::optional<double> measured, bool is_unlucky = false) {
     if (reference.epsilon == 0) return;
     reference_epsilon_ = std::max(reference_epsilon_, reference.epsilon);
     // The error of a few values says little about the next layer's. Nor may one error set the pace.
     const double most =
         2 * std::max(largest_, least_noise(std::max(origin.epsilon, reference.epsilon)));
     // A tensor on the way to a layer can pass for it, so a better match takes its lesson back.
-    if (last_ != reference.recorded) largest_before_ = largest_;
+    if (last_ != reference.recorded)
+      std::tie(largest_before_, recent_before_) = std::pair(largest_, recent_ * 0.8);
+    if (reference.numel >= 8) recent_ = std::max(recent_before_, std::min(difference.error, most));
     if (reference.numel >= 8)
       largest_ = std::max(largest_before_, std::min(difference.error, most));
     if (measured) {
       double& usual = by_layer_.try_emplace(reference.recorded->subject, *measured).first->second;
       usual += (*measured - usual) / 4;
-      if (last_ != reference.recorded) luck_before_ = bad_luck_ * 0.9;
-      bad_luck_ = std::max(luck_before_,
-                           difference.error / std::max({*measured, usual, origin.epsilon / 4}));
+      unlucky_layers_ = is_unlucky ? 64 : std::max(unlucky_layers_ - 1, 0);
     }
     last_ = reference.recorded;
     last_absolute_ = difference.error * difference.size;
@@ -148,10 +157,10 @@ class Noise {
     return {limit, limit, limit, part.value_or(limit * (is_narrow(epsilon) ? 2 : 100))};
   }
 
-  double inherited_noise(const Reference& reference, const std::string& op) const {
+  double inherited_noise(const Reference& reference, const std::string& op, double noise) const {
     // A softmax turns an absolute error into a relative one, a norm takes the mean away, and the
     // terms of a sum can cancel.
-    double noise = largest_;
+
     if (op.find("softmax") != std::string::npos) noise = std::max(noise, last_absolute_);
     if (op.find("_norm") != std::string::npos) noise = std::max(noise, last_centred_);
     if (op == "aten::instance_norm") noise = std::max(noise, last_centred_by_channel());
@@ -190,11 +199,12 @@ class Noise {
   double reference_epsilon_ = 0;
   double largest_ = 0;
   double largest_before_ = 0;
+  /// The same, where earlier layers fade.
+  double recent_ = 0;
+  double recent_before_ = 0;
   /// The running mean of each layer's measured noise, over the passes.
   std::unordered_map<std::string, double> by_layer_;
-  /// The errors of the latest matches over their measured noise.
-  double bad_luck_ = 0;
-  double luck_before_ = 0;
+  int unlucky_layers_ = 0;
   const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;

@@ -262,7 +262,7 @@ class Offers {
                !pass_.entries[offer.entry].match;
       };
       if (size_class.in_order.size() > kBehind && may_lie_far(size_class, candidate.place) &&
-          (offers.empty() || !is_close(offers[0])))
+          (names_.model() == nullptr || offers.empty() || !is_close(offers[0])))
         for_each_around(size_class.by_key, std::pair(search_key(candidate.seen->sample), size_t{0}),
                         kBehind, kBehind, [&](const auto& keyed) { consider(keyed.second); });
     }

@@ -44,7 +44,7 @@ struct Counterpart {
 
 struct Entry {
   Reference reference;
-  /// The port's module of that name; for a gradient, its tensor.
+  /// The port's module of that name; for a gradient or an update, its tensor.
   int32_t module = Names::kNone;
   /// The earlier entry with the same values, whose counterpart it shares.
   std::optional<size_t> repeats = std::nullopt;
@@ -66,8 +66,12 @@ struct Entry {
   std::vector<Counterpart> sequels = {};
 
   Role role() const { return reference.role(); }
-  /// The run has come to its end.
-  bool is_done() const { return match && (covered.empty() || covered.back()); }
+  /// The run has come to its last token. If it began with the first, it has left none out.
+  bool is_done() const {
+    return match && (covered.empty() ||
+                     (covered.back() && (!covered[0] || std::find(covered.begin(), covered.end(),
+                                                                  false) == covered.end())));
+  }
   const Judgement& worst_judgement() const {
     return earlier && earlier->error() > match->error() ? *earlier : *match->judgement;
   }
@@ -145,10 +149,10 @@ inline void add_entry(Pass& pass, Reference reference, const Names& names,
   const size_t index = pass.entries.size();
   Entry& entry = pass.entries.emplace_back(Entry{std::move(reference)});
   const Reference& own = entry.reference;
-  if (entry.role() == Role::Update) return;
-  if (entry.role() == Role::Gradient) {
+  if (entry.role() == Role::Gradient || entry.role() == Role::Update) {
     entry.module = names.tensor(own.recorded->subject);
-    return pass.gradients.push_back(index);
+    if (entry.role() == Role::Gradient) pass.gradients.push_back(index);
+    return;
   }
   if (entry.role() == Role::Layer) entry.module = names.module(own.recorded->subject);
   std::vector<size_t>& alike = by_sample[search_key(own.layouts[0].sample)];

@@ -7,6 +7,8 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -49,8 +51,11 @@ struct Tape {
   at::Tensor latest;
   at::Tensor last_layer;
   bool has_output = true;
-  /// The parameters that have a gradient, as they were before the step.
+  /// The place of each `output`, and what takes it if the result is known.
+  std::vector<std::pair<size_t, at::Tensor>> guesses;
+  /// The model's tensors as they were before the step, and those that have had a gradient since.
   std::map<uint32_t, at::Tensor> before;
+  std::set<uint32_t> with_gradient;
 
   void add(const std::string& name, const at::Tensor& t) {
     const int count = ++counts[name];
@@ -59,31 +64,46 @@ struct Tape {
     open_module = InModel::kNoModule;
   }
 
-  /// Before a backward pass, what was computed last is the loss.
+  /// What the model returns is not known. Without a loss, it is taken to be what was computed last.
   void end_forward(bool has_loss) {
     if (std::exchange(has_output, true)) return;
-    has_loss = has_loss && latest.defined() && latest.numel() == 1 && last_layer.defined();
-    add("output", has_loss ? last_layer : latest);
-    if (has_loss) add("backward:loss", latest);
+    add("output", has_loss && last_layer.defined() ? last_layer : latest);
+    if (latest.defined() && last_layer.defined())
+      guesses.emplace_back(tensors.size() - 1, last_layer);
+  }
+
+  /// Notes the running statistics, or else the parameters.
+  void note_tensors(const Model& model, bool buffers) {
+    for (uint32_t i = 0; i < model.tensors().size(); ++i) {
+      const Model::Tensor& tensor = model.tensors()[i];
+      if (tensor.is_buffer == buffers && (!buffers || is_running_statistic(tensor.name)) &&
+          before.count(i) == 0)
+        before.emplace(i, snapshot_of(tensor_behind(tensor.weak)));
+    }
   }
 
   void end_pass(const Model& model) {
     end_forward(false);
+    if (with_gradient.empty()) return;
     std::vector<std::pair<std::string, at::Tensor>> updates;
     bool has_moved = false;
     for (const auto& item : before) {
       const at::Tensor now = snapshot_of(tensor_behind(model.tensors()[item.first].weak));
-      if (!now.defined() || now.sizes() != item.second.sizes()) continue;
+      if (!now.defined() || !item.second.defined() || now.sizes() != item.second.sizes()) continue;
       unobserved([&] {
-        const at::Tensor change = on_host(now, true).sub(on_host(item.second, true));
-        has_moved |= !now.equal(item.second);
-        updates.emplace_back(model.tensors()[item.first].name,
-                             needs_double(now) ? change : change.to(c10::kFloat));
+        const bool is_changed = !now.equal(item.second);
+        has_moved |= is_changed && !model.tensors()[item.first].is_buffer;
+        if (is_changed || with_gradient.count(item.first) > 0)
+          updates.emplace_back(
+              model.tensors()[item.first].name,
+              on_host(now, needs_double(now)).sub(on_host(item.second, needs_double(now))));
       });
     }
     if (!has_moved) return;
     for (const auto& [name, change] : updates) add("update:" + name, change);
     before.clear();
+    with_gradient.clear();
+    note_tensors(model, true);
   }
 };
 
@@ -91,15 +111,23 @@ class RecordingListener final : public Listener {
  public:
   explicit RecordingListener(const Contents& model) : Listener(std::make_shared<Model>(model)) {
     for (const NamedTensor& named : model.tensors) {
-      if (named.role != NamedTensor::Role::Buffer ||
-          named.name.find("running_") != std::string::npos)
+      if (named.role != NamedTensor::Role::Buffer || is_running_statistic(named.name))
         weights_ += weight_line(named.name, named.tensor);
     }
+    tape_.note_tensors(*this->model(), true);
   }
 
   std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& running) override {
     const InModel place = model()->place_of(*running.call);
     if (place.starts_pass) start_pass(running);
+    // This is how backward() begins.
+    if (running.call->op->name == "aten::ones_like" && running.call->phase != Phase::Backward &&
+        stored_node_of(running.arguments[0].tensor) != nullptr &&
+        running.arguments[0].tensor.numel() == 1) {
+      at::Tensor loss = snapshot_of(running.arguments[0].tensor);
+      const TracerLock lock(this);
+      loss_ = std::move(loss);
+    }
     return std::make_unique<Event>(*this, place);
   }
 
@@ -110,11 +138,14 @@ class RecordingListener final : public Listener {
     const auto index = leaf.defined() ? model()->find(leaf) : std::nullopt;
     if (!index || !running.gradients[0].toTensor().defined()) return nullptr;
     const at::Tensor gradient = snapshot_of(running.gradients[0].toTensor());
-    const at::Tensor weight = snapshot_of(leaf);
+
     const TracerLock lock(this);
     tape_.end_forward(true);
+    if (loss_.defined()) tape_.add("backward:loss", std::exchange(loss_, {}));
+    if (tape_.with_gradient.empty()) tape_.note_tensors(*model(), false);
+    tape_.with_gradient.insert(*index);
     tape_.add("grad:" + model()->tensors()[*index].name, gradient);
-    if (weight.defined()) tape_.before.emplace(*index, weight);
+
     return nullptr;
   }
 
@@ -127,6 +158,8 @@ class RecordingListener final : public Listener {
                   "lovely::Recorder::save: the model must have run, but no operator has combined a "
                   "tensor of it with an input");
     tape.end_pass(*model());
+    for (size_t i = 0; result != nullptr && i < tape.guesses.size(); ++i)
+      tape.tensors[tape.guesses[i].first].tensor = tape.guesses[i].second;
     for (size_t i = 0; result != nullptr && i < result->tensors.size(); ++i) {
       const NamedTensor& named = result->tensors[i];
       tape.add(named.name.empty() ? "returned:result" : "returned:result." + named.name,
@@ -230,6 +263,7 @@ class RecordingListener final : public Listener {
   std::string weights_;
   // The rest needs a TracerLock.
   Tape tape_;
+  at::Tensor loss_;
   /// The names of the operators, and the place of each among them.
   std::vector<std::string> operators_;
   std::unordered_map<std::string, int64_t> numbers_;
@@ -255,7 +289,13 @@ LOVELY_API Recorder::~Recorder() { detail::stop_listening(state_->listener.get()
 
 LOVELY_API void Recorder::save_with(const std::filesystem::path& path,
                                     const detail::Contents* result) const {
-  detail::save_contents(state_->listener->contents(result), path);
+  const detail::Contents given =
+      result != nullptr ? detail::with_tokens_as_tensor(*result) : detail::Contents();
+  LOVELY_ENSURE_VALUE(
+      result == nullptr || (!given.tensors.empty() && given.unseen.empty()),
+      "lovely::Recorder::save: the result must be tensors or a list of integers, but it ",
+      given.unseen.empty() ? "has none" : given.unseen[0].reason);
+  detail::save_contents(state_->listener->contents(result != nullptr ? &given : nullptr), path);
 }
 
 }  // namespace lovely

@@ -27,6 +27,11 @@ inline constexpr const char* kOperatorsKey = "lovely.operators";
 /// The tensor with a row for each operator: the line of its name under kOperatorsKey, and its hash.
 inline constexpr const char* kHashesName = "operators:hashes";
 
+/// The buffers that training changes, and that a port must load.
+inline bool is_running_statistic(const std::string& name) {
+  return name.compare(name.rfind('.') + 1, 8, "running_") == 0;
+}
+
 struct Recorded {
   enum class Role { Input, Layer, Output, Cache, Loss, Gradient, Update, Returned };
 

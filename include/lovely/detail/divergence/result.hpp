@@ -19,6 +19,7 @@ LOVELY_BEGIN_DETAIL
 
 /// One tensor of the result, and the call that last wrote it.
 struct ResultTensor {
+  std::string name;
   Opened opened;
   Summary summary;
   CallRef call = {};
@@ -37,8 +38,9 @@ struct Outcome {
 /// Empty if their sizes do not fit. Either side may have only the last tokens of the other.
 inline std::optional<Counterpart> result_beside(const Reference& reference,
                                                 const ResultTensor& result, const Noise& noise,
-                                                double epsilon) {
+                                                const Pass& pass) {
   at::Tensor values = result.opened.values;
+  if (!values.defined()) return std::nullopt;
   const bool is_integer = reference.epsilon == 0;
   Counterpart ours{std::nullopt, result.call,
                    std::make_shared<Sighting>(
@@ -48,6 +50,8 @@ inline std::optional<Counterpart> result_beside(const Reference& reference,
     if (ours.place.layout != 0 &&
         !is_plainly_another_layout(result.opened.shape, reference, ours.place.layout))
       ours.place.layout = 0;
+    if (ours.place.layout == 0 && !is_regrouping(result.opened.shape, reference.shape))
+      return std::nullopt;
   } else if (is_integer != (result.opened.epsilon == 0) ||
              (!is_integer && (values.dim() == 0 || reference.sizes.empty() ||
                               values.size(-1) != reference.sizes.back()))) {
@@ -57,14 +61,23 @@ inline std::optional<Counterpart> result_beside(const Reference& reference,
     const int64_t each = axis ? reference.numel / reference.sizes[*axis] : 0;
     if (!axis || values.numel() % each != 0) return std::nullopt;
     ours.place = {0, reference.sizes[*axis] - values.numel() / each, values.numel() / each};
-    ours.note = fmt::format("the last {} of {}; the others are unchecked", ours.place.count,
-                            reference.sizes[*axis]);
+    // It may be the new tokens without the prompt, the last token, or the last chunk.
+    const auto is_as_long = [&](size_t i) {
+      return pass.entries[i].match && pass.entries[i].match->place.count == ours.place.count;
+    };
+    if (is_integer ? ours.place.count != static_cast<int64_t>(pass.number) + 1
+                   : ours.place.count > 1 &&
+                         std::none_of(pass.results.begin(), pass.results.end(), is_as_long))
+      return std::nullopt;
+    if (!is_integer)
+      ours.note = fmt::format("the result has the last {} of {} rows; the others are unchecked",
+                              ours.place.count, reference.sizes[*axis]);
   } else {
     if (is_integer || values.numel() / values.size(-2) != reference.numel) return std::nullopt;
     values = unobserved([&] { return values.select(-2, -1); });
     ours.note = "the result's last row; the others were not recorded";
   }
-  const Origin origin{std::max(epsilon, result.opened.epsilon),
+  const Origin origin{std::max(pass.epsilon, result.opened.epsilon),
                       result.call ? result.call->op->name : ""};
   ours.judgement = Judging(noise, reference, values, ours.place, origin).result();
   return ours;
@@ -76,7 +89,7 @@ inline std::optional<Outcome> outcome_of(const ResultTensor& result,
                                          const Noise& noise) {
   std::optional<Outcome> best;
   for (const Reference& reference : references) {
-    std::optional<Counterpart> ours = result_beside(reference, result, noise, pass.epsilon);
+    std::optional<Counterpart> ours = result_beside(reference, result, noise, pass);
     if (!ours) continue;
     // What has matched in the run is held to the limit that it had there.
     for (const size_t i : pass.results) {
@@ -108,6 +121,11 @@ inline void put_outcome(DraftDivergence& draft, const Outcome& outcome) {
     if (row->status != Status::Matches)
       put_counterpart(*row, outcome.reference, outcome.counterpart);
     row->status = Status::Matches;
+    if (row->note.empty())
+      row->note = outcome.counterpart.place.layout != 0
+                      ? "the result has its " +
+                            axes_text(outcome.reference, outcome.counterpart.place.layout)
+                      : outcome.counterpart.note;
     return;
   }
   row->error.reset();

@@ -71,12 +71,15 @@ inline bool is_reference(const Run& run, const Pass& pass, size_t index, const v
   return false;
 }
 
-/// The first result that the port has changed, or turned into another tensor, to no later match.
-inline std::optional<Outcome> changed_result(const Pass& pass, const Suspects& suspects) {
+/// The first result that the port has changed, or turned into another tensor, to no later match. A
+/// recorded loss may do the latter, since it is judged by itself.
+inline std::optional<Outcome> changed_result(const Pass& pass, const Suspects& suspects,
+                                             bool has_loss) {
   for (size_t i = 0; i < pass.entries.size(); ++i) {
     if (pass.entries[i].role() != Role::Output) continue;
     for (const Counterpart& sequel : pass.original(i).sequels) {
       if (suspects.witness(*sequel.output) || !suspects.is_free(*sequel.output)) continue;
+      if (has_loss && !ends_with(sequel.call->op->name, "_")) continue;
       Counterpart ours = sequel;
       ours.output.reset();
       return Outcome{pass.entries[i].reference, static_cast<int64_t>(pass.number) + 1,
@@ -139,7 +142,7 @@ inline Training::Step judge_pass(const Run& run, Pass& pass, DraftDivergence& dr
   const Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
   add_rows(draft, pass, verdict, run.flow, run.weights);
   if (verdict.departure()) reconsider(draft, run, pass, verdict);
-  if (!changed && !run.recording.has_gradients) changed = changed_result(pass, verdict.suspects());
+  if (!changed) changed = changed_result(pass, verdict.suspects(), run.recording.has_gradients);
   if (!step.surplus.empty() && !draft.has_ended()) {
     Divergence::Row& row =
         draft.report.rows.emplace_back(Divergence::Row{"update:" + step.surplus, Status::Departs});

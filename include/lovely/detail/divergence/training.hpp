@@ -29,7 +29,10 @@ LOVELY_BEGIN_DETAIL
 class Training {
  public:
   Training(const Recording& recording, const Names& names, const Options& printing)
-      : recording_(recording), names_(names), printing_(printing) {}
+      : recording_(recording), names_(names), printing_(printing) {
+    // Running statistics change in the forward pass.
+    note_tensors(true);
+  }
 
   /// `call` is the node that adds the gradient to the leaf.
   void add_gradient(Pass& pass, const Noise& noise, const at::Tensor& leaf, const Opened& weight,
@@ -37,6 +40,7 @@ class Training {
     const std::optional<uint32_t> index =
         names_.model() != nullptr ? names_.model()->find(leaf) : std::nullopt;
     Entry* entry = entry_for(pass, leaf, index, gradient);
+    if (!std::exchange(has_noted_, true)) note_tensors(false);
     if (entry == nullptr && !index) return;
     Parameter& parameter =
         parameters_.try_emplace(&impl_of(leaf), Parameter{weak_tensor(leaf)}).first->second;
@@ -44,6 +48,7 @@ class Training {
                      : parameter.name.empty() ? names_.model()->tensors()[*index].name
                                               : parameter.name;
     parameter.call = call;
+    parameter.is_bound |= entry != nullptr;
     if (recording_.has_updates && !parameter.before.defined())
       parameter.before = unobserved(
           [&] { return weight.values.to(c10::kCPU, weight.values.scalar_type(), false, true); });
@@ -89,8 +94,11 @@ class Training {
   Step judge_updates(Pass& pass, const Noise& noise) const {
     Step step;
     std::map<std::string, Entry*> updates;
+    std::map<int32_t, Entry*> by_index;
     for (Entry& entry : pass.entries) {
-      if (entry.role() == Role::Update) updates.emplace(entry.reference.recorded->subject, &entry);
+      if (entry.role() != Role::Update) continue;
+      updates.emplace(entry.reference.recorded->subject, &entry);
+      if (entry.module != Names::kNone) by_index.emplace(entry.module, &entry);
     }
     for (const auto& item : parameters_) {
       const Parameter& parameter = item.second;
@@ -98,14 +106,19 @@ class Training {
           parameter.before.defined() ? tensor_behind(parameter.weak) : at::Tensor();
       const Opened now = leaf.defined() ? open_values(leaf, true) : Opened();
       if (!now.values.defined() || now.values.sizes() != parameter.before.sizes()) continue;
-      const at::Tensor change = unobserved(
-          [&] { return on_host(now.values, true).sub(on_host(parameter.before, true)); });
-      const auto wanted = updates.find(parameter.name);
-      if (wanted != updates.end() && parameter.our_gradient.defined() &&
-          change.numel() == wanted->second->reference.numel) {
-        step.updated.emplace_back(
-            item.first, judge_update(*wanted->second, parameter, change, now, noise, step.drift));
-      } else if (wanted == updates.end() &&
+      // It is rounded as the recorders round it.
+      const at::Tensor change = unobserved([&] {
+        const bool is_wide = needs_double(now.values);
+        return on_host(on_host(now.values, is_wide).sub(on_host(parameter.before, is_wide)), true);
+      });
+      Entry* wanted = parameter.is_bound && updates.count(parameter.name) > 0
+                          ? updates.at(parameter.name)
+                      : by_index.count(parameter.index) > 0 ? by_index.at(parameter.index)
+                                                            : nullptr;
+      if (wanted != nullptr && change.numel() == wanted->reference.numel) {
+        step.updated.emplace_back(item.first,
+                                  judge_update(*wanted, parameter, change, now, noise, step.drift));
+      } else if (wanted == nullptr && !parameter.is_buffer &&
                  unobserved([&] { return change.ne(0).any().item<bool>(); })) {
         step.surplus =
             step.surplus.empty() ? parameter.name : std::min(step.surplus, parameter.name);
@@ -120,13 +133,19 @@ class Training {
       Parameter& parameter = parameters_.at(key);
       parameter.before = parameter.our_gradient = parameter.their_gradient = at::Tensor();
       parameter.shakiness = shakiness;
+      has_noted_ = false;
     }
+    if (!step.updated.empty()) note_tensors(true);
   }
 
  private:
   struct Parameter {
     WeakTensor weak;
     std::string name = {};
+    /// Its place in the model, and whether `name` is that of a gradient of the reference.
+    int32_t index = Names::kNone;
+    bool is_bound = false;
+    bool is_buffer = false;
     CallRef call = {};
     Placement place = {};
     /// Its values before the step.
@@ -138,10 +157,34 @@ class Training {
     at::Tensor shakiness = {};
   };
 
+  /// An optimizer may also change a tensor that gets no gradient.
+  void note_tensors(bool buffers) {
+    for (size_t i = 0; recording_.has_updates && names_.model() != nullptr &&
+                       i < names_.model()->tensors().size();
+         ++i) {
+      const Model::Tensor& tensor = names_.model()->tensors()[i];
+      const at::Tensor t = tensor_behind(tensor.weak);
+      if (!t.defined() || tensor.is_buffer != buffers ||
+          (buffers && !is_running_statistic(tensor.name)))
+        continue;
+      Parameter& parameter =
+          parameters_
+              .try_emplace(&impl_of(t), Parameter{tensor.weak, tensor.name, static_cast<int32_t>(i),
+                                                  false, buffers})
+              .first->second;
+      const at::Tensor values =
+          parameter.before.defined() ? at::Tensor() : open_values(t, true).values;
+      if (values.defined())
+        parameter.before =
+            unobserved([&] { return values.to(c10::kCPU, values.scalar_type(), false, true); });
+    }
+  }
+
   /// By its name, or else the gradient of its size that is nearest.
   Entry* entry_for(Pass& pass, const at::Tensor& leaf, std::optional<uint32_t> index,
                    const Opened& gradient) const {
-    const auto known = parameters_.find(&impl_of(leaf));
+    auto known = parameters_.find(&impl_of(leaf));
+    if (known != parameters_.end() && !known->second.is_bound) known = parameters_.end();
     Entry* nearest = nullptr;
     double least = infinity();
     for (const size_t i : pass.gradients) {
@@ -206,6 +249,10 @@ class Training {
     Judgement judged;
     judged.origin = {now.epsilon};
     judged.limits = noise.least_limits(reference, judged.origin);
+    // A mean is the small rest of a large sum.
+    if (parameter.is_buffer)
+      judged.limits.whole = std::min(
+          std::max(judged.limits.part, 100 * noise.limits(reference, judged.origin).whole), 0.3);
     at::Tensor shakiness;
     unobserved([&] {
       const auto norm = [](const at::Tensor& t) { return t.norm().item<double>(); };
@@ -215,9 +262,13 @@ class Training {
           arranged(on_host(parameter.before, true), reference, parameter.place)
               .abs()
               .add(theirs.abs());
-      const at::Tensor gap = parameter.our_gradient.sub(parameter.their_gradient).abs();
-      shakiness = gap.div(parameter.our_gradient.abs().maximum(parameter.their_gradient.abs()))
-                      .nan_to_num(0);
+      shakiness = theirs.new_zeros({});
+      if (parameter.our_gradient.defined()) {
+        const at::Tensor larger =
+            parameter.our_gradient.abs().maximum(parameter.their_gradient.abs());
+        shakiness =
+            parameter.our_gradient.sub(parameter.their_gradient).abs().div(larger).nan_to_num(0);
+      }
       if (parameter.shakiness.defined()) shakiness = shakiness.maximum(parameter.shakiness);
       const double epsilon = noise.has_threshold() && judged.limits.whole == 0
                                  ? 0
@@ -228,7 +279,8 @@ class Training {
       const double rest = norm(miss.sub(blur).clamp_min(0));
       judged.difference.error = rest == 0 ? 0 : is_finite(rest) ? rest / norm(theirs) : infinity();
       judged.matches = judged.error() <= judged.limits.whole;
-      if (norm(weight) > 0) drift = std::max(drift, norm(miss) / norm(weight));
+      if (norm(weight) > 0 && !parameter.is_buffer)
+        drift = std::max(drift, norm(miss) / norm(weight));
       const auto count = [](const at::Tensor& t) { return t.sum().item<double>(); };
       if (norm(miss) > 0 &&
           count(theirs.abs().gt(weight.mul(4 * epsilon))) < count(theirs.ne(0)) / 10)
@@ -249,6 +301,8 @@ class Training {
   const Recording& recording_;
   const Names& names_;
   const Options& printing_;
+  /// The model's parameters have been noted since the last step.
+  bool has_noted_ = false;
   /// By their TensorImpl.
   std::map<const void*, Parameter> parameters_;
 };

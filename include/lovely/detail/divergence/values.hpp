@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include <algorithm>
@@ -18,6 +19,7 @@
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/walk/contents.hpp"
 #include "lovely/summarize.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -115,6 +117,20 @@ inline at::Tensor values_of(const at::Tensor& t) {
   Opened opened = open_values(t, true);
   if (!opened.values.defined()) cannot_read(opened.failure);
   return std::move(opened.values);
+}
+
+/// A list of integers, such as tokens, stands for a tensor of them.
+inline Contents with_tokens_as_tensor(Contents result) {
+  const auto is_integer = [](const NamedValue& named) { return named.value.isInt(); };
+  if (!result.tensors.empty() || result.values.empty() ||
+      !std::all_of(result.values.begin(), result.values.end(), is_integer))
+    return result;
+  const at::Tensor tokens = unobserved(
+      [&] { return at::empty({static_cast<int64_t>(result.values.size())}, c10::kLong); });
+  std::transform(result.values.begin(), result.values.end(), tokens.data_ptr<int64_t>(),
+                 [](const NamedValue& named) { return named.value.toInt(); });
+  result.tensors.push_back({"", tokens});
+  return result;
 }
 
 LOVELY_END_DETAIL

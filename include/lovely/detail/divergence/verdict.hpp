@@ -156,8 +156,14 @@ class Verdict {
       } else if (matches(i)) {
         if (entry.match->output && is_wrongly_permuted(entry, usual_orders))
           departure_ = {i, entry.match};
-      } else if (entry.role() == Role::Gradient || entry.role() == Role::Update) {
+      } else if (entry.role() == Role::Gradient ||
+                 (entry.role() == Role::Update && entry.nearest)) {
         departure_ = {i, entry.nearest};
+      } else if (entry.role() == Role::Cache) {
+        // The port need not keep a cache, but one that it keeps must be right.
+        const size_t begin = std::max(pass_.begin, flow_.begin());
+        if (const auto related = suspects_.related(i, {begin, flow_.end()}))
+          departure_ = {i, related};
       } else if (entry.is_layer() && (!is_excused(i) || spreads_from(k))) {
         departure_ = blame_from(k);
       }

@@ -15,7 +15,12 @@ inline Json graph_json(const Graph& graph) {
                          {"depth", node.depth},
                          {"leaf", node.leaf ? json(*node.leaf) : Json()},
                          {"same_as", node.same_as},
-                         {"is_cut", node.is_cut}});
+                         {"is_cut", node.is_cut},
+                         {"shapes", Json::array(node.shapes,
+                                                [](const std::vector<int64_t>& shape) {
+                                                  return Json::array(shape);
+                                                })},
+                         {"parameter", string_or_null(node.parameter)}});
   };
   return Json::object({
       {"version", kJsonVersion},

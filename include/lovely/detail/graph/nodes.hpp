@@ -73,6 +73,7 @@ inline Leaves add_nodes(Graph& graph, const AutogradNode* root, const GraphOptio
     Graph::Node& entry = graph.nodes.emplace_back();
     entry.name = facts.leaf.defined() ? "leaf" : facts.name;
     entry.depth = visit.depth;
+    entry.shapes = facts.shapes;
     // A node that would be cut short here waits for its shallowest place.
     const NodePlace& place = places.at(visit.node);
     const bool waits = visit.depth > place.depth && visit.depth + place.height >= limits.max_depth;

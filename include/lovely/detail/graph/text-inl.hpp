@@ -46,7 +46,7 @@ inline std::string graph_text(const Graph& graph) {
     std::string line = join(margin, "", [](const char* piece) { return piece; });
     line += continues[i] ? (ascii ? "|-" : "├─") : (ascii ? "`-" : "└─");
     margin.push_back(continues[i] ? (ascii ? "| " : "│ ") : "  ");
-    line += report.name(node.name);
+    line += report.name(node.parameter.empty() ? node.name : node.parameter);
     if (const auto label = labels.find(node.same_as.value_or(i)); label != labels.end()) {
       line += fmt::format(" #{}", label->second);
     }
@@ -54,6 +54,11 @@ inline std::string graph_text(const Graph& graph) {
       const bool is_above = *node.same_as < static_cast<int64_t>(i);
       add_field(line, report.writer().muted(is_above ? "(shown above)" : "(shown below)"));
     }
+    // A leaf's line has its shape, and a scalar needs none.
+    const bool are_scalars = node.shapes.size() == 1 && node.shapes[0].empty();
+    if (!node.leaf && !node.same_as && !are_scalars)
+      add_field(line, join(node.shapes, ", ",
+                           [](const std::vector<int64_t>& shape) { return shape_text(shape); }));
     if (node.leaf) add_field(line, report.line(*node.leaf));
     if (node.is_cut) add_field(line, "...");
     report.add(line);

@@ -26,6 +26,8 @@ inline Json table_json(const Table& table) {
       {"buffer_elements", table.buffer_elements},
       {"trainable_elements", table.trainable_elements},
       {"not_shown", json(table.not_shown)},
+      {"is_training", table.is_training},
+      {"in_other_mode", Json::array(table.in_other_mode)},
   });
 }
 

@@ -32,6 +32,18 @@ inline void keep_most_telling(std::vector<Table::Row>& rows, int64_t count, bool
   rows = std::move(kept);
 }
 
+/// A module's children follow it.
+inline void put_modes(Table& table, const std::vector<NamedModule>& modules) {
+  if (modules.empty()) return;
+  table.is_training = modules[0].is_training();
+  std::vector<std::string>& others = table.in_other_mode;
+  for (const NamedModule& module : modules) {
+    if (module.is_training() != table.is_training &&
+        (others.empty() || module.path.rfind(others.back() + '.', 0) != 0))
+      others.push_back(module.path);
+  }
+}
+
 LOVELY_END_DETAIL
 
 namespace lovely {
@@ -44,6 +56,7 @@ LOVELY_API Table detail::table_of(const Contents& contents, const TableOptions& 
   table.width = table_options.width;
   table.options = report_options("table", options);
   table.not_shown = contents.unseen;
+  put_modes(table, contents.modules);
   Options per_row = table.options;
   per_row.depth = 0;
   per_row.verbose = false;

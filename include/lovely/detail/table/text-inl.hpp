@@ -122,6 +122,14 @@ class TableWriter {
       add("trainable", table_.trainable_elements);
     if (table_.buffer_elements > 0) add("buffers", table_.buffer_elements);
     if (!line.empty()) report_.add(line);
+    if (table_.is_training) {
+      line = *table_.is_training ? "mode: training" : "mode: eval";
+      if (!table_.in_other_mode.empty())
+        line += ", but for " + first_few(table_.in_other_mode, [&](const std::string& path) {
+                  return report_.name(path);
+                });
+      report_.add(line);
+    }
     report_.add("total: " + count_text(table_.total_elements) +
                 (table_.total_elements == 1 ? " element, " : " elements, ") +
                 bytes_text(table_.total_bytes));

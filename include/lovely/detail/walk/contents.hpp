@@ -5,6 +5,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,6 +44,8 @@ struct NamedModule {
   /// The same for two names of one module.
   const void* identity;
   bool is_embedding;
+  /// Asks the module. One that is gone says yes.
+  std::function<bool()> is_training;
 };
 
 /// What a walk collects beside the tensors.

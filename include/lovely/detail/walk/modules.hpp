@@ -98,7 +98,12 @@ using ChildModules = decltype(std::declval<const Module&>().named_children());
 template <class Module>
 void add_tree(const Module& module, const std::string& path, Contents& contents) {
   const bool is_embedding = module.name().rfind("torch::nn::Embedding", 0) == 0;
-  contents.modules.push_back({path, &module, is_embedding});
+  const auto weak = module.weak_from_this();
+  contents.modules.push_back(
+      {path, &module, is_embedding, [weak, held = weak.expired() ? &module : nullptr] {
+         const auto alive = weak.lock();
+         return alive ? alive->is_training() : held == nullptr || held->is_training();
+       }});
   for (const auto& child : module.named_children())
     add_tree(*child.value(), child_path(path, child.key()), contents);
 }
@@ -127,8 +132,9 @@ void add_script_module(const char* function, const Module& module, const std::st
     const std::string owner = item.name.empty() ? path : child_path(path, item.name);
     if (contents.wants == Wants::Modules) {
       const auto type = item.value.type()->name();
-      contents.modules.push_back(
-          {owner, script_identity(item.value), type && type->name().rfind("Embedding", 0) == 0});
+      contents.modules.push_back({owner, script_identity(item.value),
+                                  type && type->name().rfind("Embedding", 0) == 0,
+                                  [own = item.value] { return own.is_training(); }});
     }
     for (const auto& method : item.value.get_methods()) {
       ConstantFinder(function, child_path(owner, method.name() + ".constants"), extras)

@@ -32,6 +32,7 @@ inline Reading reading_of(const LayerReport::Row& row) {
   reading.is_narrow = reading.is_float && output.element_size <= 2;
   reading.is_matrix = output.shape.size() > 1;
   reading.silent = row.silent_units;
+  reading.has_graph = row.grad.has_value();
   if (output.state != Summary::State::Readable) {
     reading.failure = state_text(output.state, output.reason, false);
     return reading;

@@ -52,6 +52,12 @@ class History {
     while (stretches_.size() >= kMostStretches) double_the_length();
   }
 
+  /// A stretch that is only partly so late keeps its extremes.
+  void forget_from(int64_t step) {
+    while (!stretches_.empty() && stretches_.back().first >= step) stretches_.pop_back();
+    if (!stretches_.empty()) stretches_.back().last = std::min(stretches_.back().last, step - 1);
+  }
+
   const std::vector<Stretch>& stretches() const { return stretches_; }
 
  private:

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -32,29 +33,65 @@ struct WatchRow {
   History values = {};
   History gradient = {};
   Rules rules = {};
+  /// The thread that added it last, unless it comes from a log.
+  std::thread::id thread = {};
+  /// The last step at which it had a NaN or an Inf.
+  int64_t broken_at = -1;
 };
 
 class Journal {
  public:
-  explicit Journal(int64_t patience) : around_{patience} {}
+  /// `loss` is the name of the loss, or "".
+  Journal(int64_t patience, int64_t interval, const std::string& loss)
+      : causes_(3 * interval), around_{patience, Losses(loss)} {}
 
-  /// Takes in the readings of one call, and returns the events that they bring. It drops from
-  /// `readings` those that it has not kept.
-  std::vector<WatchEvent> add(int64_t step, std::vector<Reading>& readings) {
+  struct Entry {
+    std::vector<WatchEvent> events;
+    /// The run has gone back to this step.
+    bool is_restart = false;
+  };
+
+  /// Takes in the readings of one call. It drops from `readings` those that it has not kept, and
+  /// may rename others.
+  Entry add(int64_t step, std::vector<Reading>& readings, std::thread::id thread) {
+    Entry entry;
     for (Reading& reading : std::exchange(readings, {})) {
       if (admit(step, reading)) readings.push_back(std::move(reading));
     }
-    note_surroundings(readings);
-    std::vector<WatchEvent> found;
+    std::optional<double> largest;
     for (const Reading& reading : readings) {
+      if (reading.kind == Reading::Kind::Scalar && reading.is_float)
+        around_.losses.consider(reading);
+      if (reading.gradient && reading.kind != Reading::Kind::Scalar && !reading.is_broken())
+        largest = std::max(largest, reading.gradient->rms());
       WatchRow& row = rows_[places_.at(reading.name)];
+      // Threads may overtake each other, but one thread's steps go back only after a rollback.
+      if (step < row.step && (row.thread == thread || row.thread == std::thread::id())) {
+        entry.is_restart |= row.step == latest_step_;
+        go_back(row, step);
+      }
+      if (step < row.step) continue;
+      row.latest = reading;
+      row.step = step;
+      row.thread = thread;
+    }
+    if (entry.is_restart) around_.gradients = {};
+    latest_step_ = entry.is_restart ? step : std::max(latest_step_, step);
+    around_.largest_gradient = largest.value_or(0);
+    if (largest) around_.gradients.add(*largest);
+
+    std::vector<Symptom> symptoms;
+    for (Reading& reading : readings) {
+      WatchRow& row = rows_[places_.at(reading.name)];
+      reading.follows_broken = row.broken_at == step;
+      if (reading.is_broken()) row.broken_at = step;
       row.values.add(step, reading.level(), has_nan_or_inf(reading.values->stats));
       if (reading.gradient)
         row.gradient.add(step, reading.gradient->rms(), has_nan_or_inf(reading.gradient->stats));
-      row.rules.check(step, reading, around_, found);
+      row.rules.check(step, reading, around_, symptoms);
     }
-    events_.insert(events_.end(), found.begin(), found.end());
-    return found;
+    if (!symptoms.empty()) entry.events = causes_.add(std::move(symptoms));
+    return entry;
   }
 
   void skip(const std::string& name, const std::string& reason) {
@@ -63,18 +100,9 @@ class Journal {
 
   const std::vector<WatchRow>& rows() const { return rows_; }
 
-  /// Within a step, values come before the gradients that they spoil.
-  std::vector<WatchEvent> events() const {
-    std::vector<WatchEvent> sorted = events_;
-    const auto rank = [](const WatchEvent& event) {
-      const bool is_starved =
-          event.kind == WatchEvent::Kind::Vanishing || event.kind == WatchEvent::Kind::NoGradient;
-      return std::tuple(event.step, event.is_gradient, event.is_gradient && is_starved);
-    };
-    std::stable_sort(sorted.begin(), sorted.end(),
-                     [&](const WatchEvent& a, const WatchEvent& b) { return rank(a) < rank(b); });
-    return sorted;
-  }
+  std::vector<WatchEvent> events() const { return causes_.events(); }
+  const Losses& losses() const { return around_.losses; }
+  int64_t patience() const { return around_.patience; }
 
   std::vector<Skipped> skipped() const {
     std::vector<Skipped> all;
@@ -95,23 +123,31 @@ class Journal {
   }
 
  private:
-  /// Makes the reading its row's latest, and gives a new name a row. An optimizer's parameter gets
-  /// none if it has one under the model's name.
-  bool admit(int64_t step, const Reading& reading) {
+  void go_back(WatchRow& row, int64_t step) {
+    row.values.forget_from(step);
+    row.gradient.forget_from(step);
+    row.rules.start_again();
+    row.step = step;
+    row.broken_at = -1;
+    if (LossCurve* loss = around_.losses.find(row.latest.name)) *loss = {};
+  }
+
+  /// Gives a new name a row. A parameter of a second model gets a name of its own, such as
+  /// "fc.weight#2". An optimizer's parameter gets no row if it has one under the model's name.
+  bool admit(int64_t step, Reading& reading) {
     if (!reading.failure.empty())
       skip(reading.name, reading.failure + ", at step " + std::to_string(step));
     if (!reading.values) return false;
-    if (const auto place = places_.find(reading.name); place != places_.end()) {
-      WatchRow& row = rows_[place->second];
-      if (step == row.step && reading.identity && row.latest.identity != reading.identity) {
-        skip(reading.name, "a second tensor of this name; give each model a name");
-        return false;
+    const std::string given = reading.name;
+    for (int number = 2; places_.count(reading.name) > 0; ++number) {
+      Reading& known = rows_[places_.at(reading.name)].latest;
+      if (!reading.is_alive || !known.is_alive || known.identity == reading.identity ||
+          !known.is_alive()) {
+        if (reading.is_alive)
+          std::tie(known.identity, known.is_alive) = std::pair(reading.identity, reading.is_alive);
+        return true;
       }
-      if (step >= row.step) {
-        row.latest = reading;
-        row.step = step;
-      }
-      return true;
+      reading.name = given + '#' + std::to_string(number);
     }
     if (const auto twin = by_identity_.find(reading.identity.get()); twin != by_identity_.end()) {
       const bool is_an_optimizers = reading.name.find("param_groups.") != std::string::npos;
@@ -127,31 +163,13 @@ class Journal {
     return true;
   }
 
-  void note_surroundings(const std::vector<Reading>& readings) {
-    std::optional<double> largest;
-    for (const Reading& reading : readings) {
-      if (reading.gradient && reading.kind != Reading::Kind::Scalar)
-        largest = std::max(largest, reading.gradient->rms());
-      if (reading.kind != Reading::Kind::Scalar || !reading.level()) continue;
-      if (loss_name_.empty() && *reading.level() != 0 && is_named_loss(reading.name)) {
-        loss_name_ = reading.name;
-        first_loss_ = *reading.level();
-      }
-      if (reading.name == loss_name_)
-        around_.loss_left = 1 + (*reading.level() - first_loss_) / magnitude(first_loss_);
-    }
-    around_.largest_gradient = largest.value_or(0);
-    if (largest) around_.gradients.add(*largest);
-  }
-
   std::vector<WatchRow> rows_;
   std::unordered_map<std::string, size_t> places_;
   std::unordered_map<const void*, size_t> by_identity_;
-  std::vector<WatchEvent> events_;
+  Causes causes_;
   std::map<std::string, std::string> skipped_;
   Surroundings around_;
-  std::string loss_name_;
-  double first_loss_ = 0;
+  int64_t latest_step_ = -1;
 };
 
 LOVELY_END_DETAIL

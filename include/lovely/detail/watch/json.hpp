@@ -14,6 +14,8 @@
 
 LOVELY_BEGIN_DETAIL
 
+inline constexpr std::array kReadingTypes{"scalar", "activation", "parameter", "state"};
+
 inline Json measure_json(const std::optional<Measure>& measure) {
   if (!measure) return {};
   return Json::object({{"rms", measure->rms()},
@@ -24,17 +26,21 @@ inline Json measure_json(const std::optional<Measure>& measure) {
 
 /// A line of the log. `time` is in seconds since 1970.
 inline Json reading_json(const Reading& reading, int64_t step, std::optional<double> time) {
-  constexpr std::array kTypes{"scalar", "activation", "parameter", "state"};
   const bool is_scalar = reading.kind == Reading::Kind::Scalar;
   return Json::object({
       {"version", kJsonVersion},
-      {"type", kTypes[static_cast<size_t>(reading.kind)]},
+      {"type", kReadingTypes[static_cast<size_t>(reading.kind)]},
       {"step", step},
       {"name", reading.name},
       {"time", time},
       {"value", is_scalar ? json(Value{reading.scalar()}) : Json()},
       {"values", measure_json(reading.values)},
       {"grad", measure_json(reading.gradient)},
+      {"is_float", reading.is_float},
+      {"is_narrow", reading.is_narrow},
+      {"is_matrix", reading.is_matrix},
+      {"requires_grad", reading.requires_gradient},
+      {"has_graph", reading.has_graph},
       {"units", reading.silent.empty() ? Json() : Json(reading.units())},
       {"dead_units", reading.silent.empty() ? Json() : Json(reading.silent_units())},
       {"update_ratio", reading.update},

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
@@ -42,8 +43,8 @@ class Logs {
     }
   }
 
-  void write(int64_t step, const std::vector<Reading>& readings,
-             const std::vector<WatchEvent>& events) {
+  void write(int64_t step, const std::vector<Reading>& readings, const Journal::Entry& entry) {
+    const std::vector<WatchEvent>& events = entry.events;
     if (readings.empty() || (!json_ && !tensorboard_)) return;
     const double time = now();
     if (json_) {
@@ -56,7 +57,10 @@ class Logs {
     if (tensorboard_) {
       TensorBoardSummary summary;
       for (const Reading& reading : readings) summary.add(reading);
-      append(*tensorboard_, summary.record(time, step));
+      for (const WatchEvent& event : events) summary.add(event);
+      const bool starts = !has_started_.exchange(true) || entry.is_restart;
+      append(*tensorboard_,
+             (starts ? restart_record(time, step) : "") + summary.record(time, step));
     }
   }
 
@@ -93,6 +97,7 @@ class Logs {
 
   std::optional<LogFile> json_;
   std::optional<LogFile> tensorboard_;
+  std::atomic<bool> has_started_{false};
   std::string failure_;
 };
 

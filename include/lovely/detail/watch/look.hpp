@@ -42,12 +42,15 @@ class Look {
     reading_.is_float = facts.dtype != nullptr && is_floating(facts.dtype->value_encoding().scalar);
     reading_.is_narrow = reading_.is_float && facts.element_size <= 2;
     reading_.is_matrix = facts.shape.size() > 1;
+    reading_.has_graph = !subject.autograd.node_name.empty();
     if (named.role == NamedTensor::Role::Parameter ||
         (reading_.requires_gradient && subject.autograd.node_name.empty())) {
       reading_.kind = Reading::Kind::Parameter;
       using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-      reading_.identity = {std::make_shared<WeakTensor>(named.tensor.getIntrusivePtr()),
-                           &impl_of(named.tensor)};
+      const auto weak = std::make_shared<WeakTensor>(named.tensor.getIntrusivePtr());
+      reading_.identity = {weak, &impl_of(named.tensor)};
+      if (named.role == NamedTensor::Role::Parameter)
+        reading_.is_alive = [weak] { return !weak->expired(); };
     } else if (named.role != NamedTensor::Role::Plain) {
       reading_.kind = Reading::Kind::Stored;
     } else if (facts.numel == 1 && facts.dtype != nullptr &&

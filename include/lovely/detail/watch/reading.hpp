@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,6 +49,8 @@ struct Reading {
   /// Unlike a bias, it has two or more dimensions.
   bool is_matrix = false;
   bool requires_gradient = false;
+  /// It was computed with gradients, as a loss is.
+  bool has_graph = false;
   /// Why there are no `values`, or no `gradient` though the tensor has one.
   std::string failure = {};
   std::optional<Measure> values = std::nullopt;
@@ -59,7 +62,14 @@ struct Reading {
   /// The same for two names of one parameter. While it lives no other tensor gets this address, but
   /// the parameter's memory is not held.
   std::shared_ptr<const void> identity = nullptr;
+  /// Of a module's parameter: whether it still exists.
+  std::function<bool()> is_alive = nullptr;
+  /// An earlier look at this name in this step had a NaN or an Inf.
+  bool follows_broken = false;
 
+  bool is_broken() const {
+    return has_nan_or_inf(values->stats) || (gradient && has_nan_or_inf(gradient->stats));
+  }
   /// A scalar's value, and else the RMS. Empty without a finite value.
   std::optional<double> level() const {
     return kind == Kind::Scalar ? values->stats.mean() : values->rms();

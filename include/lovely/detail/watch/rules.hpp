@@ -7,57 +7,66 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "lovely/detail/ascii.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/counts.hpp"
+#include "lovely/detail/watch/causes.hpp"
+#include "lovely/detail/watch/losses.hpp"
 #include "lovely/detail/watch/reading.hpp"
 #include "lovely/detail/watch/trend.hpp"
 #include "lovely/types/watch.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-inline bool is_named_loss(const std::string& name) {
-  const std::string lower = lower_case(name);
-  return lower.find("loss") != std::string::npos && lower.find("scale") == std::string::npos;
-}
-
 /// What the rest of the run tells about one tensor. Gradients also shrink because a model has
 /// learnt, but then they all do, and the loss with them.
 struct Surroundings {
   int64_t patience;
+  Losses losses;
   /// The largest RMS among the gradients of this call, and the trend of that over all calls.
   double largest_gradient = 0;
   Trend gradients = {};
+
   /// The latest loss over the first one, if one is watched.
-  std::optional<double> loss_left = std::nullopt;
+  std::optional<double> loss_left() const {
+    const LossCurve* loss = losses.main();
+    return loss != nullptr ? std::optional(loss->left()) : std::nullopt;
+  }
 };
 
 /// The rules for one name.
 class Rules {
  public:
   /// Appends what this look has shown for the first time.
-  void check(int64_t step, const Reading& reading, const Surroundings& around,
-             std::vector<WatchEvent>& events) {
-    const Look look{step, reading, around, events};
+  void check(int64_t step, const Reading& reading, Surroundings& around,
+             std::vector<Symptom>& symptoms) {
+    const Look look{step, reading, around, symptoms};
     if (looks_++ == 0) first_step_ = step;
-    check_finite(look, reading.values, false);
-    check_finite(look, reading.gradient, true);
-    // Once a tensor is broken, the size of what is left of it means nothing.
-    if (has_said(Kind::NotFinite) || reading.kind == Reading::Kind::Stored || !reading.is_float)
-      return;
+    // While a tensor is broken, the size of what is left of it means nothing.
+    if (!std::exchange(is_broken_, reading.is_broken()) && is_broken_) say_broken(look);
+    if (is_broken_ || reading.kind == Reading::Kind::Stored || !reading.is_float) return;
     if (!reading.silent.empty()) check_units(look);
     if (reading.gradient) check_size(look, gradient_, *reading.gradient->rms(), true);
-    if (reading.kind == Reading::Kind::Scalar && is_named_loss(reading.name)) {
-      check_loss(look);
-    } else if (reading.kind != Reading::Kind::Parameter ||
-               reading.name.find("bias") == std::string::npos) {
-      // A bias is left out, since it starts near zero and takes whatever offset the data has.
+    if (!first_stats_) first_stats_ = reading.values->stats;
+    if (LossCurve* loss = around.losses.find(reading.name)) {
+      check_loss(look, *loss);
+    } else if (reading.kind != Reading::Kind::Parameter || reading.is_matrix ||
+               root_mean_square(*first_stats_) >= 0.5) {
+      // A vector that starts near zero is a bias, which takes whatever offset the data has.
       check_size(look, values_, *reading.values->rms(), false);
     }
     if (reading.kind == Reading::Kind::Parameter && reading.requires_gradient) check_learning(look);
+  }
+
+  /// The steps have gone back, so the past says nothing about what comes next.
+  void start_again() {
+    Rules fresh;
+    fresh.said_ = said_;
+    fresh.said_broken_ = said_broken_;
+    *this = std::move(fresh);
   }
 
  private:
@@ -67,11 +76,12 @@ class Rules {
     int64_t step;
     const Reading& reading;
     const Surroundings& around;
-    std::vector<WatchEvent>& events;
+    std::vector<Symptom>& symptoms;
   };
 
   struct Series {
     Trend trend;
+    Climb climb;
     Streak faint;
     /// The size before it became faint.
     double before = 0;
@@ -82,30 +92,55 @@ class Rules {
   void say(const Look& look, int64_t step, Kind kind, bool is_gradient, std::string message) {
     if (has_said(kind)) return;
     said_ |= 1U << static_cast<unsigned>(kind);
-    look.events.push_back({look.reading.name, step, kind, is_gradient, std::move(message)});
+    look.symptoms.push_back(
+        {{look.reading.name, step, kind, is_gradient, std::move(message)}, look.reading.kind});
   }
 
-  void check_finite(const Look& look, const std::optional<Measure>& measure, bool is_gradient) {
-    if (!measure || !has_nan_or_inf(measure->stats) || has_said(Kind::NotFinite)) return;
-    const Stats& stats = measure->stats;
+  /// A NaN and an Inf are each said once, in the values and in the gradient.
+  void say_broken(const Look& look) {
+    const bool is_gradient = !has_nan_or_inf(look.reading.values->stats);
+    const Stats& stats = (is_gradient ? look.reading.gradient : look.reading.values)->stats;
     const char* what = !has_inf(stats) ? "NaN" : has_nan(stats) ? "NaN or Inf" : "Inf";
-    say(look, look.step, Kind::NotFinite, is_gradient,
+    const std::string message =
         value_count(stats) == 1
             ? fmt::format("{} is {}", is_gradient ? "its gradient" : "it", what)
             : fmt::format("{} in {} of {} values{}", what, value_count(stats) - stats.finite,
-                          value_count(stats), is_gradient ? " of its gradient" : ""));
+                          value_count(stats), is_gradient ? " of its gradient" : "");
+    const unsigned bit = 1U << ((is_gradient ? 2U : 0U) + (has_nan(stats) ? 1U : 0U));
+    const bool is_repeat = (std::exchange(said_broken_, said_broken_ | bit) & bit) != 0;
+    look.symptoms.push_back({{look.reading.name, look.step, Kind::NotFinite, is_gradient, message},
+                             look.reading.kind,
+                             is_repeat});
   }
 
   /// A loss that falls below zero is doing well.
-  void check_loss(const Look& look) {
+  void check_loss(const Look& look, LossCurve& curve) {
     const double loss = *look.reading.level();
-    if (const auto rise = relapse_.add(look.step, loss))
+    const int64_t patience = look.around.patience;
+    const bool ends_block = curve.add(look.step, loss, 2 * patience);
+    const auto rise = relapse_.add(look.step, loss);
+    if (look.around.losses.is_term(look.reading.name, loss))
+      return values_.trend.add(std::max(loss, 0.0));
+    if (rise)
       say(look, rise->step, Kind::Explosion, false,
           fmt::format("it exploded from {:.3g} to {:.3g}", rise->from, rise->to));
     check_size(look, values_, std::max(loss, 0.0), false);
+    if (!ends_block || has_said(Kind::Explosion)) return;
+    // Of several losses, one may rise or stand still because another falls, as in a GAN.
+    const bool is_alone = look.around.losses.all().size() == 1;
+    if (rising_.extend(curve.has_risen(is_alone ? 2 : 20), look.step) >= 2)
+      say(look, curve.best().step, Kind::Rising, false,
+          fmt::format("the loss has risen since then, from {:.3g} to {:.3g}", curve.best().mean,
+                      curve.last().mean));
+    if (is_alone && curve.looks() >= 30 * patience && curve.has_never_fallen() &&
+        !has_said(Kind::Rising))
+      say(look, first_step_, Kind::Stalled, false,
+          fmt::format("the loss has not fallen since then, and is {:.3g}", curve.last().mean));
   }
 
   void check_size(const Look& look, Series& series, double size, bool is_gradient) {
+    const bool can_climb = !is_gradient && look.reading.kind != Reading::Kind::Scalar;
+    const Climb::Start* climb = can_climb ? series.climb.add(look.step, size) : nullptr;
     if (!series.trend.has_begun()) return series.trend.add(size);
     const char* what = is_gradient                                  ? "its gradient's RMS"
                        : look.reading.kind == Reading::Kind::Scalar ? "it"
@@ -113,6 +148,10 @@ class Rules {
     if (const auto from = exploded_from(look, series.trend, size, is_gradient))
       say(look, look.step, Kind::Explosion, is_gradient,
           fmt::format("{} exploded from {:.3g} to {:.3g}", what, *from, size));
+    if (climb != nullptr && size > 60 * climb->size &&
+        size > (climb->is_late ? 0.25 : 50) * large_size(look))
+      say(look, climb->step, Kind::Explosion, false,
+          fmt::format("{} has grown since then, from {:.3g} to {:.3g}", what, climb->size, size));
     if (series.faint.length == 0) series.before = series.trend.recent_low();
     // Units that all die are said to be that.
     const bool can_vanish =
@@ -129,17 +168,22 @@ class Rules {
     series.trend.add(size);
   }
 
+  static double large_size(const Look& look) {
+    return look.reading.kind == Reading::Kind::Parameter ? 1 : 20;
+  }
+
   /// What starts near zero grows by any factor in a healthy run, so it must also become large.
   static std::optional<double> exploded_from(const Look& look, const Trend& trend, double size,
                                              bool is_gradient) {
     const Reading::Kind kind = look.reading.kind;
     const bool is_scalar = !is_gradient && kind == Reading::Kind::Scalar;
-    const bool is_loss = is_scalar && is_named_loss(look.reading.name);
+    const bool is_loss = is_scalar && look.around.losses.has(look.reading.name);
     // An accuracy or a throughput starts from next to nothing.
-    if (is_scalar && !is_loss && trend.is_young()) return std::nullopt;
-    const double large = is_gradient ? std::min(10 * look.around.gradients.settled(), 1.0)
-                         : kind == Reading::Kind::Parameter ? 1
-                                                            : 20;
+    if (is_scalar && !is_loss &&
+        (trend.is_young() || look.around.losses.is_term(look.reading.name, size)))
+      return std::nullopt;
+    const double large =
+        is_gradient ? std::min(10 * look.around.gradients.settled(), 1.0) : large_size(look);
     if (size > large && size > (is_loss ? 10 : 100) * trend.settled()) return trend.settled();
     if (is_loss && !trend.is_young() && size > 100 * trend.settled()) return trend.settled();
     // A slow rise lifts the settled size with it. Other scalars may be counters.
@@ -162,8 +206,7 @@ class Rules {
       const bool is_judged = look.reading.kind == Reading::Kind::Parameter
                                  ? look.reading.is_matrix
                                  : look.reading.kind == Reading::Kind::Activation;
-      return is_judged && !is_named_loss(look.reading.name) &&
-             (has_collapsed || size < 1e-6 * early);
+      return is_judged && (has_collapsed || size < 1e-6 * early);
     }
     const bool is_parameter = look.reading.kind == Reading::Kind::Parameter;
     if (is_parameter && is_only_rounding(look, series.trend)) return false;
@@ -171,9 +214,10 @@ class Rules {
     const bool others_exploded = around.largest_gradient > 100 * around.gradients.early();
     if (is_parameter && others_learn && !others_exploded && size < 1e-6 * around.largest_gradient)
       return true;
-    if (has_collapsed && !(around.loss_left && *around.loss_left < 1e-3)) return true;
-    return around.loss_left ? *around.loss_left >= 1 && size < 1e-6 * early
-                            : size > 0 && size < 1e-10 * early;
+    const std::optional<double> loss_left =
+        has_collapsed || size < 1e-6 * early ? around.loss_left() : std::nullopt;
+    if (has_collapsed && !(loss_left && *loss_left < 1e-3)) return true;
+    return loss_left ? *loss_left >= 1 && size < 1e-6 * early : size > 0 && size < 1e-10 * early;
   }
 
   /// In a small batch many units are silent by chance, so the same ones must stay silent.
@@ -191,8 +235,11 @@ class Rules {
       dying_.length = silent_values_ = 0;
     }
     silent_values_ += value_count(reading.values->stats) / reading.units();
+    // A model may drop units that it does not need.
+    const LossCurve* loss = look.around.losses.main();
     if (dying_.extend(static_cast<double>(count()) >= too_many, look.step) >= 3 &&
-        (silent_values_ >= 256 || dying_.length >= 32))
+        (silent_values_ >= 256 || dying_.length >= 32) &&
+        (loss == nullptr || !loss->is_learning(look.around.patience)))
       say(look, dying_.since, Kind::DeadUnits, false,
           fmt::format("{} of {} units are dead", count(), reading.units()));
   }
@@ -207,10 +254,30 @@ class Rules {
            magnitude(stats.stddev().value_or(0) - first.stddev().value_or(0)) > 3e-5 * slack;
   }
 
+  /// A weight whose gradient has all but gone may stop by rounding, and one whose gradients are
+  /// accumulated always pauses for a while.
+  void check_still_changing(const Look& look) {
+    const Reading& reading = look.reading;
+    const Stats& stats = reading.values->stats;
+    const auto mark = std::tuple(stats.min, stats.max, stats.mean(), stats.stddev());
+    if (std::exchange(last_mark_, mark) != mark) {
+      longest_pause_ = std::max(longest_pause_, std::exchange(still_.length, 0));
+      changed_at_ = look.step;
+      return;
+    }
+    const bool is_pushed = reading.gradient &&
+                           *reading.gradient->rms() > 1e-3 * gradient_.trend.early() &&
+                           !is_only_rounding(look, gradient_.trend);
+    if (is_pushed && !reading.is_narrow &&
+        still_.extend(true, look.step) >= std::max(2 * look.around.patience, 3 * longest_pause_))
+      say(look, changed_at_, Kind::Unchanged, false,
+          "it has a gradient, but is unchanged since then");
+  }
+
   void check_learning(const Look& look) {
     const Reading& reading = look.reading;
-    if (!first_stats_) first_stats_ = reading.values->stats;
     has_changed_ |= has_changed(reading, *first_stats_);
+    if (has_changed_) check_still_changing(look);
     const int64_t patience = look.around.patience;
     const bool had_gradient = gradient_.trend.has_begun();
     if (had_gradient && reading.gradient) {
@@ -232,11 +299,14 @@ class Rules {
   }
 
   unsigned said_ = 0;
+  unsigned said_broken_ = 0;
+  bool is_broken_ = false;
   int64_t looks_ = 0;
   int64_t first_step_ = 0;
   Series values_;
   Series gradient_;
   Relapse relapse_;
+  Streak rising_;
 
   std::optional<double> first_dead_share_;
   std::vector<bool> still_silent_;
@@ -248,6 +318,13 @@ class Rules {
   bool has_changed_ = false;
   int64_t looks_with_gradient_ = 0;
   Streak starved_;
+  /// The range and the moments at the last look.
+  std::tuple<std::optional<Number>, std::optional<Number>, std::optional<double>,
+             std::optional<double>>
+      last_mark_;
+  int64_t changed_at_ = 0;
+  Streak still_;
+  int64_t longest_pause_ = 0;
 };
 
 LOVELY_END_DETAIL

@@ -2,7 +2,11 @@
 // with, so the few fields that scalars and histograms need are encoded here.
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,7 +16,9 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/text.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
+#include "lovely/detail/watch/event_kinds.hpp"
 #include "lovely/detail/watch/reading.hpp"
+#include "lovely/types/watch.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -81,24 +87,47 @@ inline std::string record_of(const Message& event) {
          bytes_of(masked_checksum(event.bytes()));
 }
 
-/// This version tells TensorBoard to keep the earlier points when a resumed run repeats steps.
+/// With this version, TensorBoard drops earlier points only at a `restart_record`.
 inline std::string first_record(double time) {
   return record_of(Message().real(1, time).text(3, "brain.Event:2"));
+}
+
+/// A SessionLog with the status START: the run goes on from this step, and later points are void.
+inline std::string restart_record(double time, int64_t step) {
+  return record_of(Message()
+                       .real(1, time)
+                       .integer(2, static_cast<uint64_t>(step))
+                       .text(7, Message().integer(1, 1).bytes()));
 }
 
 /// The values of one step.
 class TensorBoardSummary {
  public:
   void add(const Reading& reading) {
+    // TensorBoard keeps only the last point of a step, which would hide the NaN.
+    if (reading.follows_broken) return;
     const std::string name = printable(reading.name, false);
     if (reading.kind == Reading::Kind::Scalar) {
       scalar(name, reading.scalar().as<double>());
     } else {
-      add_measure(name + '/', *reading.values);
+      add_measure(name + '/', *reading.values, !reading.is_float);
     }
-    if (reading.gradient) add_measure(name + "/grad_", *reading.gradient);
+    if (reading.gradient) add_measure(name + "/grad_", *reading.gradient, false);
     scalar(name + "/dead", reading.dead_share());
     scalar(name + "/update_ratio", reading.update);
+  }
+
+  /// A tensor of one string, for the plugin "text". That takes Markdown, so the text is indented as
+  /// code.
+  void add(const WatchEvent& event) {
+    constexpr uint64_t kString = 7;
+    const Message tensor =
+        Message().integer(1, kString).text(2, "").text(8, "    " + to_string(event));
+    const Message metadata = Message().text(1, Message().text(1, "text").bytes());
+    const std::string tag = fmt::format("events/{}/{}", printable(event.name, false),
+                                        kEventKinds[static_cast<size_t>(event.kind)]);
+    summary_.text(1,
+                  Message().text(1, tag).text(8, tensor.bytes()).text(9, metadata.bytes()).bytes());
   }
 
   std::string record(double time, int64_t step) const {
@@ -112,7 +141,28 @@ class TensorBoardSummary {
       summary_.text(1, Message().text(1, tag).single(2, static_cast<float>(*value)).bytes());
   }
 
-  void add_measure(const std::string& prefix, const Measure& measure) {
+  /// TensorBoard spreads a bin's values over its width, so each bin of integers is narrowed to
+  /// those that it can hold, with empty bins between.
+  static Measure with_whole_edges(const Measure& measure) {
+    Measure narrow{measure.stats};
+    double low = measure.stats.min->as<double>();
+    for (size_t i = 0; i < measure.bins.size(); ++i) {
+      const double next = std::ceil(measure.edges[i]);
+      if (measure.bins[i] > 0 && !narrow.bins.empty()) {
+        narrow.edges.push_back(low);
+        narrow.bins.push_back(0);
+      }
+      if (measure.bins[i] > 0) {
+        narrow.edges.push_back(i + 1 == measure.bins.size() ? measure.edges[i]
+                                                            : std::max(low, next - 1));
+        narrow.bins.push_back(measure.bins[i]);
+      }
+      low = next;
+    }
+    return narrow;
+  }
+
+  void add_measure(const std::string& prefix, const Measure& measure, bool is_whole) {
     const Stats& stats = measure.stats;
     // TensorBoard marks a NaN on the curve, where the RMS of the finite values would look healthy.
     scalar(prefix + "rms", has_nan_or_inf(stats) ? not_a_number() : measure.rms());
@@ -124,7 +174,8 @@ class TensorBoardSummary {
     Message histogram;
     histogram.real(1, stats.min->as<double>()).real(2, stats.max->as<double>()).real(3, count);
     histogram.real(4, *stats.mean() * count).real(5, *measure.rms() * *measure.rms() * count);
-    histogram.reals(6, measure.edges).reals(7, measure.bins);
+    const Measure& shown = is_whole ? with_whole_edges(measure) : measure;
+    histogram.reals(6, shown.edges).reals(7, shown.bins);
     summary_.text(1, Message().text(1, prefix + "histogram").text(5, histogram.bytes()).bytes());
   }
 

@@ -45,6 +45,39 @@ class Trend {
   std::vector<double> recent_;
 };
 
+/// A stretch in which a size keeps setting new records.
+class Climb {
+ public:
+  struct Start {
+    int64_t step;
+    double size;
+    /// It began after the first looks, in which much grows from near zero.
+    bool is_late;
+  };
+
+  /// Null unless it is climbing.
+  const Start* add(int64_t step, double size) {
+    ++looks_;
+    if (size > 1.05 * record_) {
+      if (!start_ && record_ > 0) start_ = {step, record_, looks_ > kSettling};
+      record_ = size;
+      last_record_ = looks_;
+    } else if (looks_ - last_record_ > kPause) {
+      start_.reset();
+    }
+    return start_ ? &*start_ : nullptr;
+  }
+
+ private:
+  static constexpr int64_t kPause = 6;
+  static constexpr int64_t kSettling = 50;
+
+  int64_t looks_ = 0;
+  double record_ = 0;
+  int64_t last_record_ = 0;
+  std::optional<Start> start_;
+};
+
 /// Counts the looks in a row at which something holds.
 struct Streak {
   int64_t length = 0;

@@ -37,6 +37,9 @@ class ViewWriter {
       steps_.merge(row.values.stretches().back());
     }
     for (const WatchEvent& event : events_) trouble_.emplace(event.name, trouble_.size());
+    for (const WatchEvent& event : events_) {
+      for (const std::string& other : event.others) trouble_.emplace(other, trouble_.size());
+    }
   }
 
   std::string text(const std::string& log_failure) {
@@ -48,6 +51,12 @@ class ViewWriter {
                         events_.empty() ? "no events"
                                         : counted(static_cast<int64_t>(events_.size()), "event")));
     add_events();
+    for (const auto& [name, loss] : journal_.losses().all()) {
+      // Every run levels off in the end, so this is no event.
+      const std::optional<int64_t> since = loss.flat_since(10 * journal_.patience());
+      if (since && trouble_.count(name) == 0 && room() > height_ / 2)
+        add_plain(fmt::format("{} has stopped falling at step {}", report_.name(name), *since));
+    }
     if (!log_failure.empty()) add_alert(report_.name(log_failure));
     if (journal_.lacks_gradients()) {
       const auto has_one = [](const WatchRow& row) { return row.latest.gradient.has_value(); };
@@ -64,8 +73,9 @@ class ViewWriter {
     std::vector<const WatchRow*> scalars;
     for (const WatchRow& row : rows)
       (row.latest.kind == Reading::Kind::Scalar ? scalars : rest).push_back(&row);
-    std::stable_partition(scalars.begin(), scalars.end(),
-                          [](const WatchRow* row) { return is_named_loss(row->latest.name); });
+    std::stable_partition(scalars.begin(), scalars.end(), [&](const WatchRow* row) {
+      return journal_.losses().has(row->latest.name);
+    });
     const size_t charts = add_charts(scalars, rest.size());
     rest.insert(rest.begin(), scalars.begin() + static_cast<ptrdiff_t>(charts), scalars.end());
     if (!rest.empty()) add_rows(rest);

@@ -4,10 +4,13 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <ostream>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -21,6 +24,7 @@
 #include "lovely/detail/watch/json.hpp"
 #include "lovely/detail/watch/logs.hpp"
 #include "lovely/detail/watch/look.hpp"
+#include "lovely/detail/watch/replay.hpp"
 #include "lovely/detail/watch/view.hpp"
 #include "lovely/watch.hpp"
 
@@ -48,15 +52,34 @@ class RunWatcher final : public Watcher {
   explicit RunWatcher(WatchOptions options)
       : options_(checked(std::move(options))),
         logs_(options_.tensorboard, options_.json),
-        journal_(options_.patience) {}
+        journal_(blank_journal()),
+        logged_until_(replay_log(options_.json, INT64_MAX, journal_)) {}
 
-  bool is_due(int64_t step) const override {
+  bool is_due(int64_t step, const std::string& call) override {
     check_at_least("Watch::add", "step", step, 0);
-    return step % options_.interval == 0;
+    if (options_.interval == 1) return true;
+    const ProcessLock lock;
+    if (looks_.size() >= kMostWatched && looks_.count(call) == 0) return true;
+    int64_t& last = looks_.try_emplace(call, step).first->second;
+    if (step % options_.interval != 0 && step != last && std::abs(step - last) < options_.interval)
+      return false;
+    last = step;
+    return true;
   }
 
-  void add(int64_t step, const std::string& name, const Contents& contents,
+  void add(int64_t step, const std::string& name, Contents contents, bool is_due,
            std::optional<int64_t> unit_dim) override {
+    if (!is_due) {
+      const auto is_no_scalar = [](const NamedTensor& named) {
+        return named.role != NamedTensor::Role::Plain || !named.tensor.defined() ||
+               impl_of(named.tensor).has_symbolic_sizes_strides() ||
+               impl_of(named.tensor).numel() != 1;
+      };
+      contents.tensors.erase(
+          std::remove_if(contents.tensors.begin(), contents.tensors.end(), is_no_scalar),
+          contents.tensors.end());
+      if (contents.tensors.empty() && contents.values.empty()) return;
+    }
     std::vector<Skipped> skipped;
     for (const Skipped& leaf : contents.unseen)
       skipped.push_back({path_under(name, leaf.name), leaf.reason});
@@ -104,21 +127,33 @@ class RunWatcher final : public Watcher {
  private:
   template <class Read>
   void take_in(int64_t step, const std::vector<Skipped>& skipped, Read make_readings) {
-    std::vector<WatchEvent> found;
+    Journal::Entry entry;
     {
       const DefaultFloatEnvironment environment;
       const ErrnoGuard keep_errno;
       std::vector<Reading> readings = make_readings();
+      resume_at(step);
       {
         const ProcessLock lock;
         for (const Skipped& item : skipped) journal_.skip(item.name, item.reason);
-        found = journal_.add(step, readings);
+        entry = journal_.add(step, readings, std::this_thread::get_id());
       }
-      logs_.write(step, readings, found);
+      logs_.write(step, readings, entry);
     }
-    for (const WatchEvent& event : found) {
+    for (const WatchEvent& event : entry.events) {
       if (options_.on_event) options_.on_event(event);
     }
+  }
+
+  Journal blank_journal() const { return {options_.patience, options_.interval, options_.loss}; }
+
+  /// The first step of this run tells how much of the log is its past.
+  void resume_at(int64_t step) {
+    if (logged_until_.exchange(-1) < step) return;
+    Journal past = blank_journal();
+    if (step > 0) replay_log(options_.json, step, past);
+    const ProcessLock lock;
+    journal_ = std::move(past);
   }
 
   std::pair<Journal, std::string> snapshot() const {
@@ -157,9 +192,13 @@ class RunWatcher final : public Watcher {
     const auto swap_copies = [&] {
       const ProcessLock lock;
       for (size_t i = 0; i < named.size() && options_.update_ratio; ++i) {
-        if (copies_.count(named[i].name) > 0 ||
-            (copies[i].defined() && copies_.size() < kMostWatched))
-          std::swap(copies[i], copies_[named[i].name]);
+        // Two models may have the same names.
+        const bool is_registered = named[i].role == NamedTensor::Role::Parameter;
+        const std::string key =
+            is_registered ? fmt::format("{}", fmt::ptr(&impl_of(named[i].tensor))) + named[i].name
+                          : named[i].name;
+        if (copies_.count(key) > 0 || (copies[i].defined() && copies_.size() < kMostWatched))
+          std::swap(copies[i], copies_[key]);
       }
     };
     swap_copies();
@@ -172,6 +211,10 @@ class RunWatcher final : public Watcher {
   Logs logs_;
   // The rest needs a ProcessLock.
   Journal journal_;
+  /// The highest step in the log, until the first `add`.
+  std::atomic<int64_t> logged_until_;
+  /// The step of the last look for each call.
+  std::unordered_map<std::string, int64_t> looks_;
   std::unordered_map<std::string, at::Tensor> copies_;
 };
 
@@ -190,8 +233,8 @@ LOVELY_API void Watch::add(int64_t step, const std::string& name, const at::Tens
   LOVELY_ENSURE_INDEX(-rank <= unit_dim && unit_dim < rank,
                       "lovely::Watch::add: unit_dim must be one of the tensor's ", rank,
                       " dimensions, but got ", unit_dim);
-  if (watcher_->is_due(step))
-    watcher_->add(step, name, detail::Walker("Watch::add").contents_of(activation), unit_dim);
+  watcher_->add(step, name, detail::Walker("Watch::add").contents_of(activation),
+                watcher_->is_due(step, name), unit_dim);
 }
 
 LOVELY_API std::string to_string(const Watch& watch) {
