@@ -187,7 +187,9 @@ class AuditListener final : public Listener {
       ForwardCall* maker = argument.maker && !argument.is_parameter
                                ? state.graph.find(argument.maker->number)
                                : nullptr;
-      if (maker == nullptr) continue;
+      // A norm's running statistics lead from each pass to the next, which makes neither a part of
+      // the other.
+      if (maker == nullptr || model()->find(argument.tensor)) continue;
       if (is_named(*running.call, {"detach"}) && !maker->detacher) maker->detacher = running.call;
       if (argument.is_read)
         call.inputs.push_back({argument.maker->number, argument.tensor.requires_grad()});
