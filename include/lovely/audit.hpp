@@ -29,7 +29,7 @@ class Audit {
   template <class Models, class Optimizers>
   Audit(const Models& models, const Optimizers& optimizers, const AuditOptions& options = {})
       : Audit(options, detail::Walker("Audit", detail::Wants::Modules).contents_of_argument(models),
-              detail::Walker("Audit").contents_of_argument(optimizers)) {}
+              detail::Walker("Audit", detail::Wants::Values).contents_of_argument(optimizers)) {}
 
   LOVELY_API ~Audit();
   Audit(const Audit&) = delete;

@@ -18,7 +18,7 @@ target_link_libraries(gpu_checks PRIVATE -Wl,--no-as-needed,--allow-shlib-undefi
 
 enable_testing()
 foreach(check symbols reducers large stream capture assert kinds helpers compare ports healthy nans
-    watch bench)
+    record watch bench)
   add_test(NAME ${check} COMMAND gpu_checks ${check})
   set_tests_properties(${check} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

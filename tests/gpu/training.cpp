@@ -1,8 +1,10 @@
-// The NaN tracer and a Watch around real training on a GPU, with cuDNN and fused attention.
+// The tracers, an Audit and a Watch around real training on a GPU, with cuDNN and fused attention.
 #include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include "gpu/check.hpp"
+#include "lovely/audit.hpp"
+#include "lovely/layers.hpp"
 #include "lovely/trace.hpp"
 #include "lovely/watch.hpp"
 
@@ -146,6 +148,30 @@ std::string events_of_run(c10::Device device) {
   for (const WatchEvent& event : watch.events())
     text += fmt::format("{} {} {}\n", event.step, event.name, static_cast<int>(event.kind));
   return text;
+}
+
+/// Autograd runs a GPU's backward pass on a thread of its own.
+GPU_CHECK(record) {
+  namespace nn = torch::nn;
+  nn::Sequential net(nn::Conv2d(1, 4, 3), nn::BatchNorm2d(4), nn::ReLU(), nn::Flatten(),
+                     nn::Linear(144, 2));
+  net->to(kGpu);
+  torch::optim::Adam optimizer(net->parameters());
+  const at::Tensor x = torch::randn({8, 1, 8, 8}).to(kGpu);
+  for (const bool clears : {true, false}) {
+    const Audit audit(net, optimizer);
+    const LayerTracer layers(net);
+    for (int step = 0; step < 3; ++step) {
+      if (clears) optimizer.zero_grad();
+      net->forward(x).square().mean().backward();
+      optimizer.step();
+    }
+    const AuditReport report = audit.report();
+    expect(report.findings.size() == (clears ? 0U : 1U) && report.unchecked.empty(),
+           "the audit: " + to_string(report));
+    const LayerReport rows = layers.report();
+    expect(rows.rows.at(0).name == "0" && rows.rows[0].grad, "the layers: " + to_string(rows));
+  }
 }
 
 GPU_CHECK(watch) {

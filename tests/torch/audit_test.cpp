@@ -69,7 +69,9 @@ at::Tensor loss_of(const Learner& model, const at::Tensor& out, const at::Tensor
   if (model.has("mse")) return AT("mse", nn::functional::mse_loss(score, target));
   if (model.has("by hand")) return AT("by hand", (score - target).square().mean());
   if (model.has("softmax")) return AT("softmax", torch::cross_entropy_loss(out.softmax(1), labels));
-  if (model.has("nll")) return AT("nll", torch::nll_loss(out, labels));
+  if (model.has("nll")) return AT("nll", torch::nll_loss(out / 2, labels));
+  if (model.has("clamped"))
+    return AT("clamped", torch::cross_entropy_loss(out.softmax(1).clamp(1e-7, 1), labels));
   if (model.has("sigmoid"))
     return AT("sigmoid", torch::binary_cross_entropy_with_logits(score.sigmoid().flatten(), truth));
   at::Tensor loss = model.has("log_softmax") ? torch::nll_loss(out.log_softmax(1), labels)
@@ -87,7 +89,10 @@ AuditReport audit_of(const std::string& body, const Habits& habits, uint64_t see
   std::vector<at::Tensor> parameters = model->parameters();
   if (has("left out")) parameters = model->head->parameters();
   if (has("replaced")) model->head = model->replace_module("head", nn::Linear(16, 3));
-  if (has("frozen")) model->middle->weight.requires_grad_(false);
+  if (has("frozen")) {
+    for (const at::Tensor& parameter : model->children()[0]->parameters())
+      parameter.requires_grad_(false);
+  }
   std::unique_ptr<torch::optim::Optimizer> optimizer;
   if (seed % 2 == 0) optimizer = std::make_unique<torch::optim::AdamW>(parameters, 1e-2);
   if (seed % 2 == 1)
@@ -103,6 +108,7 @@ AuditReport audit_of(const std::string& body, const Habits& habits, uint64_t see
     if (!has("no zero_grad")) optimizer->zero_grad(!has("zeros"));
     at::Tensor loss;
     for (int part = 0; part < (has("accumulate") ? 3 : 1); ++part) {
+      if (has("clear each")) optimizer->zero_grad();
       const at::Tensor x = torch::randn({32, 8, 4});
       loss = AT("loss", loss_of(*model, model->forward(x), x));
       if (!has("no backward"))
@@ -114,6 +120,7 @@ AuditReport audit_of(const std::string& body, const Habits& habits, uint64_t see
     if (has("clip")) nn::utils::clip_grad_norm_(parameters, 1);
     if (watch != nullptr) watch->add(step, model), watch->add(step, "loss", loss);
     if (has("cleared early")) optimizer->zero_grad();
+    if (has("clear one")) model->middle->zero_grad();
     if (!has("no step")) AT("step", optimizer->step());
     if (has("two steps")) AT("second step", optimizer->step());
     if (has("clamp")) parameters[0].data().clamp_(-5, 5);
@@ -124,7 +131,7 @@ AuditReport audit_of(const std::string& body, const Habits& habits, uint64_t see
       if (has("validate")) model->eval();
       for (int batch = 0; batch < 2; ++batch)
         model->forward(torch::randn({32, 8, 4})).argmax(1).sum().item<double>();
-      model->train();
+      if (!has("no train")) model->train();
       if (has("frozen norm")) model->norm->eval();
     }
   }
@@ -147,6 +154,10 @@ TEST_CASE("Each planted bug is named at its line, in four kinds of model") {
       {{"cleared early"}, Mistake::BackwardWithoutStep, "backward"},
       {{"detach"}, Mistake::NoGradient, "detach"},
       {{"eval"}, Mistake::TrainsInEvalMode, ""},
+      {{"validate", "no train"}, Mistake::TrainsInEvalMode, ""},
+      {{"accumulate", "clear each"}, Mistake::BackwardWithoutStep, "backward"},
+      {{"clear one"}, Mistake::BackwardWithoutStep, "backward"},
+      {{"clamped"}, Mistake::WrongLossInput, "clamped"},
       {{"no eval"}, Mistake::EvaluatesInTrainingMode, "norm"},
       {{"no eval", "frozen norm"}, Mistake::EvaluatesInTrainingMode, "drop"},
       {{"mse"}, Mistake::LossBroadcasts, "mse"},
@@ -220,7 +231,7 @@ AuditReport audit_of_gan(const std::string& habit, uint64_t seed, Watch& watch) 
       const torch::AutoGradMode mode(habit != "no grad");
       fake = maker->forward(torch::randn({32, 4}));
     }
-    if (habit != "no zero_grad") critics.zero_grad();
+    if (habit != "no zero_grad" && habit != "leak") critics.zero_grad();
     const at::Tensor real = (torch::randn({32, 2}) + 2).requires_grad_(habit == "penalty");
     at::Tensor loss = verdict(real, 1) + verdict(fake.detach(), 0);
     if (habit == "penalty")
@@ -230,6 +241,7 @@ AuditReport audit_of_gan(const std::string& habit, uint64_t seed, Watch& watch) 
     loss.backward();
     watch.add(step, "critic", critic), watch.add(step, "critic_loss", loss);
     critics.step();
+    if (habit == "leak") critics.zero_grad();
     if (habit == "five" && step % 5 != 4) continue;
     makers.zero_grad();
     if (habit == "no grad") fake = maker->forward(torch::randn({32, 4}));
@@ -251,6 +263,7 @@ TEST_CASE("An audit takes the two models and optimizers of a GAN") {
   }
   for (const auto& [bug, kind] :
        std::map<std::string, Mistake>{{"no zero_grad", Mistake::GradientsCarryOver},
+                                      {"leak", Mistake::GradientsCarryOver},
                                       {"no step", Mistake::BackwardWithoutStep},
                                       {"detach", Mistake::NoGradient}}) {
     Watch watch;
@@ -259,6 +272,56 @@ TEST_CASE("An audit takes the two models and optimizers of a GAN") {
     REQUIRE(report.findings.size() == 1);
     CHECK(report.findings[0].kind == kind);
   }
+}
+
+TEST_CASE(
+    "An audit follows sparse gradients, a line search, learned inputs and one loop for both "
+    "phases") {
+  const auto kinds = [](const Audit& audit) {
+    const AuditReport report = audit.report();
+    UNSCOPED_INFO(report);
+    REQUIRE(report.unchecked.empty());
+    std::vector<Mistake> found;
+    for (const AuditFinding& finding : report.findings) found.push_back(finding.kind);
+    return found;
+  };
+  for (const bool clears : {true, false}) {
+    nn::Embedding table(nn::EmbeddingOptions(9, 4).sparse(true));
+    torch::optim::SGD sgd(table->parameters(), 0.1);
+    const Audit audit(table, sgd);
+    for (int step = 0; step < 3; ++step) {
+      if (clears) sgd.zero_grad();
+      table(at::arange(4)).square().sum().backward();
+      sgd.step();
+    }
+    CHECK(kinds(audit) ==
+          (clears ? std::vector<Mistake>() : std::vector{Mistake::GradientsCarryOver}));
+  }
+  nn::Sequential model(nn::Linear(2, 2), nn::Tanh(), nn::Dropout(0.0), nn::Linear(2, 1));
+  const at::Tensor x = at::arange(8.0).view({4, 2});
+  {
+    torch::optim::LBFGS lbfgs(model->parameters(),
+                              torch::optim::LBFGSOptions().line_search_fn("strong_wolfe"));
+    const Audit audit(model, lbfgs);
+    lbfgs.step([&] {
+      lbfgs.zero_grad();
+      at::Tensor loss = (model->forward(x) - 3).square().mean();
+      loss.backward();
+      return loss;
+    });
+    CHECK(kinds(audit).empty());
+  }
+  model->at<nn::DropoutImpl>(2).options.p(0.5);
+  const at::Tensor queries = at::ones({4, 2}).requires_grad_();
+  torch::optim::SGD sgd(model->parameters(), 0.01);
+  const Audit audit(model, sgd);
+  for (int step = 0; step < 24; ++step) {
+    const torch::AutoGradMode mode(step < 12);
+    sgd.zero_grad();
+    const at::Tensor loss = model->forward(queries).sum();
+    if (step < 12) loss.backward(), sgd.step();
+  }
+  CHECK(kinds(audit) == std::vector{Mistake::Unregistered, Mistake::EvaluatesInTrainingMode});
 }
 
 TEST_CASE("An audit says what it could not check, rests, and can excuse a finding") {

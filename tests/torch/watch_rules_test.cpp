@@ -18,8 +18,10 @@ std::string events_of_loss(int steps, const std::function<double(double)>& loss)
   Watch watch;
   torch::manual_seed(0);
   const at::Tensor noise = 1 + torch::randn({steps}, at::kDouble) / 20;
-  for (int step = 0; step < steps; ++step)
+  for (int step = 0; step < steps; ++step) {
     watch.add(step, "loss", loss(step) * noise.data_ptr<double>()[step]);
+    if (step % 100 == 99) watch.add(step, "val_loss", loss(step));
+  }
   return events_text(watch);
 }
 
@@ -81,6 +83,8 @@ TEST_CASE("a loss that rises slowly, or never falls, is an event") {
   CHECK_THAT(events_of_loss(2000, [](double s) { return 0.33 + 2.17 * std::abs(s - 1000) / 1000; }),
              Catch::Matchers::Matches(
                  "step (980|1000), loss: the loss has risen since then, from 0.3.* to 1..*"));
+  CHECK_THAT(events_of_loss(900, [](double s) { return s < 100 || s > 300 ? 2.3 : 1.2; }),
+             ContainsSubstring("has risen"));
   CHECK_THAT(events_of_loss(400, [](double) { return 2.3; }),
              StartsWith("step 0, loss: the loss has not fallen"));
   CHECK(events_of_loss(3000, [](double s) { return 0.5 + 2 * std::exp(-s / 50); }).empty());

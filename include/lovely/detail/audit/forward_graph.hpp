@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "lovely/detail/audit/notes.hpp"
+#include "lovely/detail/audit/operators.hpp"
 #include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/config.hpp"
 
@@ -74,9 +75,12 @@ class ForwardGraph {
                               !(each->place.is_exact && !each->call->op->role.is_simple);
       if (is_in_loss && each->fault) notes.add(*each->fault);
       each->leads_to_loss = true;
+      // A nearest neighbour, for one, is meant to be found among all pairs.
+      const bool picks_among_pairs =
+          is_named(*each->call, {"min", "amin", "max", "amax", "topk", "logsumexp"});
       for (const ForwardCall::Input& input : each->inputs) {
         leading.insert(input.maker);
-        if (is_in_loss) in_loss.insert(input.maker);
+        if (is_in_loss && !picks_among_pairs) in_loss.insert(input.maker);
       }
     }
   }
@@ -130,14 +134,14 @@ class ForwardGraph {
                                           "goes through " + each->call->op->name +
                                               ", which has no gradient",
                                           "Compute the loss from the tensor before it."}
-                                    : Cut{each->call, "is computed with gradients switched off",
+                                    : Cut{each->call, "has gradients switched off",
                                           "Take this out of the NoGradGuard, or freeze the "
                                           "parameters with requires_grad_(false)."})
           : found != behind.end()
               ? found->second
               : std::pair(
                     2,
-                    Cut{each->call, "ends here, and never reaches the loss",
+                    Cut{each->call, "never reaches the loss",
                         "Use this result, or freeze the parameters with requires_grad_(false)."});
       for (const size_t parameter : each->parameters) {
         if (parameters[parameter] && (each->gives_grad || each->leads_to_loss))

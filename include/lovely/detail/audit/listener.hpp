@@ -19,6 +19,11 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// One line may serve both training and validation.
+inline size_t habit_key(const Call& call) {
+  return call.stack->hash * 2 + (call.builds_graph ? 1 : 0);
+}
+
 inline AuditNote evaluation_note(const ForwardCall& call) {
   return {Mistake::EvaluatesInTrainingMode, call.call,
           "a pass that trains nothing runs with " + std::string(call.habit) + " on",
@@ -38,7 +43,7 @@ inline AuditNote kept_graph_note(const CallRef& call, const CallRef& source) {
 /// Judges the first `count` forward calls, and lets them go.
 inline void retire_calls(AuditState& state, size_t count) {
   state.graph.for_each_habit(count, [&](const ForwardCall& call, bool is_training) {
-    state.known_habits.insert(call.call->stack->hash);
+    state.known_habits.insert(habit_key(*call.call));
     if (!is_training) state.notes.add(evaluation_note(call));
   });
   state.graph.forget(count);
@@ -79,19 +84,21 @@ class AuditListener final : public Listener {
       : Listener(state->model), state_(std::move(state)) {}
 
   bool is_resting() const override {
-    return state_->is_resting && !state_->is_following &&
+    return state_->is_resting && !state_->is_following && state_->mode_checks == 0 &&
            (c10::GradMode::is_enabled() || current_backward_pass() >= 0);
   }
 
   std::unique_ptr<OperatorEvent> operator_starts(const RunningCall& running) override {
     const Call& call = *running.call;
     if (call.phase == Phase::Backward) return nullptr;
+    if (state_->is_resting && call.phase == Phase::Forward && model()->place_of(call).is_exact)
+      check_mode(running);
     const std::string_view habit = training_habit(running);
     if (state_->is_resting && !state_->is_following && habit.empty()) return nullptr;
     const TracerLock lock(state_.get());
     AuditState& state = *state_;
     if (state.is_resting) {
-      if (!habit.empty() && state.known_habits.count(call.stack->hash) == 0 &&
+      if (!habit.empty() && state.known_habits.count(habit_key(call)) == 0 &&
           !state.is_following.exchange(true))
         backwards_left_ = kChances;
       if (!state.is_following) return nullptr;
@@ -109,7 +116,15 @@ class AuditListener final : public Listener {
     const Call* forward = running.call->forward();
     if (std::exchange(state.backward_pass, current_backward_pass()) != current_backward_pass())
       start_backward(forward);
-    if (state.is_resting) return nullptr;
+    if (state.is_resting) {
+      const auto index =
+          state.mode_checks > 0 && leaf.defined() ? state.parameters.find(leaf) : std::nullopt;
+      if (index && state.parameters[*index].pending_eval &&
+          !state.parameters[*index].is_used_in_eval)
+        state.notes.add(eval_mode_note(state.parameters[*index].pending_eval));
+      return nullptr;
+    }
+    state.has_double_backward |= c10::GradMode::is_enabled();
     if (const ForwardCall* known = forward != nullptr ? state.graph.find(forward->number) : nullptr;
         known != nullptr && known->older)
       state.notes.add(kept_graph_note(known->call, known->older));
@@ -152,22 +167,44 @@ class AuditListener final : public Listener {
     std::optional<GraphAge> age_;
   };
 
+  /// While it rests: after a validation in eval mode, it looks at the mode of the next step.
+  void check_mode(const RunningCall& running) {
+    if (state_->mode_checks > 0 && !running.call->builds_graph) return;
+    const TracerLock lock(state_.get());
+    for (const Operand& argument : running.arguments) {
+      const auto index =
+          argument.is_parameter ? state_->parameters.find(argument.tensor) : std::nullopt;
+      if (!index) continue;
+      if (running.call->builds_graph) {
+        state_->parameters[*index].pending_eval =
+            is_in_eval_mode(*index) ? running.call : CallRef();
+      } else if (!state_->parameters[*index].optimizers.empty() && is_in_eval_mode(*index)) {
+        state_->mode_checks = 2;
+      }
+    }
+  }
+
   /// Returns whether it is an update. See Note [Steps].
   bool note_writes(const RunningCall& running) {
     AuditState& state = *state_;
     const auto is_from_backward = [](const Operand& operand) {
-      return !operand.is_written && !operand.is_parameter && operand.maker &&
-             operand.maker->phase != Phase::Forward;
+      // A sparse gradient has no storage by which to know its maker.
+      return !operand.is_written && !operand.is_parameter &&
+             (operand.maker ? operand.maker->phase != Phase::Forward : operand.tensor.is_sparse());
     };
     const bool takes_gradient =
         std::any_of(running.arguments.begin(), running.arguments.end(), is_from_backward);
     bool is_update = false;
     for (const Operand& argument : running.arguments) {
       if (!argument.is_written || running.role().changes_only_metadata) continue;
-      if (!argument.is_read) state.parameters.note_cleared(memory_of(argument.tensor));
+      if (!argument.is_read || multiplies_by_zero(running))
+        state.parameters.note_cleared(memory_of(argument.tensor));
+      if (argument.is_parameter && !takes_gradient) note_other_write(argument.tensor, running);
       const auto index = takes_gradient && argument.is_parameter && !running.call->builds_graph
                              ? state.parameters.find(argument.tensor)
                              : std::nullopt;
+      if (!index && argument.is_parameter && takes_gradient)
+        note_other_write(argument.tensor, running);
       if (!index) continue;
       if (state.parameters.starts_another_step(*index, *running.call)) end_step(state);
       state.parameters.add_update(*index, running.call, state.has_backward_since_step, state.notes);
@@ -176,12 +213,22 @@ class AuditListener final : public Listener {
     return is_update;
   }
 
+  /// A parameter may be copied from a more precise one that the optimizer has.
+  void note_other_write(const at::Tensor& t, const RunningCall& running) {
+    const std::optional<size_t> index = state_->parameters.find(t);
+    if (!index)
+      return state_->strays.visit(memory_of(t), [](StrayLeaf& stray) { stray.is_written = true; });
+    state_->parameters[*index].is_copied |= is_named(*running.call, {"copy", "_foreach_copy"});
+  }
+
   std::unique_ptr<OperatorEvent> note_forward(const RunningCall& running, std::string_view habit) {
     AuditState& state = *state_;
     ForwardCall call{running.call, model()->place_of(*running.call)};
     const bool builds_graph = running.call->builds_graph;
     if (builds_graph && call.place.is_exact && !state.is_resting) resume_training();
-    if (builds_graph && call.place.starts_pass) ++state.passes_with_graph;
+    if (builds_graph && call.place.is_exact &&
+        std::exchange(pass_, call.place.pass) != call.place.pass)
+      ++state.passes_with_graph;
     call.habit = habit;
     for (const Operand& argument : running.arguments) {
       ForwardCall* maker = argument.maker && !argument.is_parameter
@@ -273,7 +320,7 @@ class AuditListener final : public Listener {
     const CallRef source = maker == nullptr ? CallRef()
                            : maker->source  ? maker->source
                                             : maker->call;
-    if (running.role().only_moves || !call.habit.empty())
+    if (source && (!call.habit.empty() || keeps_kind(running, *source)))
       call.source = call.place.is_exact ? CallRef() : source;
     const bool is_from_layer = source && model()->place_of(*source).is_exact;
     if (first != nullptr && (is_loss(*running.call) || is_named(*running.call, {"log_softmax"})))
@@ -315,6 +362,8 @@ class AuditListener final : public Listener {
       state.graph.start_backward(seed_->second->number, state.is_resting ? unused : state.notes);
     const auto seed = std::exchange(seed_, std::nullopt);
     if (state.is_resting) {
+      if (state.mode_checks > 0) --state.mode_checks;
+      if (!state.is_following) return;
       if (backwards_left_ == kChances) followed_until_ = state.graph.size();
       if (--backwards_left_ == 0) stop_following();
       return;
@@ -333,7 +382,7 @@ class AuditListener final : public Listener {
     retire_calls(state, std::min(followed_until_, state.graph.size()));
     bool has_more = false;
     state.graph.for_each_habit(state.graph.size(), [&](const ForwardCall& call, bool is_training) {
-      has_more |= !is_training && state.known_habits.count(call.call->stack->hash) == 0;
+      has_more |= !is_training && state.known_habits.count(habit_key(*call.call)) == 0;
     });
     backwards_left_ = kChances;
     state.is_following = has_more;
@@ -345,15 +394,18 @@ class AuditListener final : public Listener {
     if (const std::optional<size_t> index = state.parameters.find(leaf)) {
       AuditedParameter& parameter = state.parameters[*index];
       parameter.use_in_eval = parameter.pending_eval;
-      return state.parameters.add_gradient(*index, leaf, state.backward);
+      parameter.is_used_in_eval |= parameter.use_in_eval.defined();
+      return state.parameters.add_gradient(*index, leaf, state.backward, state.notes);
     }
     const int64_t steps = state.parameters.steps();
     const StrayLeaf stray = state.strays.update(leaf, [&](StrayLeaf& known) {
       known.first_step = known.first_step.value_or(steps);
       return known;
     });
-    // An input that asks for its gradient is new in each step, or starts a pass.
-    if (stray.use && !stray.is_input && (stray.is_weight || stray.first_step != steps))
+    // An input that asks for its gradient is new in each step, is itself improved, or goes into a
+    // gradient of a gradient.
+    if (stray.use && !stray.is_written && !(stray.is_input && state.has_double_backward) &&
+        (stray.is_weight || stray.first_step != steps))
       state.notes.add({Mistake::Unregistered,
                        stray.use,
                        "a tensor gets a gradient, but is not in the model",
@@ -365,6 +417,7 @@ class AuditListener final : public Listener {
   std::shared_ptr<AuditState> state_;
   // These need a TracerLock.
   int64_t round_ = 0;
+  uint32_t pass_ = 0;
   /// While it follows a dropout, the backward passes until that is judged.
   int backwards_left_ = 0;
   size_t followed_until_ = 0;

@@ -100,6 +100,24 @@ inline std::string crossed_shapes(const RunningCall& running) {
   return shape_text(ours) + " and " + shape_text(theirs);
 }
 
+inline bool multiplies_by_zero(const RunningCall& running) {
+  return is_named(*running.call, {"mul"}) && running.values.size() > 1 &&
+         running.values[1].isScalar() && running.values[1].toScalar().equal(0);
+}
+
+/// Whether probabilities or logits from `source` are still that after this call.
+inline bool keeps_kind(const RunningCall& running, const Call& source) {
+  const Call& call = *running.call;
+  if (running.role().only_moves) return true;
+  const auto has_many = [](const Operand& each) { return !own_shape(each.tensor).empty(); };
+  if (std::count_if(running.arguments.begin(), running.arguments.end(), has_many) > 1) return false;
+  if (is_named(call, {"add", "mean", "amax", "avg_pool2d", "adaptive_avg_pool2d", "max_pool2d"}))
+    return true;
+  return is_named(source, {"softmax", "_softmax", "sigmoid"})
+             ? is_named(call, {"clamp", "clamp_min", "clip"})
+             : is_named(call, {"mul", "div", "relu"});
+}
+
 /// `source` is the call that computed the values of the first argument, or null.
 inline std::optional<AuditNote> wrong_loss_input(const CallRef& call, const CallRef& source,
                                                  bool is_from_layer) {

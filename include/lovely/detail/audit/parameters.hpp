@@ -45,12 +45,25 @@ struct AuditedParameter {
   bool is_fresh = false;
   /// The gradient that the last step has used, until it is cleared.
   std::optional<WeakMemory> spent = std::nullopt;
+  /// That gradient was there during the step of another optimizer, and has not been used.
+  bool is_foreign = false;
   /// A new gradient has been added to that one.
   bool is_mixed = false;
+  /// The number of steps at its last gradient, and when one was last dropped unused.
+  int64_t gradient_step = -1;
+  int64_t dropped_at = -2;
+  /// It has had a gradient from a pass in eval mode while the audit was awake.
+  bool is_used_in_eval = false;
+  bool is_copied = false;
   /// The last step that updated it, from 1, and the operator that did.
   int64_t step = 0;
   const Operator* updater = nullptr;
 };
+
+inline AuditNote eval_mode_note(const CallRef& call) {
+  return {Mistake::TrainsInEvalMode, call, "the model is trained in eval mode",
+          "Call train() before each epoch, since eval() lasts."};
+}
 
 /// Hold a TracerLock.
 class AuditedParameters {
@@ -70,6 +83,10 @@ class AuditedParameters {
       owners.push_back(optimizer);
     }
     optimizers_.resize(numbers.size());
+    has_line_search_ = std::any_of(
+        optimizers.values.begin(), optimizers.values.end(), [](const NamedValue& named) {
+          return named.value.isString() && named.value.toStringRef() == "LBFGS";
+        });
   }
 
   std::optional<size_t> find(const at::Tensor& t) {
@@ -90,12 +107,23 @@ class AuditedParameters {
   }
 
   /// Called before the gradient is added to the leaf's own.
-  void add_gradient(size_t index, const at::Tensor& leaf, const CallRef& backward) {
+  void add_gradient(size_t index, const at::Tensor& leaf, const CallRef& backward,
+                    AuditNotes& notes) {
     AuditedParameter& parameter = all_[index];
     const at::Tensor old = gradient_of_leaf(leaf);
     if (parameter.spent && (!old.defined() || memory_of(old) != parameter.spent->key()))
       clear(parameter);
-    parameter.is_mixed |= parameter.spent.has_value();
+    const bool is_same_line =
+        parameter.backward && backward && parameter.backward->stack->hash == backward->stack->hash;
+    // An optimizer may step less often than another, but on the gradients of the same loss.
+    parameter.is_mixed |= parameter.spent && !(parameter.is_foreign && is_same_line);
+    // A loss scaler drops a few gradients too, but not in step after step.
+    if (std::exchange(parameter.gradient_step, steps_) == steps_ && parameter.is_fresh &&
+        !old.defined() && is_same_line &&
+        std::exchange(parameter.dropped_at, steps_) == steps_ - 1 && steps_ > 0)
+      notes.add({Mistake::BackwardWithoutStep, backward,
+                 "these gradients are cleared before a step has used them",
+                 "When you accumulate gradients, call zero_grad() only after step()."});
     parameter.is_fresh = true;
     parameter.gradients += parameter.backward != backward ? 1 : 0;
     parameter.backward = backward;
@@ -113,6 +141,7 @@ class AuditedParameters {
   bool starts_another_step(size_t index, const Call& call) const {
     const AuditedParameter& parameter = all_[index];
     return step_ && parameter.step == steps_ && parameter.updater == call.op &&
+           (last_updated_ != index || all_.size() == 1) && !has_line_search_ &&
            parameter.optimizers.size() < 2;
   }
 
@@ -135,24 +164,23 @@ class AuditedParameters {
     if (parameter.is_mixed)
       notes.add({Mistake::GradientsCarryOver,
                  step_->call,
-                 "this step uses gradients that an earlier step has used, with the new ones added",
+                 "this step uses gradients from before an earlier step, with the new ones added",
                  "Call zero_grad() before each backward().",
                  {parameter.name}});
-    if (parameter.use_in_eval)
-      notes.add({Mistake::TrainsInEvalMode, parameter.use_in_eval,
-                 "the model is trained in eval mode",
-                 "Call train() before each epoch, since eval() lasts."});
-    const at::Tensor leaf = tensor_behind(tensor_at(index).weak);
-    const at::Tensor gradient = leaf.defined() ? gradient_of_leaf(leaf) : at::Tensor();
-    if (parameter.spent) by_gradient_.erase(parameter.spent->key());
-    clear(parameter);
-    if (gradient.defined()) by_gradient_[parameter.spent.emplace(gradient).key()] = index;
+    if (parameter.use_in_eval) notes.add(eval_mode_note(parameter.use_in_eval));
+    last_updated_ = index;
+    set_aside(index, false);
   }
 
   /// Returns whether a step was open.
   bool end_step(AuditNotes& notes) {
+    if (!step_) return false;
     add_open_step(notes);
-    return std::exchange(step_, std::nullopt).has_value();
+    step_.reset();
+    for (size_t index = 0; index < all_.size(); ++index) {
+      if (all_[index].is_fresh && !all_[index].spent) set_aside(index, true);
+    }
+    return true;
   }
 
   /// The findings that later steps could still take back.
@@ -160,11 +188,8 @@ class AuditedParameters {
     add_open_step(notes);
     for (const AuditedParameter& parameter : all_) {
       if (parameter.step > 0) continue;
-      const auto has_stepped = [&](size_t optimizer) { return optimizers_[optimizer].steps > 0; };
-      const bool is_stepped =
-          std::any_of(parameter.optimizers.begin(), parameter.optimizers.end(), has_stepped);
       if (parameter.optimizers.empty()) {
-        if (parameter.gradients > 0 && steps_ > 0)
+        if (parameter.gradients > 0 && steps_ > 0 && !parameter.is_copied)
           notes.add({Mistake::NotInOptimizer,
                      parameter.use,
                      "parameters get gradients, but are in no optimizer",
@@ -177,7 +202,7 @@ class AuditedParameters {
                    "the optimizer has tensors that the model neither has nor uses",
                    "Make the optimizer after the last change to the model.",
                    {parameter.name}});
-      } else if (parameter.gradients > 1 && !is_stepped) {
+      } else if (parameter.gradients > 1) {
         notes.add({Mistake::BackwardWithoutStep,
                    parameter.backward,
                    "no step follows these backward passes",
@@ -186,7 +211,7 @@ class AuditedParameters {
       } else if (parameter.gradients == 0 && parameter.cut) {
         notes.add({Mistake::NoGradient,
                    parameter.cut->call,
-                   "parameters get no gradient, since what they compute " + parameter.cut->cause,
+                   "parameters get no gradient, since their result " + parameter.cut->cause,
                    parameter.cut->advice,
                    {parameter.name}});
       }
@@ -223,6 +248,17 @@ class AuditedParameters {
     return others;
   }
 
+  /// The gradient that it has now must be cleared before the next is added.
+  void set_aside(size_t index, bool is_foreign) {
+    AuditedParameter& parameter = all_[index];
+    const at::Tensor leaf = tensor_behind(tensor_at(index).weak);
+    const at::Tensor gradient = leaf.defined() ? gradient_of_leaf(leaf) : at::Tensor();
+    if (parameter.spent) by_gradient_.erase(parameter.spent->key());
+    clear(parameter);
+    parameter.is_foreign = is_foreign;
+    if (gradient.defined()) by_gradient_[parameter.spent.emplace(gradient).key()] = index;
+  }
+
   static void clear(AuditedParameter& parameter) {
     parameter.spent.reset();
     parameter.is_mixed = false;
@@ -234,7 +270,7 @@ class AuditedParameters {
   }
 
   void add_open_step(AuditNotes& notes) const {
-    if (step_ && !step_->has_gradient)
+    if (step_ && !step_->has_gradient && !has_line_search_)
       notes.add({Mistake::StepWithoutBackward, step_->call, "this step has no new gradient",
                  "Call zero_grad(), backward() and step() in that order, and each once."});
   }
@@ -249,6 +285,9 @@ class AuditedParameters {
   std::optional<Step> step_;
   int64_t steps_ = 0;
   CallRef first_step_;
+  size_t last_updated_ = 0;
+  /// It moves the parameters several times on one gradient.
+  bool has_line_search_ = false;
 };
 
 LOVELY_END_DETAIL

@@ -27,6 +27,7 @@ struct StrayLeaf {
   /// A layer has taken it as its weight, or a pass as its input.
   bool is_weight = false;
   bool is_input = false;
+  bool is_written = false;
   /// The number of steps before its first gradient.
   std::optional<int64_t> first_step = std::nullopt;
 };
@@ -79,6 +80,8 @@ struct AuditState {
   std::atomic<bool> is_resting{false};
   /// While it rests: it has met a dropout without gradients, and follows where the result goes.
   std::atomic<bool> is_following{false};
+  /// While it rests: the backward passes until it has seen the model's mode after a validation.
+  std::atomic<int> mode_checks{0};
   StorageMap<StrayLeaf> strays;
   StorageMap<GraphAge> ages;
 
@@ -99,6 +102,7 @@ struct AuditState {
   int64_t passes_with_graph = 0;
   int64_t passes_at_backward = 0;
   bool has_backward_since_step = false;
+  bool has_double_backward = false;
   /// The losses of earlier rounds that are still alive, with the calls that made them.
   std::map<int64_t, std::pair<WeakTensor, CallRef>> losses;
 };

@@ -12,6 +12,7 @@
 
 #include "lovely/detail/ascii.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/text.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/detail/watch/reading.hpp"
 
@@ -72,11 +73,18 @@ class LossCurve {
            rise > 4 * std::hypot(last_.noise, best_->noise);
   }
 
+  /// The last block is back where the first was, after a clear fall.
+  bool has_lost_all() const {
+    const double gain = start_.mean - best_->mean;
+    return gain > magnitude(start_.mean) / 5 && gain > 8 * std::hypot(last_.noise, best_->noise) &&
+           last_.mean > start_.mean - gain / 10;
+  }
+
   /// It has never been clearly below its first block, nor its first value.
   bool has_never_fallen() const {
     const double start = std::max(start_.mean, first_ - 3 * start_.noise * std::sqrt(20.0));
     return best_->mean >
-               start - magnitude(start) / 20 - 4 * std::hypot(start_.noise, best_->noise) &&
+               start - magnitude(start) / 200 - 4 * std::hypot(start_.noise, best_->noise) &&
            start != 0;
   }
 
@@ -118,8 +126,7 @@ class Losses {
   void consider(const Reading& reading) {
     const std::string lower = lower_case(reading.name);
     const bool is_named = lower.find("loss") != std::string::npos &&
-                          lower.find("scale") == std::string::npos &&
-                          lower.find("weight") == std::string::npos;
+                          lower.find("scale") == std::string::npos && !ends_with(lower, "weight");
     const int rank = !chosen_.empty() ? (reading.name == chosen_ ? 3 : 0)
                                       : (is_named ? 1 : 0) + (reading.has_graph ? 1 : 0);
     if (rank == 0 || rank < rank_ || curves_.size() >= kMost) return;
@@ -146,6 +153,13 @@ class Losses {
       if (curve.looks() > 0 && (found == nullptr || curve.first() > found->first())) found = &curve;
     }
     return found;
+  }
+
+  /// Another loss comes about as often, as in a GAN, where a validation's comes seldom.
+  bool has_rival(const LossCurve& loss) const {
+    return std::any_of(curves_.begin(), curves_.end(), [&](const auto& other) {
+      return &other.second != &loss && 8 * other.second.looks() > loss.looks();
+    });
   }
 
   /// Another loss is at least as large and falls, so this scalar may be a term of that one.

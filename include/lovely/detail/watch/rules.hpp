@@ -127,8 +127,9 @@ class Rules {
     check_size(look, values_, std::max(loss, 0.0), false);
     if (!ends_block || has_said(Kind::Explosion)) return;
     // Of several losses, one may rise or stand still because another falls, as in a GAN.
-    const bool is_alone = look.around.losses.all().size() == 1;
-    if (rising_.extend(curve.has_risen(is_alone ? 2 : 20), look.step) >= 2)
+    const bool is_alone = !look.around.losses.has_rival(curve);
+    if (rising_.extend(curve.has_risen(is_alone ? 2 : 20) || (is_alone && curve.has_lost_all()),
+                       look.step) >= 2)
       say(look, curve.best().step, Kind::Rising, false,
           fmt::format("the loss has risen since then, from {:.3g} to {:.3g}", curve.best().mean,
                       curve.last().mean));
@@ -268,7 +269,8 @@ class Rules {
     const bool is_pushed = reading.gradient &&
                            *reading.gradient->rms() > 1e-3 * gradient_.trend.early() &&
                            !is_only_rounding(look, gradient_.trend);
-    if (is_pushed && !reading.is_narrow &&
+    const bool has_learnt = look.around.loss_left().value_or(1) < 1e-3;
+    if (is_pushed && !has_learnt &&
         still_.extend(true, look.step) >= std::max(2 * look.around.patience, 3 * longest_pause_))
       say(look, changed_at_, Kind::Unchanged, false,
           "it has a gradient, but is unchanged since then");
@@ -290,7 +292,8 @@ class Rules {
                 : "it has a gradient, but has never changed");
     } else if ((had_gradient ? look.around.largest_gradient > 0
                              : look.around.gradients.has_begun()) &&
-               reading.failure.empty() && starved_.extend(true, look.step) >= patience) {
+               reading.failure.empty() && (had_gradient || reading.gradient || !has_changed_) &&
+               starved_.extend(true, look.step) >= patience) {
       say(look, had_gradient ? starved_.since : first_step_, Kind::NoGradient, true,
           had_gradient       ? "it no longer gets a gradient"
           : reading.gradient ? "its gradient has always been zero"
