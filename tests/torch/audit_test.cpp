@@ -294,8 +294,8 @@ TEST_CASE(
       table(at::arange(4)).square().sum().backward();
       sgd.step();
     }
-    CHECK(kinds(audit) ==
-          (clears ? std::vector<Mistake>() : std::vector{Mistake::GradientsCarryOver}));
+    CHECK((kinds(audit) ==
+           (clears ? std::vector<Mistake>() : std::vector{Mistake::GradientsCarryOver})));
   }
   nn::Sequential model(nn::Linear(2, 2), nn::Tanh(), nn::Dropout(0.0), nn::Linear(2, 1));
   const at::Tensor x = at::arange(8.0).view({4, 2});
@@ -321,7 +321,7 @@ TEST_CASE(
     const at::Tensor loss = model->forward(queries).sum();
     if (step < 12) loss.backward(), sgd.step();
   }
-  CHECK(kinds(audit) == std::vector{Mistake::Unregistered, Mistake::EvaluatesInTrainingMode});
+  CHECK((kinds(audit) == std::vector{Mistake::Unregistered, Mistake::EvaluatesInTrainingMode}));
 }
 
 TEST_CASE("An audit says what it could not check, rests, and can excuse a finding") {
