@@ -285,7 +285,7 @@ TEST_CASE("hints name reversed channels, and a normalisation") {
   const auto hints = [&](const at::Tensor& given) {
     const std::string alone =
         hints_of(traced(Named{{"image", image}}, [&] { (void)given.clone(); }));
-    const std::string text =
+    std::string text =
         hints_of(traced(Named{{"input", image}, {"output", torch::conv2d(image, kernel)}},
                         [&] { torch::conv2d(given, kernel); }));
     CHECK_THAT(alone, ContainsSubstring(text.substr(0, text.find('\n'))));

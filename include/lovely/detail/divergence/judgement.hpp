@@ -41,7 +41,7 @@ struct Judgement {
   Origin origin{0};
   /// Without its parts.
   Difference difference;
-  Limits limits;
+  ErrorLimits limits;
   std::optional<double> measured;
   /// The part that is furthest beyond its limit, or nearest to it.
   std::optional<Divergence::Part> worst;
@@ -139,7 +139,7 @@ class Judging {
 
   /// `base` may be null.
   Judgement result(const Base* base = nullptr) && {
-    const Limits& limits = result_.limits;
+    const ErrorLimits& limits = result_.limits;
     const double error = result_.error();
     result_.matches = error <= std::max(limits.whole, limits.unclear);
     if (result_.matches && error > limits.whole)

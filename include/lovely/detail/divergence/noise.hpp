@@ -46,7 +46,7 @@ struct Origin {
   std::string op = {};
 };
 
-struct Limits {
+struct ErrorLimits {
   double whole = 0;
   /// Up to this, the error may be noise that has grown too large to tell a bug from.
   double unclear = 0;
@@ -69,7 +69,7 @@ class Noise {
   /// the port's, the next layers get twice the room.
   double measured_jump() const { return jump_.value_or(6) * (unlucky_layers_ > 0 ? 2 : 1); }
 
-  Limits limits(const Reference& reference, const Origin& origin) const {
+  ErrorLimits limits(const Reference& reference, const Origin& origin) const {
     const double epsilon = std::max({origin.epsilon, reference.epsilon, reference_epsilon_});
     if (threshold_) return with_parts(*threshold_, epsilon);
     if (reference.epsilon == 0)
@@ -85,7 +85,8 @@ class Noise {
     // A ReLU whose input is nearly zero flips by chance, which moves a gradient far more than
     // rounding.
     const bool is_gradient = reference.role() == Role::Gradient;
-    Limits limits = with_parts(is_gradient ? ceiling : std::min(factor * noise, ceiling), epsilon);
+    ErrorLimits limits =
+        with_parts(is_gradient ? ceiling : std::min(factor * noise, ceiling), epsilon);
     if (is_gradient) limits.part = infinity();
     limits.unclear = std::min(factor * noise, kRelated);
     // In 16 bits, an error that stands out from the latest layers may be a bug, however large
@@ -105,7 +106,7 @@ class Noise {
   }
 
   /// The same for what inherits no noise.
-  Limits least_limits(const Reference& reference, const Origin& origin) const {
+  ErrorLimits least_limits(const Reference& reference, const Origin& origin) const {
     const double epsilon = std::max(origin.epsilon, reference.epsilon);
     return with_parts(
         threshold_.value_or(jump(epsilon) * least_noise(epsilon) * chance_for(reference.numel)),
@@ -113,7 +114,8 @@ class Noise {
   }
 
   /// The same where the original has also run in the port's dtype, with the error `measured`.
-  Limits measured_limits(const Reference& reference, const Origin& origin, double measured) const {
+  ErrorLimits measured_limits(const Reference& reference, const Origin& origin,
+                              double measured) const {
     const auto known = by_layer_.find(reference.recorded->subject);
     const double usual = known == by_layer_.end() ? 0 : known->second;
     const double noise = std::max({measured, usual, origin.epsilon / 4});
@@ -152,8 +154,8 @@ class Noise {
   /// A wide dtype has room to spare between its noise and any bug.
   static double least_noise(double epsilon) { return (is_narrow(epsilon) ? 2 : 4) * epsilon; }
 
-  static Limits with_parts(double limit, double epsilon,
-                           std::optional<double> part = std::nullopt) {
+  static ErrorLimits with_parts(double limit, double epsilon,
+                                std::optional<double> part = std::nullopt) {
     return {limit, limit, limit, part.value_or(limit * (is_narrow(epsilon) ? 2 : 100))};
   }
 
