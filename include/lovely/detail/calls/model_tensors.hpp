@@ -106,13 +106,12 @@ class ModelTensors {
   }
 
   void add(const NamedTensor& named) {
-    using Role = NamedTensor::Role;
     const at::Tensor& t = named.tensor;
-    if (!t.defined() || named.number || named.role == Role::OptimizerState ||
-        named.role == Role::ScriptExtra)
+    if (!t.defined() || named.number || named.role == NamedTensor::Role::OptimizerState ||
+        named.role == NamedTensor::Role::ScriptExtra)
       return;
     const int32_t owner = module_at(parent_path(named.name));
-    const bool is_buffer = named.role == Role::Buffer;
+    const bool is_buffer = named.role == NamedTensor::Role::Buffer;
     const int64_t numel = impl_of(t).has_symbolic_sizes_strides() ? 0 : t.numel();
     const auto [place, is_new] = by_place_.emplace(std::tuple(memory_of(t), start_of(t), numel),
                                                    static_cast<uint32_t>(tensors_.size()));

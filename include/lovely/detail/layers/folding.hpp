@@ -1,4 +1,5 @@
-// Finds the repeated blocks among the rows of a report.
+// Finds the repeated blocks among the rows of a report. `Row` is that of a LayerReport, whose
+// header includes this one.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/summary_queries.hpp"
-#include "lovely/types/layers.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -22,7 +22,8 @@ inline bool is_broken(const Summary& summary, bool may_be_masked) {
 }
 
 /// Equal for the same layer of two blocks.
-inline size_t signature_of(const LayerReport::Row& row) {
+template <class Row>
+size_t signature_of(const Row& row) {
   std::string text = row.site.module;
   text.erase(std::remove_if(text.begin(), text.end(), [](char c) { return '0' <= c && c <= '9'; }),
              text.end());
@@ -33,12 +34,13 @@ inline size_t signature_of(const LayerReport::Row& row) {
 /// For each row, whether it repeats one of the first block, and is not in the last. A row that is
 /// broken, or follows the last broken gradient, is never folded. Nor is one whose values or
 /// gradient are ten times as large or as small as those one block before.
-inline std::vector<bool> folded_rows(const std::vector<LayerReport::Row>& rows) {
+template <class Row>
+std::vector<bool> folded_rows(const std::vector<Row>& rows) {
   constexpr size_t kLongestBlock = 256;
   constexpr size_t kFewestBlocks = 4;
   std::vector<size_t> signatures;
   signatures.reserve(rows.size());
-  for (const LayerReport::Row& row : rows) signatures.push_back(signature_of(row));
+  for (const Row& row : rows) signatures.push_back(signature_of(row));
   const auto has_jumped = [](const Summary& now, const Summary& before) {
     if (!now.stats || !before.stats) return false;
     const double size = root_mean_square(*now.stats);
@@ -46,8 +48,8 @@ inline std::vector<bool> folded_rows(const std::vector<LayerReport::Row>& rows) 
     return size > 10 * earlier || earlier > 10 * size;
   };
   const auto is_troubled = [&](size_t i, size_t period) {
-    const LayerReport::Row& row = rows[i];
-    const LayerReport::Row& before = rows[i - period];
+    const Row& row = rows[i];
+    const Row& before = rows[i - period];
     return is_broken(row.output, has_inf(before.output)) || has_jumped(row.output, before.output) ||
            (row.grad && (is_broken(*row.grad, false) || has_jumped(*row.grad, *before.grad))) ||
            (rows[i - 1].grad && has_nan_or_inf(*rows[i - 1].grad));
