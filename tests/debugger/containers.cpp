@@ -64,6 +64,7 @@ void show_containers(const std::filesystem::path& folder) {
   torch::manual_seed(0);
   Net model;
   model->head(model->body->forward(torch::randn({8, 4}))).sum().backward();
+  model->body[1]->eval();
   const Net other;
   const nn::Linear head = model->head;
   const nn::Linear unset = nullptr;

@@ -52,6 +52,8 @@ class Contents:
     unseen: list[tuple[str, str]] = field(default_factory=list)
     # The numbers and strings, which the script does not read.
     plain: list[tuple[str, str]] = field(default_factory=list)
+    # The path of each module, before those of its children, and whether it is in training mode.
+    modes: list[tuple[str, bool]] = field(default_factory=list)
 
     def as_a_whole(self) -> Contents:
         """For a verdict or a file, neither of which may pass over a number."""
@@ -76,6 +78,11 @@ class Contents:
             [
                 (name[start:], kind)
                 for name, kind in self.unseen
+                if (name + ".")[:start] == path + "."
+            ],
+            modes=[
+                (name[start:], is_training)
+                for name, is_training in self.modes
                 if (name + ".")[:start] == path + "."
             ],
         )
@@ -173,13 +180,15 @@ class Containers:
         pairs = self.pairs(kind, address, self.string_size + value_size)
         return [(self.string(pair), pair + self.string_size) for pair in pairs]
 
-    def module_entries(self, module: int, path: str) -> list[Entry]:
-        """The defined parameters and then the buffers of a Module, in LibTorch's order."""
-        entries = self._in_module(module, path, ())
+    def add_module(self, contents: Contents, module: int, path: str) -> None:
+        """Adds the defined parameters and then the buffers of a Module, in LibTorch's order."""
+        entries = self._in_module(module, path, (), contents.modes)
         defined = [entry for entry in entries if self._reader.tensor(entry.impl) is not None]
-        return sorted(defined, key=lambda entry: entry.role)
+        contents.entries += sorted(defined, key=lambda entry: entry.role)
 
-    def _in_module(self, module: int, path: str, ancestors: tuple[int, ...]) -> Iterator[Entry]:
+    def _in_module(
+        self, module: int, path: str, ancestors: tuple[int, ...], modes: list[tuple[str, bool]]
+    ) -> Iterator[Entry]:
         if module in ancestors or not self.string_size:
             raise Invalid
         at = self._reader.at
@@ -192,12 +201,17 @@ class Containers:
             "Submodule",
         ]:
             raise Invalid
+        # The flag follows the children and the module's name, which is an optional string.
+        is_training = self._number(dicts[2] + size + self.string_size + 8, "B")
+        if is_training > 1:
+            raise Invalid
+        modes.append((path, bool(is_training)))
         for role, address in ((PARAMETER, dicts[0]), (BUFFER, dicts[1])):
             for name, handle in self.named("dict", address):
                 yield Entry(child_path(path, name), self._number(handle), role)
         for name, pointer in self.named("dict", dicts[2], 16):
             yield from self._in_module(
-                self._number(pointer), child_path(path, name), (*ancestors, module)
+                self._number(pointer), child_path(path, name), (*ancestors, module), modes
             )
 
     def _tree(self, address: int) -> Iterator[int]:

@@ -74,6 +74,7 @@ def encoded(field: int | str | Contents) -> bytes:
     for entry in field.entries:
         fields += [entry.name, entry.impl, entry.role]
     fields += [len(field.unseen), *(text for leaf in field.unseen for text in leaf)]
+    fields += [len(field.modes), *(part for mode in field.modes for part in mode)]
     return b"".join(map(encoded, fields))
 
 

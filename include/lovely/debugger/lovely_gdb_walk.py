@@ -81,7 +81,7 @@ class Walker:
                     part_type, part, path if key is None else child_path(path, key), depth + 1
                 )
         elif (module := self._module(value_type, address)) is not None:
-            self.contents.entries += self._containers.module_entries(module, path)
+            self._containers.add_module(self.contents, module, path)
         elif not path or not self._is_plain(value_type):
             self.contents.unseen.append((path, str(value_type)))
         else:

@@ -79,7 +79,7 @@ class DebugRequest {
     return value;
   }
 
-  /// The tensors, each with a name and a role, and then the names and types of what may hide more.
+  /// The tensors with their roles, what may hide more with its type, and the modules with modes.
   Contents contents() {
     Contents found;
     for (uint64_t left = number(); left > 0; --left) {
@@ -91,6 +91,8 @@ class DebugRequest {
       const std::string name = text();
       add_unseen(found, name, text());
     }
+    for (uint64_t left = number(); left > 0; --left)
+      found.modules.push_back({text(), nullptr, false, [mode = number() != 0] { return mode; }});
     return found;
   }
 
