@@ -130,6 +130,8 @@ function(lovely_add_compiled_targets include_dir)
   target_link_libraries(lovely_core PUBLIC lovely)
   target_compile_definitions(lovely_core PUBLIC LOVELY_COMPILED)
   target_link_libraries(lovely_compiled PUBLIC lovely_core)
+  # g++ would let its heap double between collections, which takes the largest parts to 1.6 GB.
+  target_compile_options(lovely_compiled PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-expand=40>)
 
   # A folder's name may have characters that a glob would take for a pattern.
   string(REGEX REPLACE "[][*?]" "[\\0]" rooms "${include_dir}/lovely/detail")
