@@ -3,20 +3,20 @@ include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
 
 find_program(LOVELY_CONDA NAMES micromamba mamba conda DOC "Installs missing dependencies")
 
-# Two configure steps can share the folder of dependencies. The second waits for the first, until the
-# function that calls this returns.
-macro(lovely_lock folder)
-  file(LOCK "${folder}.lock" GUARD FUNCTION TIMEOUT 3600)
+# Sets `folder` to the place of a dependency, which is named after the other arguments. Two configure
+# steps can share it, so the second waits for the first, until the function that calls this returns.
+macro(lovely_claim_folder folder name)
+  string(MD5 digest "${ARGN}")
+  string(SUBSTRING "${digest}" 0 8 digest)
+  set(${folder} "${LOVELY_DEPS_DIR}/${name}-${digest}")
+  if(NOT EXISTS "${${folder}}/.complete")
+    file(LOCK "${${folder}}.lock" GUARD FUNCTION TIMEOUT 3600)
+  endif()
 endmacro()
 
 # Installs conda-forge packages once, into a prefix named after them, and searches there.
 function(lovely_conda_install)
-  string(MD5 digest "${ARGN}")
-  string(SUBSTRING "${digest}" 0 8 digest)
-  set(prefix "${LOVELY_DEPS_DIR}/conda-${digest}")
-  if(NOT EXISTS "${prefix}/.complete")
-    lovely_lock("${prefix}")
-  endif()
+  lovely_claim_folder(prefix conda ${ARGN})
   if(NOT EXISTS "${prefix}/.complete")
     list(JOIN ARGN " " packages)
     message(STATUS "lovely: installing ${packages} from conda-forge into ${prefix}, "
@@ -74,12 +74,7 @@ endfunction()
 
 # Downloads and unpacks an archive once, and sets `folder` to its one top-level folder.
 function(lovely_download name url folder)
-  string(MD5 digest "${url}")
-  string(SUBSTRING "${digest}" 0 8 digest)
-  set(destination "${LOVELY_DEPS_DIR}/${name}-${digest}")
-  if(NOT EXISTS "${destination}/.complete")
-    lovely_lock("${destination}")
-  endif()
+  lovely_claim_folder(destination ${name} "${url}")
   if(NOT EXISTS "${destination}/.complete")
     message(STATUS "lovely: downloading ${name} from ${url} into ${destination}")
     file(REMOVE_RECURSE "${destination}")
@@ -102,12 +97,7 @@ endmacro()
 
 # Reports only lack their source lines without it, so a failure does not stop the build.
 function(lovely_install_backtrace)
-  string(MD5 digest "${LOVELY_BACKTRACE_URL}")
-  string(SUBSTRING "${digest}" 0 8 digest)
-  set(prefix "${LOVELY_DEPS_DIR}/libbacktrace-${digest}")
-  if(NOT EXISTS "${prefix}/.complete")
-    lovely_lock("${prefix}")
-  endif()
+  lovely_claim_folder(prefix libbacktrace "${LOVELY_BACKTRACE_URL}")
   if(NOT EXISTS "${prefix}/.complete")
     message(STATUS "lovely: building libbacktrace from ${LOVELY_BACKTRACE_URL} in ${prefix}")
     file(REMOVE_RECURSE "${prefix}")

@@ -98,6 +98,16 @@ function(lovely_link_backtrace target)
   endif()
 endfunction()
 
+# GCC's optimiser merges equal code, as the same call in both branches of an `if`, and keeps the line
+# of one of them. This switches that off where there is debug information. A file of specs can ask
+# for -g, and clang's tools, which would refuse the flags themselves, pass over it.
+function(lovely_keep_lines_apart target)
+  set(specs "${CMAKE_CURRENT_BINARY_DIR}/lovely_lines.specs")
+  file(CONFIGURE OUTPUT "${specs}"
+    CONTENT "*cc1plus:\n+ %{g*:-fno-crossjumping -fno-tree-tail-merge -fno-ipa-icf}\n")
+  target_compile_options(${target} INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-specs=${specs}>")
+endfunction()
+
 # Adds one source file to `target`, which includes the -inl headers that match the patterns.
 # See Note [Parts] in detail/config.hpp.
 function(lovely_add_part target name)
@@ -216,6 +226,7 @@ function(lovely_add_targets include_dir)
   target_link_options(lovely INTERFACE ${wheel_folders})
   target_link_libraries(lovely INTERFACE ${CMAKE_DL_LIBS})
   lovely_link_backtrace(lovely)
+  lovely_keep_lines_apart(lovely)
   lovely_link_conda_runtime(lovely "${torch_library}")
   # See Note [Strict arithmetic] in detail/config.hpp.
   if(CMAKE_CXX_COMPILER_ID MATCHES "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16 AND

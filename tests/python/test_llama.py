@@ -160,3 +160,7 @@ def test_a_cache_is_recorded_once_and_checked(model, tmp_path):
     assert report["rows"][-1]["name"] == "returned:generate"
     assert report["rows"][-1]["status"] == "matches"
     assert "generate" not in vars(model)
+    stored = safetensors.torch.load_file(tmp_path / "run")
+    for row in caches:
+        wide, narrow = stored[row["name"]], stored["bfloat16:" + row["name"]]
+        assert 1e-4 < (narrow - wide).norm() / wide.norm() < 0.05

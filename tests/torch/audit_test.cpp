@@ -46,12 +46,16 @@ struct Learner : nn::Module {
     }
     h = AT("norm", norm(h)).relu();
     const at::Tensor more = AT("middle", middle(has("tied") ? middle(h).tanh() : h)).tanh();
-    return head(AT("drop", drop(body == "residual" ? h + more : more)));
+    h = AT("drop", drop(body == "residual" ? h + more : more));
+    if (has("features")) features.push_back(AT("features", h.mean(0)));
+    if (has("plain features")) features.push_back(h.detach());
+    return head(h);
   }
 
   std::string body;
   Habits habits;
   at::Tensor state;
+  std::vector<at::Tensor> features;
   nn::Conv1d conv{nullptr};
   nn::LSTM lstm{nullptr};
   nn::Linear fc{nullptr};
@@ -166,7 +170,8 @@ TEST_CASE("Each planted bug is named at its line, in four kinds of model") {
       {{"nll"}, Mistake::WrongLossInput, "nll"},
       {{"sigmoid"}, Mistake::WrongLossInput, "sigmoid"},
       {{"sum"}, Mistake::GraphKept, "sum"},
-      {{"list"}, Mistake::GraphKept, ""}};
+      {{"list"}, Mistake::GraphKept, ""},
+      {{"features"}, Mistake::GraphKept, "features"}};
   uint64_t seed = 0;
   for (const std::string& body : kBodies) {
     for (const auto& [habits, kind, mark] : bugs) {
@@ -193,10 +198,32 @@ TEST_CASE("Each planted bug is named at its line, in four kinds of model") {
   }
 }
 
+TEST_CASE("An optimizer that is written with set_data is audited like any other") {
+  for (const bool with_graph : {false, true}) {
+    for (const bool clears : {true, false}) {
+      Learner model("mlp", {});
+      const Audit audit(model, model.parameters());
+      for (int step = 0; step < 8; ++step) {
+        if (clears) model.zero_grad();
+        const at::Tensor x = torch::randn({32, 8, 4});
+        loss_of(model, model.forward(x), x).backward();
+        const torch::AutoGradMode mode(with_graph);
+        for (const at::Tensor& p : model.parameters()) p.set_data(p - 0.1 * p.grad());
+      }
+      const AuditReport report = audit.report();
+      CAPTURE(with_graph, report);
+      CHECK(static_cast<bool>(report) == clears);
+      REQUIRE(report.findings.size() == (clears ? 0 : 1));
+      CHECK((clears || report.findings[0].kind == Mistake::GradientsCarryOver));
+    }
+  }
+}
+
 TEST_CASE("Sound habits raise no finding and no event, over 20 seeds") {
-  const std::vector<std::string> all{"accumulate", "clip",       "frozen", "frozen norm", "target",
-                                     "validate",   "with graph", "tied",   "state",       "scale",
-                                     "zeros",      "clamp",      "pairs",  "log_softmax"};
+  const std::vector<std::string> all{"accumulate", "clip",        "frozen",        "frozen norm",
+                                     "target",     "validate",    "with graph",    "tied",
+                                     "state",      "scale",       "zeros",         "clamp",
+                                     "pairs",      "log_softmax", "plain features"};
   Random random(26);
   for (uint64_t seed = 0; seed < 20; ++seed) {
     for (const std::string& body : kBodies) {

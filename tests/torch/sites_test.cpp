@@ -193,6 +193,10 @@ class LoadedCopy {
     return reinterpret_cast<int (*)(const at::Tensor&)>(dlsym(handle_, "take_a_log"))(
         at::full({1}, -1.0));
   }
+  int take_a_log_by(int way) const {
+    return reinterpret_cast<int (*)(const at::Tensor&, int)>(dlsym(handle_, "take_a_log_by"))(
+        at::full({1}, -1.0), way);
+  }
 
   const std::filesystem::path path =
       std::filesystem::temp_directory_path() /
@@ -225,6 +229,20 @@ TEST_CASE(
                                     bare.path.filename().string())) &&
                  EndsWith(fmt::format("\nNo source line: compile {} with -g1 or -g.",
                                       bare.path.filename().string())));
+}
+
+TEST_CASE("Equal calls that an optimiser could merge never get each other's line") {
+  const LoadedCopy library(LOVELY_OWN_LIBRARY);
+  for (int way = 0; way < 4; ++way) {
+    const NanTracer tracer;
+    const int line = library.take_a_log_by(way);
+    const Site site = tracer.first().value().site;
+    CAPTURE(way, site);
+#if defined(__clang__)
+    if (site.line == 0 && !site.why_no_line.empty()) continue;
+#endif
+    CHECK(code_of(site) == place_text("library.cpp", line));
+  }
 }
 
 TEST_CASE("A library that was rebuilt or unloaded gives no line, rather than a wrong one") {

@@ -180,6 +180,10 @@ class _Twin:
         found = self._pending + [(ours, own) for (_, ours), (_, own) in pairs]
         self._counterparts = {id(ours): (ours, _state_of(ours), own) for ours, own in found}
 
+    def add_cache(self, name: str, cache: object) -> None:
+        if id(cache) in self._counterparts:
+            self.tape.add(name, self._counterparts[id(cache)][2], with_caches=True)
+
     def _converted(self, value: object) -> Any:  # noqa: ANN401
         memo: dict[int, object] = {}
         for _, leaf in _leaves_in(value, "", False, True):
@@ -285,6 +289,8 @@ class _Recording:
         # A cache grows with each pass, so it is recorded only as the last one has left it.
         for cache, name, place in sorted(self._caches.values(), key=lambda found: -found[2]):
             items[place:place] = self.tape.copies(f"cache:{name}", cache, with_caches=True)
+            if self._twin:
+                self._twin.add_cache(f"cache:{name}", cache)
         if self._twin:
             known = dict(items)
             prefix = str(self._twin.dtype).removeprefix("torch.")

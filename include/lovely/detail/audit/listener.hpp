@@ -49,27 +49,16 @@ inline void retire_calls(AuditState& state, size_t count) {
   state.graph.forget(count);
 }
 
-/// A loss that is put into a list keeps its graph, with no operator to show it.
-inline void check_kept_losses(AuditState& state) {
-  for (auto each = state.losses.begin(); each != state.losses.end();) {
-    const at::Tensor loss = tensor_behind(each->second.first);
-    each = loss.defined() && stored_node_of(loss) != nullptr ? std::next(each)
-                                                             : state.losses.erase(each);
-  }
-  constexpr size_t kTooMany = 4;
-  if (state.losses.size() < kTooMany) return;
-  AuditNote note = kept_graph_note(state.losses.begin()->second.second, {});
-  note.message = "the losses of earlier steps are kept, each with its graph";
-  state.notes.add(std::move(note));
-  state.losses.clear();
-}
-
 /// A forward or a backward pass ends the step before it.
 inline void end_step(AuditState& state) {
   if (!state.parameters.end_step(state.notes)) return;
   state.has_backward_since_step = false;
   state.parameters.find_cuts(state.graph);
-  check_kept_losses(state);
+  if (const CallRef call = state.results.take_kept()) {
+    AuditNote note = kept_graph_note(call, {});
+    note.message = "results of earlier steps are kept, each with its graph";
+    state.notes.add(std::move(note));
+  }
 }
 
 /// What came before a backward pass may still lead to the next, as a GAN's fake does. So calls are
@@ -157,6 +146,10 @@ class AuditListener final : public Listener {
       // The result of a custom function gets its node afterwards.
       call_.gives_grad |= running.call->function || running.call->script;
       const TracerLock lock(&state_);
+      for (const Operand& result : running.results) {
+        if (call_.gives_grad && !state_.is_resting)
+          state_.results.add(result.tensor, running.call, state_.parameters.rounds());
+      }
       state_.graph.add(std::move(call_));
       if (state_.graph.size() > kMostCalls) retire_calls(state_, kMostCalls / 2);
     }
@@ -184,7 +177,7 @@ class AuditListener final : public Listener {
     }
   }
 
-  /// Returns whether it is an update. See Note [Steps].
+  /// Returns whether it is an update, or else no part of a forward pass. See Note [Steps].
   bool note_writes(const RunningCall& running) {
     AuditState& state = *state_;
     const auto is_from_backward = [](const Operand& operand) {
@@ -195,30 +188,32 @@ class AuditListener final : public Listener {
     const bool takes_gradient =
         std::any_of(running.arguments.begin(), running.arguments.end(), is_from_backward);
     bool is_update = false;
+    const bool sets_data = is_set_data(*running.call);
     for (const Operand& argument : running.arguments) {
-      if (!argument.is_written || running.role().changes_only_metadata) continue;
+      if (sets_data ? argument.position > 0
+                    : !argument.is_written || running.role().changes_only_metadata)
+        continue;
       if (!argument.is_read || multiplies_by_zero(running))
         state.parameters.note_cleared(memory_of(argument.tensor));
-      if (argument.is_parameter && !takes_gradient) note_other_write(argument.tensor, running);
-      const auto index = takes_gradient && argument.is_parameter && !running.call->builds_graph
-                             ? state.parameters.find(argument.tensor)
-                             : std::nullopt;
-      if (!index && argument.is_parameter && takes_gradient)
-        note_other_write(argument.tensor, running);
-      if (!index) continue;
+      if (!argument.is_parameter) continue;
+      const std::optional<size_t> index = state.parameters.find(argument.tensor);
+      if (!index) {
+        state.strays.visit(memory_of(argument.tensor),
+                           [](StrayLeaf& stray) { stray.is_written = true; });
+        continue;
+      }
+      AuditedParameter& parameter = state.parameters[*index];
+      if (sets_data ? !takes_gradient && !parameter.is_fresh
+                    : !takes_gradient || running.call->builds_graph) {
+        // A parameter may be copied from a more precise one that the optimizer has.
+        parameter.is_copied |= sets_data || is_named(*running.call, {"copy", "_foreach_copy"});
+        continue;
+      }
       if (state.parameters.starts_another_step(*index, *running.call)) end_step(state);
       state.parameters.add_update(*index, running.call, state.has_backward_since_step, state.notes);
       is_update = true;
     }
-    return is_update;
-  }
-
-  /// A parameter may be copied from a more precise one that the optimizer has.
-  void note_other_write(const at::Tensor& t, const RunningCall& running) {
-    const std::optional<size_t> index = state_->parameters.find(t);
-    if (!index)
-      return state_->strays.visit(memory_of(t), [](StrayLeaf& stray) { stray.is_written = true; });
-    state_->parameters[*index].is_copied |= is_named(*running.call, {"copy", "_foreach_copy"});
+    return is_update || sets_data;
   }
 
   std::unique_ptr<OperatorEvent> note_forward(const RunningCall& running, std::string_view habit) {
@@ -243,7 +238,7 @@ class AuditListener final : public Listener {
     }
     const bool is_seed = is_named(*running.call, {"ones_like"}) && !running.arguments.empty() &&
                          stored_node_of(running.arguments[0].tensor) != nullptr;
-    if (is_seed) seed_ = {weak_tensor(running.arguments[0].tensor), running.arguments[0].maker};
+    if (is_seed) seed_ = running.arguments[0].maker;
     if (is_seed || builds_graph) state.latest = running.call;
     if (builds_graph) state.latest_with_graph = running.call;
     if (call.inputs.empty() && !builds_graph && !call.place.is_exact && habit.empty())
@@ -358,9 +353,8 @@ class AuditListener final : public Listener {
     AuditNotes unused;
     if (root != nullptr)
       state.graph.start_backward(root->number, state.is_resting ? unused : state.notes);
-    if (seed_ && seed_->second)
-      state.graph.start_backward(seed_->second->number, state.is_resting ? unused : state.notes);
-    const auto seed = std::exchange(seed_, std::nullopt);
+    if (const CallRef seed = std::exchange(seed_, {}))
+      state.graph.start_backward(seed->number, state.is_resting ? unused : state.notes);
     if (state.is_resting) {
       if (state.mode_checks > 0) --state.mode_checks;
       if (!state.is_following) return;
@@ -373,7 +367,6 @@ class AuditListener final : public Listener {
     state.backward = state.latest;
     ++state.backward_passes;
     state.has_backward_since_step = true;
-    if (seed) state.losses.emplace(state.parameters.rounds(), *seed);
   }
 
   /// What ran before the first of the last few backward passes has had its chance to lead to one.
@@ -421,8 +414,8 @@ class AuditListener final : public Listener {
   /// While it follows a dropout, the backward passes until that is judged.
   int backwards_left_ = 0;
   size_t followed_until_ = 0;
-  /// The tensor from which a backward pass is about to start, and its maker.
-  std::optional<std::pair<WeakTensor, CallRef>> seed_;
+  /// The maker of the tensor from which a backward pass is about to start.
+  CallRef seed_;
 };
 
 LOVELY_END_DETAIL

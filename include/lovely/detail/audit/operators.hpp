@@ -150,4 +150,7 @@ inline std::optional<AuditNote> wrong_loss_input(const CallRef& call, const Call
   return std::nullopt;
 }
 
+/// `set_data` is no operator, but it calls this one with the tensor and its new data.
+inline bool is_set_data(const Call& call) { return plain_name(call) == kSetDataCheck; }
+
 LOVELY_END_DETAIL

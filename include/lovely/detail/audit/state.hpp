@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
+
 #include <memory>
 #include <string>
 #include <unordered_set>
@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lovely/detail/audit/forward_graph.hpp"
+#include "lovely/detail/audit/graph_results.hpp"
 #include "lovely/detail/audit/parameters.hpp"
 #include "lovely/detail/calls/listener.hpp"
 #include "lovely/detail/calls/storages.hpp"
@@ -103,8 +104,7 @@ struct AuditState {
   int64_t passes_at_backward = 0;
   bool has_backward_since_step = false;
   bool has_double_backward = false;
-  /// The losses of earlier rounds that are still alive, with the calls that made them.
-  std::map<int64_t, std::pair<WeakTensor, CallRef>> losses;
+  GraphResults results;
 };
 
 }  // namespace lovely::detail

@@ -66,7 +66,7 @@ class Noise {
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
   /// Two correct runs in 16 bits can be that far apart in their noise. Where a neuron has magnified
-  /// the port's, the next layers get twice the room.
+  /// the port's, the layers get twice the room until that has faded.
   double measured_jump() const { return jump_.value_or(6) * (unlucky_layers_ > 0 ? 2 : 1); }
 
   ErrorLimits limits(const Reference& reference, const Origin& origin) const {
@@ -139,7 +139,9 @@ class Noise {
     if (measured) {
       double& usual = by_layer_.try_emplace(reference.recorded->subject, *measured).first->second;
       usual += (*measured - usual) / 4;
-      unlucky_layers_ = is_unlucky ? 64 : std::max(unlucky_layers_ - 1, 0);
+      const bool lasts = unlucky_layers_ > 0 &&
+                         difference.error > 4 * std::max({*measured, usual, origin.epsilon / 4});
+      unlucky_layers_ = is_unlucky || lasts ? 32 : std::max(unlucky_layers_ - 1, 0);
     }
     last_ = reference.recorded;
     last_absolute_ = difference.error * difference.size;
@@ -162,7 +164,6 @@ class Noise {
   double inherited_noise(const Reference& reference, const std::string& op, double noise) const {
     // A softmax turns an absolute error into a relative one, a norm takes the mean away, and the
     // terms of a sum can cancel.
-
     if (op.find("softmax") != std::string::npos) noise = std::max(noise, last_absolute_);
     if (op.find("_norm") != std::string::npos) noise = std::max(noise, last_centred_);
     if (op == "aten::instance_norm") noise = std::max(noise, last_centred_by_channel());

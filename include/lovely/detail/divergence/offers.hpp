@@ -189,7 +189,8 @@ class Offers {
             tokens_in(output, entry.reference) > 0)
           visit(index);
       };
-      for_each_around(members, pass_.cursor, 2, 6, visit_if_open);
+      // A sum inside a block can pass for the whole block, and take the cursor to its end.
+      for_each_around(members, pass_.cursor, kBehind, 6, visit_if_open);
       if (pass_.token_end > 0 && members[0] < pass_.cursor)
         for_each_around(members, size_t{0}, 0, 4, visit_if_open);
     }
