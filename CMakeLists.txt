@@ -9,8 +9,13 @@ project(lovely VERSION ${lovely_version}
 option(LOVELY_BUILD_TESTS "Build the tests and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LOVELY_INTEGRATION_TESTS "Also test consumer projects, lone headers, modes and the manual" ON)
 option(LOVELY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOVELY_BUILD_COMMAND "In lovely's own build on Linux, build the `lovely` command" ON)
 option(LOVELY_INSTALL_LOAD_DEPS "In lovely's own build, install what lovely::load needs" ON)
 option(LOVELY_PACKAGE_ONLY "Prepare only the package, which needs no dependency" OFF)
+
+if(NOT PROJECT_IS_TOP_LEVEL OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  set(LOVELY_BUILD_COMMAND OFF)
+endif()
 
 include(cmake/lovelyTargets.cmake)
 
@@ -29,9 +34,14 @@ endif()
 lovely_find_dependencies(REQUIRED)
 lovely_add_targets("${PROJECT_SOURCE_DIR}/include")
 
-if(LOVELY_BUILD_TESTS OR LOVELY_BUILD_EXAMPLES)
+if(LOVELY_BUILD_TESTS OR LOVELY_BUILD_EXAMPLES OR LOVELY_BUILD_COMMAND)
   include(cmake/Development.cmake)
   enable_testing()
+endif()
+if(LOVELY_BUILD_COMMAND AND lovely_load_lacks)
+  message(STATUS "lovely: leaving out the command, for want of ${lovely_load_lacks}")
+elseif(LOVELY_BUILD_COMMAND)
+  add_subdirectory(tools)
 endif()
 # The tests come first, so that the precompiled header is theirs with or without the examples.
 if(LOVELY_BUILD_TESTS)

@@ -54,6 +54,10 @@ lovely_setting(LOVELY_CONDA_LIBZIP "libzip=1.12.1")
 lovely_known_archive(LOVELY_LIBZIP_URL "https://libzip.org/download/libzip-1.12.1.tar.gz"
   3b66fe92cbc768d8d4d16e1427bfb7399e15d9c2795c2fc482e7b30a6332a422)
 
+lovely_setting(LOVELY_CONDA_CLI11 "cli11=2.7.2")
+lovely_known_archive(LOVELY_CLI11_URL "https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz"
+  46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
+
 # It has no releases, so this is a commit.
 lovely_setting(LOVELY_BACKTRACE_URL
   "https://github.com/ianlancetaylor/libbacktrace/archive/793921876c981ce49759114d7bb89bb89b2d3a2d.tar.gz")

@@ -1,4 +1,4 @@
-# Settings shared by the tests and the examples.
+# Settings shared by the tests, the examples and the command.
 include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
 lovely_setting(LOVELY_WARNINGS_AS_ERRORS OFF)
 lovely_setting(LOVELY_REQUIRE_TOOLS OFF)

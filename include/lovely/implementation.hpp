@@ -16,6 +16,7 @@
 #include "lovely/image.hpp"
 #include "lovely/layers.hpp"
 #include "lovely/lovely.hpp"
+#include "lovely/memory.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/record.hpp"
 #include "lovely/save.hpp"

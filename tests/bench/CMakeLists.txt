@@ -6,7 +6,7 @@ endforeach()
 
 set(commands "")
 set(programs "")
-foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audit_bench watch_bench features_bench)
+foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audit_bench memory_bench watch_bench features_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
   if(name STREQUAL "summarize_bench")
     target_link_libraries(${name} PRIVATE lovely::lovely test_settings)

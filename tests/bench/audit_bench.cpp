@@ -5,33 +5,24 @@
 #include <lovely/audit.hpp>
 
 #include "bench/measure.hpp"
+#include "bench/training.hpp"
 
 int main() {
   namespace bench = lovely::bench;
-  namespace nn = torch::nn;
   torch::set_num_threads(1);
-  nn::Sequential model(nn::Conv2d(1, 16, 3), nn::BatchNorm2d(16), nn::ReLU(), nn::MaxPool2d(2),
-                       nn::Conv2d(16, 32, 3), nn::BatchNorm2d(32), nn::ReLU(), nn::MaxPool2d(2),
-                       nn::Flatten(), nn::Linear(800, 10));
-  torch::optim::Adam adam(model->parameters());
-  const at::Tensor images = torch::randn({32, 1, 28, 28});
-  const at::Tensor labels = torch::arange(32) % 10;
+  bench::Training training = bench::small_convolutions();
   const bench::Job steps = [&] {
-    for (int step = 0; step < 5; ++step) {
-      adam.zero_grad();
-      torch::cross_entropy_loss(model->forward(images), labels).backward();
-      adam.step();
-    }
+    for (int step = 0; step < 5; ++step) training.step();
   };
   const bench::Job audited = [&] {
-    const lovely::Audit audit(model, adam);
+    const lovely::Audit audit(training.model, training.adam);
     steps();
     TORCH_CHECK(audit.report(), audit.report());
   };
   std::vector<double> resting;
   for (int round = 0; round < 21; ++round) {
     const double plain = bench::seconds(steps);
-    const lovely::Audit audit(model, adam, {2});
+    const lovely::Audit audit(training.model, training.adam, {2});
     steps();
     resting.push_back(bench::seconds(steps) / plain);
   }

@@ -75,11 +75,15 @@ function(write_stand_ins)
     add_library(zip INTERFACE)
     add_library(libzip::zip ALIAS zip)
   ]])
+  file(WRITE "${WORK}/cli11/CMakeLists.txt" [[
+    add_library(CLI11 INTERFACE)
+    add_library(CLI11::CLI11 ALIAS CLI11)
+  ]])
   file(WRITE "${WORK}/backtrace/configure" [[
     for flag in "$@"; do case "$flag" in --prefix=*) prefix=${flag#*=};; esac; done
     printf 'install:\n\tcd "%s" && mkdir lib include && touch lib/libbacktrace.a include/backtrace.h\n' "$prefix" > Makefile
   ]])
-  foreach(name libtorch fmt catch2 json libzip backtrace)
+  foreach(name libtorch fmt catch2 json libzip cli11 backtrace)
     expect(0 "" "${CMAKE_COMMAND}" -E chdir "${WORK}"
       "${CMAKE_COMMAND}" -E tar cf ${name}.zip --format=zip ${name})
     string(TOUPPER ${name} upper)
@@ -196,7 +200,7 @@ elseif(CASE STREQUAL "download")
   expect(1 "could not download libtorch" ${bare} -S "${SOURCE}"
     "-DLOVELY_LIBTORCH_URL=file://${WORK}/missing.zip")
   expect(1 "no official archive.*pip[ \n]+install[ \n]+torch" ${bare} -S "${SOURCE}" -DLOVELY_LIBTORCH_URL=)
-  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2.*building libbacktrace.*downloading json" ${bare} -S "${SOURCE}"
+  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2.*building libbacktrace.*downloading json.*downloading cli11" ${bare} -S "${SOURCE}"
     -ULOVELY_LIBTORCH_URL)
   expect(0 "LOVELY_BACKTRACE_HEADER:FILEPATH=[^\n]*/deps/libbacktrace-" "${CMAKE_COMMAND}" -L -N "${WORK}/build")
   expect(0 "reports will have no source lines" ${bare} -S "${SOURCE}" --fresh

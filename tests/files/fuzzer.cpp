@@ -12,8 +12,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const detail::QuietScope quiet;
   lovely::TensorFile file;
   try {
-    file = detail::is_json(bytes) ? detail::read_index(bytes, "/dev/null")
-                                  : detail::read_tensor_file(bytes);
+    // The seed of a distributed checkpoint has its shard after its pickle.
+    const auto shard = [&](const std::string& /*name*/) {
+      const size_t start = bytes.text().find("PK\x03\x04");
+      return bytes.from(std::min(start, size));
+    };
+    file = detail::is_distributed_metadata(bytes) ? detail::DistributedReader(bytes, shard).read()
+                                                  : detail::read_any_file(bytes, "/dev/null");
   } catch (const std::runtime_error&) {
     return 0;
   } catch (const c10::Error&) {

@@ -5,6 +5,7 @@
 #include "gpu/check.hpp"
 #include "lovely/audit.hpp"
 #include "lovely/layers.hpp"
+#include "lovely/memory.hpp"
 #include "lovely/trace.hpp"
 #include "lovely/watch.hpp"
 
@@ -172,6 +173,23 @@ GPU_CHECK(record) {
     const LayerReport rows = layers.report();
     expect(rows.rows.at(0).name == "0" && rows.rows[0].grad, "the layers: " + to_string(rows));
   }
+}
+
+GPU_CHECK(memory) {
+  nn::Linear net(64, 64);
+  net->to(kGpu);
+  const at::Tensor x = torch::ones({32, 64}, kGpu);
+  MemoryTracer tracer(net);
+  std::vector<at::Tensor> kept;
+  for (int step = 0; step < 10; ++step) {
+    kept.push_back(net(x).relu());
+    kept.back().sum().backward();
+    tracer.mark();
+  }
+  const MemoryReport report = tracer.report();
+  expect(report.growth == 32 * 64 * 4 && report.rows.at(0).device == x.device().str() &&
+             report.devices.at(0).live.gradients == 65 * 64 * 4,
+         "the memory: " + to_string(report));
 }
 
 GPU_CHECK(watch) {

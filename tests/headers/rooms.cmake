@@ -24,12 +24,12 @@ set(calls_uses base format libtorch classify walk sites)
 set(all_layers base values numeric format disk file_formats checks libtorch storage classify source reduce inspect walk sites calls)
 
 # A feature may include any layer, and the public headers of another feature.
-set(features audit check compare debugger describe divergence graph helpers image layers load plot print repr save shards
+set(features audit check compare debugger describe divergence graph helpers image layers load memory plot print repr save shards
   summarize table trace watch)
 
 # The public headers that are not named after their room. `umbrella` only gathers others.
 set(base_headers version)
-set(values_headers members number options skipped stats summary)
+set(values_headers graph_memory members number options skipped stats summary)
 set(sites_headers site)
 set(compare_headers catch2)
 set(divergence_headers record)

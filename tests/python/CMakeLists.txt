@@ -8,13 +8,8 @@ endif()
 
 add_library(python_bridge MODULE bridge.cpp llama_bridge.cpp)
 target_link_libraries(python_bridge PRIVATE lovely::compiled lovely::load test_settings)
+target_compile_options(python_bridge PRIVATE -g1)
 set(pytest "${LOVELY_TEST_PYTHON}" -m pytest -q -p no:cacheprovider)
-set(example_test "${CMAKE_CURRENT_SOURCE_DIR}/test_tensorfile.py")
-add_test(NAME python COMMAND ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}" "--ignore=${example_test}")
+add_test(NAME python COMMAND ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}")
 set_tests_properties(python PROPERTIES COST 40
   ENVIRONMENT "LOVELY_BRIDGE=$<TARGET_FILE:python_bridge>")
-if(LOVELY_BUILD_EXAMPLES)
-  add_test(NAME "example: tensorfile from the shell" COMMAND ${pytest} "${example_test}")
-  set_tests_properties("example: tensorfile from the shell" PROPERTIES LABELS integration
-    ENVIRONMENT "LOVELY_TENSORFILE=$<TARGET_FILE:tensorfile>")
-endif()

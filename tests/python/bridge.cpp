@@ -6,6 +6,7 @@
 #include <lovely/layers.hpp>
 #include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
+#include <lovely/memory.hpp>
 #include <lovely/save.hpp>
 #include <lovely/shards.hpp>
 #include <lovely/table.hpp>
@@ -145,6 +146,16 @@ const char* bridge_compare_adam(const char* path) {
     adam.step();
   }
   return keep(to_json(lovely::compare(adam, lovely::load(path))));
+}
+
+/// Leaks the rows of `t`, one by one, and writes a snapshot. Returns the report.
+const char* bridge_snapshot(c10::TensorImpl* impl, const char* path) {
+  const at::Tensor t = tensor_at(impl);
+  const lovely::MemoryTracer tracer;
+  std::vector<at::Tensor> rows;
+  for (const at::Tensor& row : t.unbind()) rows.push_back(row.clone());
+  tracer.save_snapshot(path);
+  return keep(to_json(tracer.report()));
 }
 
 void bridge_save(const char* path, int count, const char** names, c10::TensorImpl** impls) {

@@ -2,12 +2,17 @@
 
 import argparse
 import collections
+import io
 import pathlib
+import re
 import sys
+import tempfile
+import zipfile
 
 import numpy as np
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 from torch import nn
 
 Point = collections.namedtuple("Point", "x y")
@@ -82,6 +87,19 @@ def extras():
     }
 
 
+def write_exported_seed(path):
+    """Only the records that lovely reads. Without checksums, changes reach the reader."""
+    whole = io.BytesIO()
+    torch.export.save(torch.export.export(nn.Linear(2, 1), (torch.ones(2),)), whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "w") as seed:
+        for name in source.namelist():
+            if re.search("weights|constants|archive_format", name):
+                seed.writestr(name, source.read(name))
+        sums = [item.CRC.to_bytes(4, "little") for item in seed.infolist()]
+    for checksum in sums:
+        path.write_bytes(path.read_bytes().replace(checksum, bytes(4)))
+
+
 def write_seeds(folder):
     folder.mkdir(parents=True, exist_ok=True)
     nested = torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
@@ -105,6 +123,11 @@ def write_seeds(folder):
     )
     np.save(folder / "a.npy", np.ones((2, 3), ">f2", order="F"))
     np.savez_compressed(folder / "a.npz", a=np.arange(3))
+    write_exported_seed(folder / "a.pt2")
+    with tempfile.TemporaryDirectory() as scratch:
+        dcp.save({"w": torch.ones(2, 2), "n": 1}, checkpoint_id=scratch)
+        parts = [pathlib.Path(scratch, name).read_bytes() for name in (".metadata", "__0_0.distcp")]
+        (folder / "distributed").write_bytes(b"".join(parts))
     (folder / "a.index.json").write_text('{"weight_map": {"a": "a.safetensors"}}')
 
 

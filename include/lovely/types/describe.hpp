@@ -9,6 +9,7 @@
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/fmt_support.hpp"
+#include "lovely/types/graph_memory.hpp"
 
 namespace lovely {
 
@@ -53,6 +54,8 @@ struct Description {
   /// LibTorch has not allocated its memory, as with `from_blob`, so its owner can change or free
   /// it.
   bool is_borrowed = false;
+  /// What its autograd graph keeps alive, if it has one.
+  std::optional<GraphMemory> graph;
 };
 
 /// A table with one fact a line; no final newline.

@@ -11,6 +11,7 @@
 #include "lovely/detail/format/fmt_support.hpp"
 #include "lovely/options.hpp"
 #include "lovely/summary.hpp"
+#include "lovely/types/graph_memory.hpp"
 
 namespace lovely {
 
@@ -44,6 +45,8 @@ struct Graph {
   int64_t omitted_nodes = 0;
   /// How to print it.
   Options options;
+  /// What the whole graph keeps alive; empty for a leaf.
+  std::optional<GraphMemory> memory = std::nullopt;
 };
 
 /// The tensor's line, and below it the tree. A shared node is numbered, and shown once.

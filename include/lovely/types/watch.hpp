@@ -23,7 +23,8 @@ struct WatchEvent {
     NoGradient,
     Unchanged,
     Rising,
-    Stalled
+    Stalled,
+    GraphGrows
   };
 
   std::string name;

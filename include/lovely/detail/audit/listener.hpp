@@ -12,6 +12,7 @@
 #include "lovely/detail/audit/operators.hpp"
 #include "lovely/detail/audit/state.hpp"
 #include "lovely/detail/calls/hook.hpp"
+#include "lovely/detail/calls/operands.hpp"
 #include "lovely/detail/classify/autograd_graph.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/backward_pass.hpp"
@@ -22,6 +23,16 @@ LOVELY_BEGIN_DETAIL
 /// One line may serve both training and validation.
 inline size_t habit_key(const Call& call) {
   return call.stack->hash * 2 + (call.builds_graph ? 1 : 0);
+}
+
+inline bool takes_a_gradient(const RunningCall& running) {
+  return std::any_of(running.arguments.begin(), running.arguments.end(),
+                     [](const Operand& operand) {
+                       // A sparse gradient has no storage by which to know its maker.
+                       return !operand.is_written && !operand.is_parameter &&
+                              (operand.maker ? operand.maker->phase != Phase::Forward
+                                             : operand.tensor.is_sparse());
+                     });
 }
 
 inline AuditNote evaluation_note(const ForwardCall& call) {
@@ -180,13 +191,7 @@ class AuditListener final : public Listener {
   /// Returns whether it is an update, or else no part of a forward pass. See Note [Steps].
   bool note_writes(const RunningCall& running) {
     AuditState& state = *state_;
-    const auto is_from_backward = [](const Operand& operand) {
-      // A sparse gradient has no storage by which to know its maker.
-      return !operand.is_written && !operand.is_parameter &&
-             (operand.maker ? operand.maker->phase != Phase::Forward : operand.tensor.is_sparse());
-    };
-    const bool takes_gradient =
-        std::any_of(running.arguments.begin(), running.arguments.end(), is_from_backward);
+    const bool takes_gradient = takes_a_gradient(running);
     bool is_update = false;
     const bool sets_data = is_set_data(*running.call);
     for (const Operand& argument : running.arguments) {
@@ -220,7 +225,10 @@ class AuditListener final : public Listener {
     AuditState& state = *state_;
     ForwardCall call{running.call, model()->place_of(*running.call)};
     const bool builds_graph = running.call->builds_graph;
-    if (builds_graph && call.place.is_exact && !state.is_resting) resume_training();
+    // An optimizer that calls `set_data` may compute the new value with gradients on.
+    if (builds_graph && call.place.is_exact && !state.is_resting &&
+        !(running.role().is_simple && takes_a_gradient(running) && !broadcasts(running)))
+      resume_training();
     if (builds_graph && call.place.is_exact &&
         std::exchange(pass_, call.place.pass) != call.place.pass)
       ++state.passes_with_graph;

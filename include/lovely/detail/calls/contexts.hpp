@@ -34,6 +34,7 @@ struct Hook {
   std::atomic<uint64_t> generation{1};
   Makers makers;
   NodeMakers node_makers;
+  std::atomic<ScriptStackSource> python_stack{nullptr};
 
   // The rest needs a ProcessLock.
 
@@ -116,6 +117,11 @@ class OperatorContext final : public EventContext {
     running_.threw = is_unwinding();
     if (!running_.threw) take_results(running_, record.outputs(), hook().makers);
     for (const auto& event : events_) event->finish(running_);
+  }
+
+  void abandon() {
+    running_.threw = true;
+    for (const auto& event : std::exchange(events_, {})) event->finish(running_);
   }
 
   bool watches_inner_operators() const {

@@ -103,6 +103,8 @@ inline std::unique_ptr<EventContext> start_operator(const at::RecordFunction& re
     call->parent = node->running().call;
   } else {
     call->script = current_script_stack();
+    if (const ScriptStackSource python = hook().python_stack; python != nullptr && !call->script)
+      call->script = python();
     call->scope = ScopeContext::innermost();
   }
   return std::make_unique<OperatorContext>(std::move(listeners), call, arguments_of(record), [&] {
@@ -200,6 +202,15 @@ LOVELY_PART_API void start_listening(const char* function, std::shared_ptr<Liste
   thread.sequence = at::sequence_number::peek();
   thread.has_missed_calls = false;
 }
+
+LOVELY_PART_API void abandon_running_operator() {
+  const InsideHook inside;
+  if (auto* context =
+          static_cast<OperatorContext*>(std::exchange(run_thread().running_operator, nullptr)))
+    context->abandon();
+}
+
+LOVELY_PART_API void take_python_stacks(ScriptStackSource source) { hook().python_stack = source; }
 
 LOVELY_PART_API CallRef maker_of_node(NodeNumber node) {
   return hook().node_makers.take(node, false);

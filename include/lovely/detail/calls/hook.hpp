@@ -17,6 +17,14 @@ LOVELY_PART_API void start_listening(const char* function, std::shared_ptr<Liste
 /// Events that have begun still finish, and keep the listener alive until they do.
 LOVELY_PART_API void stop_listening(const Listener* listener);
 
+/// An exception that nothing catches unwinds no stack. In a terminate handler, this ends the
+/// operator that has thrown it.
+LOVELY_PART_API void abandon_running_operator();
+
+/// From now on, calls outside TorchScript have the frames that `source` gives, unless those are
+/// null.
+LOVELY_PART_API void take_python_stacks(ScriptStackSource source);
+
 /// The call that made a backward node; null if it is not known.
 LOVELY_PART_API CallRef maker_of_node(NodeNumber node);
 

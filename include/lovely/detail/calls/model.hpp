@@ -145,15 +145,23 @@ class Model : public ModelTensors {
     };
     const bool is_layer =
         std::any_of(running.arguments.begin(), running.arguments.end(), is_layer_input) &&
-        std::any_of(running.arguments.begin(), running.arguments.end(),
-                    [&](const Operand& operand) {
-                      return !is_layer_input(operand) && find(operand.tensor);
-                    });
+        std::any_of(
+            running.arguments.begin(), running.arguments.end(), [&](const Operand& operand) {
+              return !is_layer_input(operand) &&
+                     (is_unknown() ? operand.is_parameter : find(operand.tensor).has_value());
+            });
     for (const Operand& operand : running.arguments) {
       if ((!operand.is_read && !operand.is_written) || impl_of(operand.tensor).is_wrapped_number())
         continue;
       // Learned queries, or a buffer of positions, are an input to the layer that takes them.
       const bool is_input = is_layer && is_layer_input(operand);
+      if (is_unknown() && !is_input && operand.is_parameter) {
+        if (!inputs.first_tensor)
+          inputs.first_tensor =
+              static_cast<uint32_t>(reinterpret_cast<uintptr_t>(memory_of(operand.tensor)));
+        inputs.has_weights = true;
+        continue;
+      }
       if (const auto index = is_input ? std::nullopt : find(operand.tensor)) {
         taken.push_back(&tensors()[*index]);
         if (!inputs.first_tensor) inputs.first_tensor = index;
@@ -171,7 +179,8 @@ class Model : public ModelTensors {
         inputs.has_gradient |= is_gradient && !is_input;
       }
     }
-    inputs.module = module_with(taken, running.role().is_embedding);
+    inputs.module =
+        is_unknown() && inputs.first_tensor ? 0 : module_with(taken, running.role().is_embedding);
     return inputs;
   }
 

@@ -40,7 +40,7 @@ class ModelTensors {
     std::vector<int32_t> owners;
   };
 
-  explicit ModelTensors(const Contents& contents) {
+  explicit ModelTensors(const Contents& contents) : is_unknown_(contents.is_unknown) {
     std::unordered_map<std::string, const NamedModule*> classes;
     for (const NamedModule& module : contents.modules) {
       classes.emplace(module.path, &module);
@@ -51,6 +51,8 @@ class ModelTensors {
     by_place_.clear();
   }
 
+  /// It has no tensors and no names. Any leaf that requires a gradient is taken for a weight.
+  bool is_unknown() const { return is_unknown_; }
   const std::vector<Module>& modules() const { return modules_; }
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
@@ -157,6 +159,7 @@ class ModelTensors {
                       common);
   }
 
+  bool is_unknown_;
   std::vector<Module> modules_{{"", 0}};
   std::vector<Tensor> tensors_;
   std::unordered_map<std::string, int32_t> by_path_;

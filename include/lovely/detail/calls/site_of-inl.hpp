@@ -50,6 +50,7 @@ inline std::string script_module(const ScriptStack& script, const Model* model) 
 
 LOVELY_PART_API Site module_of(const Call& call, const Model* model) {
   if (call.forward() != nullptr) return module_of(*call.forward(), model);
+  if (model != nullptr && model->is_unknown()) model = nullptr;
   const InModel place = model != nullptr ? model->place_of(call) : InModel();
   Site site;
   if (!place.is_exact && call.script) site.module = script_module(*call.script, model);

@@ -15,6 +15,9 @@ LOVELY_BEGIN_DETAIL
 
 using AutogradNode = torch::autograd::Node;
 
+/// Only the nodes that accumulate a leaf's gradient have this number.
+inline bool is_leaf_node(const AutogradNode& node) { return node.sequence_nr() == UINT64_MAX; }
+
 struct AutogradFacts {
   Summary::Grad state = Summary::Grad::NotRequired;
   /// The node that made the tensor, which keeps it alive. Null for a leaf or an invalid view.

@@ -23,9 +23,8 @@ struct NodeFacts {
 /// The tensor whose gradient the node accumulates; undefined for any other node.
 inline at::Tensor leaf_of(const AutogradNode& node) {
   using torch::autograd::AccumulateGrad;
-  // Only those have this number, and it is much quicker to ask for than the class.
   const auto* accumulator =
-      node.sequence_nr() == UINT64_MAX ? dynamic_cast<const AccumulateGrad*>(&node) : nullptr;
+      is_leaf_node(node) ? dynamic_cast<const AccumulateGrad*>(&node) : nullptr;
   return accumulator != nullptr ? accumulator->variable : at::Tensor();
 }
 

@@ -3,6 +3,7 @@
 
 #include "lovely/describe.hpp"
 #include "lovely/detail/classify/facts.hpp"
+#include "lovely/detail/classify/graph_memory.hpp"
 #include "lovely/detail/describe/memory.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
@@ -33,6 +34,8 @@ inline Description description_of(const at::Tensor& t, Subject& subject) {
   description.is_leaf = t.is_leaf();
   // Without a count the sizes are symbolic, and asking for more would add guards to the program.
   if (facts.numel) attempt(facts, [&] { describe_memory(description, subject); });
+  if (subject.autograd.node != nullptr)
+    attempt(facts, [&] { description.graph = graph_memory_of(t, subject.autograd.node); });
   return description;
 }
 
@@ -40,9 +43,14 @@ LOVELY_END_DETAIL
 
 namespace lovely {
 
+LOVELY_API Description detail::describe_alone(const at::Tensor& t) {
+  if (!t.defined()) return {};
+  return inspect(t, kFactsOnly, [&](Subject& subject) { return description_of(t, subject); });
+}
+
 LOVELY_API Description describe(const at::Tensor& t) {
   if (!t.defined()) return {};
-  return detail::inspect(t, detail::kFactsOnly, [&](detail::Subject& subject) {
+  return detail::inspect(t, detail::kAutograd, [&](detail::Subject& subject) {
     return detail::description_of(t, subject);
   });
 }

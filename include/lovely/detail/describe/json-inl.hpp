@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
 #include "lovely/types/describe.hpp"
@@ -43,6 +44,7 @@ inline Json description_json(const Description& description) {
       {"requires_grad", description.requires_grad},
       {"is_leaf", description.is_leaf},
       {"is_borrowed", description.is_borrowed},
+      {"graph", graph_memory_json(description.graph)},
   });
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
@@ -58,6 +59,7 @@ inline std::string description_table(const Description& description) {
   if (description.storage_bytes) row("storage bytes", bytes_both_ways(*description.storage_bytes));
   if (description.storage_share)
     row("share in use", fmt::format("{:.4g}%", *description.storage_share * 100));
+  if (description.graph) row("graph keeps", graph_memory_text(*description.graph));
   if (description.data_ptr != nullptr) row("data pointer", fmt::format("{}", description.data_ptr));
   row("device", description.device);
   row("layout", description.layout);

@@ -168,7 +168,7 @@ class Judging {
     const auto kind = [](const Part& part) { return part.axis == Part::kRow ? 0 : 1; };
     for (size_t i = 0; is_measured && i < parts.size(); ++i)
       usual[kind(parts[i])].add(known_.parts[i].error, 1);
-    const double jump = noise_.measured_jump();
+    const double jump = noise_.measured_jump(reference_);
     const double least =
         std::max(result_.limits.part, result_.doubt.empty() ? 0 : 2 * result_.limits.unclear);
     const Part* worst = nullptr;
@@ -236,7 +236,7 @@ class Judging {
       if (narrow_base.defined())
         known = addition_of({narrow_, expected_}, {narrow_base, expected_base}, epsilon);
     });
-    const double jump = noise_.measured_jump();
+    const double jump = noise_.measured_jump(reference_);
     // Where the branch has matched by itself, only the sum is left to be wrong.
     const double least = base.is_branch_known ? 0.5 : result_.limits.whole;
     const double limit = known                ? std::max(jump * known->error, least)

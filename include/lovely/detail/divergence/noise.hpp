@@ -66,8 +66,11 @@ class Noise {
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
   /// Two correct runs in 16 bits can be that far apart in their noise. Where a neuron has magnified
-  /// the port's, the layers get twice the room until that has faded.
-  double measured_jump() const { return jump_.value_or(6) * (unlucky_layers_ > 0 ? 2 : 1); }
+  /// the port's, the layers get twice the room until that has faded. A cache keeps it for good.
+  double measured_jump(const Reference& reference) const {
+    const bool is_unlucky = reference.role() == Role::Cache ? was_unlucky_ : unlucky_layers_ > 0;
+    return jump_.value_or(6) * (is_unlucky ? 2 : 1);
+  }
 
   ErrorLimits limits(const Reference& reference, const Origin& origin) const {
     const double epsilon = std::max({origin.epsilon, reference.epsilon, reference_epsilon_});
@@ -119,8 +122,9 @@ class Noise {
     const auto known = by_layer_.find(reference.recorded->subject);
     const double usual = known == by_layer_.end() ? 0 : known->second;
     const double noise = std::max({measured, usual, origin.epsilon / 4});
-    const double limit = measured_jump() * noise * chance_for(reference.numel);
-    return {std::min(limit, 0.3), std::min(limit, 2.0), limit / 3, measured_jump() * noise};
+    const double limit = measured_jump(reference) * noise * chance_for(reference.numel);
+    return {std::min(limit, 0.3), std::min(limit, 2.0), limit / 3,
+            measured_jump(reference) * noise};
   }
 
   void note_match(const Reference& reference, const Origin& origin, const Difference& difference,
@@ -141,6 +145,7 @@ class Noise {
       usual += (*measured - usual) / 4;
       const bool lasts = unlucky_layers_ > 0 &&
                          difference.error > 4 * std::max({*measured, usual, origin.epsilon / 4});
+      was_unlucky_ |= is_unlucky;
       unlucky_layers_ = is_unlucky || lasts ? 32 : std::max(unlucky_layers_ - 1, 0);
     }
     last_ = reference.recorded;
@@ -208,6 +213,7 @@ class Noise {
   /// The running mean of each layer's measured noise, over the passes.
   std::unordered_map<std::string, double> by_layer_;
   int unlucky_layers_ = 0;
+  bool was_unlucky_ = false;
   const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;

@@ -6,6 +6,7 @@
 
 #include "lovely/detail/checks.hpp"
 #include "lovely/detail/classify/autograd.hpp"
+#include "lovely/detail/classify/graph_memory.hpp"
 #include "lovely/detail/graph/nodes.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/inspect/settings.hpp"
@@ -29,6 +30,7 @@ LOVELY_API Graph detail::graph_of(const at::Tensor& t, const Contents& model,
   Graph result{summarize(t, shown), {}, 0, shown};
   const auto leaves = detail::inspect(t, detail::kAutograd, [&](const detail::Subject& subject) {
     const detail::AutogradNode* root = subject.autograd.node;
+    if (root != nullptr) result.memory = detail::graph_memory_of(t, root);
     return root == nullptr ? detail::Leaves() : detail::add_nodes(result, root, limits);
   });
   std::unordered_map<const void*, const std::string*> names;

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
 #include "lovely/types/graph.hpp"
@@ -27,6 +28,7 @@ inline Json graph_json(const Graph& graph) {
       {"root", json(graph.root)},
       {"nodes", Json::array(graph.nodes, node_json)},
       {"omitted_nodes", graph.omitted_nodes},
+      {"memory", graph_memory_json(graph.memory)},
   });
 }
 

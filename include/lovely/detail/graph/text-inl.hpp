@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/format/report.hpp"
 #include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/format/text.hpp"
@@ -67,6 +68,8 @@ inline std::string graph_text(const Graph& graph) {
     report.add("... " + counted(graph.omitted_nodes, "node") +
                " left out; see max_nodes and max_depth");
   }
+  if (graph.memory)
+    report.add(report.writer().muted("It keeps " + graph_memory_text(*graph.memory) + '.'));
   return report.text();
 }
 

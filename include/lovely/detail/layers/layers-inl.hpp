@@ -20,6 +20,7 @@ LOVELY_BEGIN_DETAIL
 inline std::string problem_of(const LayerReport& report, const Model& model) {
   if (report.rows.empty() && !report.failure)
     return "no operator has run since the tracer was made or reset";
+  if (model.is_unknown()) return "";
   if (model.tensors().empty())
     return "the model has no tensor that lovely can find, so no row has a module; register its "
            "parameters and submodules, or list them in lovely::Members";

@@ -81,6 +81,9 @@ class RowBuilder {
                            call.call->op == group_[0]->call->op;
     const bool takes_them_again =
         !call.parameters.empty() && call.parameters == group_[0]->parameters;
+    if (state_.model->is_unknown() &&
+        (call.place.is_exact || last.place.is_exact || call.place.pass == 0))
+      return false;
     return !state_.options.every_operator && !call.place.starts_pass && !takes_them_again &&
            call.follows_backward == last.follows_backward &&
            !(is_repeat && !call.call->script && call.parameters.empty()) &&

@@ -59,7 +59,7 @@ struct LayerCall {
 /// Autograd does not see inside a custom function, nor inside a graph that TorchScript has
 /// optimised.
 inline bool may_hide_gradient(const Call& call) {
-  return call.function || (call.script && !call.builds_graph);
+  return call.function || (call.script && !call.script->is_eager && !call.builds_graph);
 }
 
 /// A failure whose sites are not resolved yet.

@@ -22,7 +22,11 @@ struct ScriptStack : c10::intrusive_ptr_target {
   std::vector<std::string> modules;
   /// The interpreter knows the name of each.
   bool is_named = true;
+  /// They are the frames of Python itself, with no TorchScript among them.
+  bool is_eager = false;
 };
+
+using ScriptStackSource = c10::intrusive_ptr<ScriptStack> (*)();
 
 }  // namespace lovely::detail
 

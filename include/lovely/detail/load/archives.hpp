@@ -14,72 +14,36 @@
 #include "lovely/detail/load/bytes.hpp"
 #include "lovely/detail/load/checkpoint.hpp"
 #include "lovely/detail/load/collector.hpp"
+#include "lovely/detail/load/exported.hpp"
 #include "lovely/detail/load/npy.hpp"
 #include "lovely/detail/load/pickle.hpp"
 #include "lovely/detail/load/zip.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// The records in the one folder of a PyTorch archive.
-class TorchRecords {
- public:
-  TorchRecords(const Zip& zip, const std::string& folder, uint64_t file_size)
-      : file_size_(file_size) {
-    for (const Zip::Member& member : zip.members()) {
-      if (member.name.compare(0, folder.size(), folder) == 0)
-        records_.emplace(member.name.substr(folder.size()), member.bytes);
-    }
-  }
-
-  bool has(const std::string& name) const { return records_.count(name) > 0; }
-
-  const Bytes& at(const std::string& name) const {
-    if (!has(name)) refuse("it lacks the record " + quoted_text(name));
-    return records_.at(name);
-  }
-
-  /// A pickle takes a hundred times its size in memory, so it may inflate less than data may.
-  std::string text(const std::string& name) const {
-    if (at(name).size > (1U << 20U) + 16 * file_size_)
-      refuse("its record " + quoted_text(name) + " would inflate to over 16 times the file's size");
-    return at(name).text();
-  }
-
- private:
-  uint64_t file_size_;
-  std::map<std::string, Bytes> records_;
-};
-
-/// A TorchScript archive also has the constants of its code.
-inline void read_torch_archive(const Bytes& file, const Zip& zip, const std::string& folder,
-                               Collector& collector) {
-  const TorchRecords records(zip, folder, file.size);
-  const bool is_big_endian = records.has("byteorder") && records.text("byteorder") == "big";
-  for (const std::string name : {"data", "constants"}) {
-    if (!records.has(name + ".pkl")) continue;
-    const std::string pickle = records.text(name + ".pkl");
-    const auto find = [&](std::string_view key) {
-      return records.at(name + '/' + std::string(key));
-    };
-    add_checkpoint(Pickle(pickle), name == "data" ? "" : name, find, is_big_endian,
-                   zip.total_size(), collector);
-  }
-}
-
 inline void read_zip(const Bytes& file, Collector& collector) {
   const Zip zip(file);
-  bool has_array = zip.members().empty();
-  for (const Zip::Member& member : zip.members()) {
-    const size_t slash = member.name.find('/');
-    if (slash != std::string::npos && member.name.substr(slash) == "/data.pkl")
-      return read_torch_archive(file, zip, member.name.substr(0, slash + 1), collector);
-    has_array |= ends_with(member.name, ".npy");
+  if (const auto folder = folder_with(zip, "data.pkl"))
+    return read_torch_archive(file, zip, *folder, "", collector);
+  if (const auto folder = folder_with(zip, "archive_format"))
+    return read_exported(TorchRecords(zip, *folder, file.size), collector);
+  // Up to PyTorch 2.7, `torch.export` wrote a plain archive of files of `torch.save`.
+  if (const TorchRecords records(zip, "", file.size); records.has("serialized_state_dict.pt")) {
+    for (const char* name : {"serialized_state_dict.pt", "serialized_constants.pt"}) {
+      if (records.has(name) && records.at(name).size > 0)
+        read_saved_value(records.at(name), "", collector);
+    }
+    return;
   }
+  const auto is_npy = [](const Zip::Member& member) { return ends_with(member.name, ".npy"); };
+  const bool has_array =
+      zip.members().empty() || std::any_of(zip.members().begin(), zip.members().end(), is_npy);
   if (!has_array)
-    refuse("it is a zip archive, but neither of torch.save nor of NumPy; its first member is " +
-           quoted_text(zip.members()[0].name));
+    refuse(
+        "it is a zip archive, but not of torch.save, torch.export or NumPy; its first member is " +
+        quoted_text(zip.members()[0].name));
   for (const Zip::Member& member : zip.members()) {
-    const bool is_array = ends_with(member.name, ".npy");
+    const bool is_array = is_npy(member);
     const std::string name = member.name.substr(0, member.name.size() - (is_array ? 4 : 0));
     collector.add_or_skip(name, [&] {
       if (!is_array || !member.bytes.starts_with(kNpyMagic))

@@ -24,6 +24,7 @@
 #include "lovely/detail/disk/descriptor.hpp"
 #include "lovely/detail/file_formats/limits.hpp"
 #include "lovely/detail/load/bytes.hpp"
+#include "lovely/detail/reduce/cpu/reducer.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -63,7 +64,15 @@ class DiskFile final : public Input {
     std::optional<Descriptor> reopened;
     if (!descriptor_ && !is_at_its_path()) refuse(kChanged);
     const Descriptor& file = descriptor_ ? *descriptor_ : reopened.emplace(path_, kFlags);
-    if (!read_at(file.number(), offset, to, count) || has_changed(file.status())) refuse(kChanged);
+    // One core copies from the system's cache no faster than it reduces the values.
+    constexpr size_t kPiece = size_t{1} << 19U;
+    const auto read_piece = [&](size_t piece) {
+      const size_t start = piece * kPiece;
+      if (!read_at(file.number(), offset + start, to + start, std::min(kPiece, count - start)))
+        refuse(kChanged);
+    };
+    count > kPiece ? run_on_torch_threads((count - 1) / kPiece + 1, read_piece) : read_piece(0);
+    if (has_changed(file.status())) refuse(kChanged);
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <string>
 #include <unordered_map>
@@ -116,6 +117,10 @@ class FileStorage final : public FileData {
 
   void copy(uint64_t offset, size_t count, char* to) const {
     bytes_.slice(offset, count, "a tensor").copy_to(to);
+    if (const uint64_t before = reached_; offset + count > before) {
+      reached_ = offset + count;
+      file_bytes_reached() += offset + count - before;
+    }
     for (size_t i = 0; swapped_width_ > 1 && i + swapped_width_ <= count; i += swapped_width_)
       std::reverse(to + i, to + i + swapped_width_);
   }
@@ -179,6 +184,7 @@ class FileStorage final : public FileData {
 
   Bytes bytes_;
   size_t swapped_width_;
+  mutable std::atomic<uint64_t> reached_{0};
   // These need a ProcessLock.
   mutable c10::Storage storage_;
   mutable std::unordered_map<const c10::TensorImpl*, at::Tensor> tensors_;

@@ -47,7 +47,7 @@ inline const char* foreign_format(const Bytes& file) {
   if (head.size() > 262 && head.substr(257, 5) == "ustar") return "a tar archive; unpack it first";
   if (file.size > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
     return "a plain pickle, which torch.save did not write, or one that is cut short";
-  return "not a file of safetensors, torch.save, TorchScript or NumPy";
+  return "not a file of safetensors, torch.save, torch.export, TorchScript or NumPy";
 }
 
 /// Any format but an index of shards.

@@ -18,9 +18,10 @@ LOVELY_LOAD_API TensorFile load(const std::filesystem::path& path) {
     return detail::unobserved([&] {
       std::error_code unknown;
       if (std::filesystem::is_directory(path, unknown)) file = detail::weights_in(path);
-      const detail::Bytes bytes = detail::open_bytes(file);
-      TensorFile opened = detail::is_json(bytes) ? detail::read_index(bytes, file.parent_path())
-                                                 : detail::read_tensor_file(bytes);
+      // By itself, a shard of a distributed checkpoint is a row of chunks without names.
+      if (file.extension() == ".distcp")
+        detail::refuse("it is one shard of a distributed checkpoint; name its folder");
+      TensorFile opened = detail::read_any_file(detail::open_bytes(file), file.parent_path());
       detail::FileAccess::set_path(opened, detail::quoted_path(file));
       return opened;
     });

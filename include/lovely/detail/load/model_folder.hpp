@@ -14,6 +14,7 @@
 #include "lovely/detail/format/report.hpp"
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/load/disk_file.hpp"
+#include "lovely/detail/load/distributed.hpp"
 #include "lovely/detail/load/formats.hpp"
 #include "lovely/detail/load/json.hpp"
 
@@ -34,12 +35,15 @@ inline bool is_shard_name(const std::string& name) {
 /// The one index or file of weights in a model's folder. To guess among several could open the
 /// wrong weights, but the hub's `.bin` beside a `.safetensors` is the same model.
 inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
+  if (std::filesystem::exists(folder / ".metadata")) return folder / ".metadata";
   std::set<std::string> names;
   std::set<std::string> shards;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     // Hidden files, such as the "._" ones of macOS, are no part of a model.
     if (name[0] == '.') continue;
+    if (ends_with(name, ".distcp"))
+      refuse("it is a distributed checkpoint without its .metadata, which is written last");
     if (is_shard_name(name) && (ends_with(name, ".safetensors") || ends_with(name, ".bin"))) {
       shards.insert(name);
     } else if (ends_with(name, ".safetensors") || ends_with(name, ".index.json") ||
@@ -69,12 +73,14 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
   refuse("it is a folder without an index of shards, a .safetensors file or a pytorch_model.bin");
 }
 
-inline TensorFile read_shard(const std::filesystem::path& folder, const std::string& name) {
+/// Returns `use(bytes)`.
+template <class Use>
+auto with_shard(const std::filesystem::path& folder, const std::string& name, Use use) {
   const std::filesystem::path relative(name);
   if (relative.is_absolute() || std::find(relative.begin(), relative.end(), "..") != relative.end())
     refuse("its shard " + quoted_text(name) + " lies outside its folder");
   try {
-    return read_tensor_file(open_bytes(folder / relative));
+    return use(open_bytes(folder / relative));
   } catch (const std::exception& error) {
     refuse("its shard " + quoted_text(name) + " cannot be read: " + cause_of(error));
   }
@@ -100,7 +106,7 @@ inline TensorFile read_index(const Bytes& file, const std::filesystem::path& fol
   for (auto& listed : names_by_shard) {
     const std::string& shard_name = listed.first;
     std::set<std::string>& wanted = listed.second;
-    TensorFile shard = read_shard(folder, shard_name);
+    TensorFile shard = with_shard(folder, shard_name, read_tensor_file);
     FileAccess::for_each_without_reading(shard, [&](const std::string& name, const at::Tensor& t) {
       if (wanted.erase(name) > 0) {
         collector.add(name, t);
@@ -118,6 +124,16 @@ inline TensorFile read_index(const Bytes& file, const std::filesystem::path& fol
     collector.file.metadata.merge(shard.metadata);
   }
   return std::move(collector.file);
+}
+
+/// A file of any format, which may name others in its folder.
+inline TensorFile read_any_file(const Bytes& file, const std::filesystem::path& folder) {
+  if (is_json(file)) return read_index(file, folder);
+  if (!is_distributed_metadata(file)) return read_tensor_file(file);
+  const auto open = [&](const std::string& name) {
+    return with_shard(folder, name, [](Bytes bytes) { return bytes; });
+  };
+  return DistributedReader(file, open).read();
 }
 
 LOVELY_END_DETAIL

@@ -54,6 +54,14 @@ inline c10::ScalarType storage_type(const Node& id) {
   return *type;
 }
 
+/// By a name such as "torch.float32" or "float32".
+inline c10::ScalarType dense_type_named(std::string_view name) {
+  const auto type = scalar_type_named(name.substr(name.rfind('.') + 1));
+  if (!type || c10::isQIntType(*type))
+    throw Unsupported("a tensor of " + quoted_text(name) + ", which this LibTorch lacks");
+  return *type;
+}
+
 class PickledTensors {
  public:
   PickledTensors(StorageFinder find, bool is_big_endian, Allowance& work)
@@ -114,13 +122,7 @@ class PickledTensors {
             arguments.item(1).as_integer()};
   }
 
-  static c10::ScalarType named_type(const Node& dtype) {
-    const std::string_view name = dtype.as_text();
-    const auto type = scalar_type_named(name.substr(name.rfind('.') + 1));
-    if (!type || c10::isQIntType(*type))
-      throw Unsupported("a tensor of " + quoted_text(name) + ", which this LibTorch lacks");
-    return *type;
-  }
+  static c10::ScalarType named_type(const Node& dtype) { return dense_type_named(dtype.as_text()); }
 
   static at::Tensor with_bits(at::Tensor t, const Node& arguments, size_t index) {
     if (index >= arguments.items.size() || arguments.item(index).entries.size() > 16) return t;

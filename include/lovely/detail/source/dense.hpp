@@ -42,6 +42,12 @@ class DenseSource final : public Source {
     Tensors stored = inputs_;
     const int64_t repeats = drop_repeats(stored);
     if (is_in_file_) stored[0] = in_memory_order(stored[0]);
+    // A histogram takes a second pass, which need not read the file again.
+    if (is_in_file_ && !decode_ &&
+        static_cast<int64_t>(stored[0].nbytes()) <= 4 * kFileChunkBytes) {
+      if (!read_.defined()) read_ = in_memory(stored[0]);
+      return visit(read_, repeats);
+    }
     for_each_decoded(stored, [&](const at::Tensor& part) { visit(part, repeats); });
   }
 
@@ -149,6 +155,7 @@ class DenseSource final : public Source {
   int64_t unpacked_;
   Code code_;
   bool is_in_file_;
+  mutable at::Tensor read_;
 };
 
 /// Elements of this shape that are all zero bits, from the memory of one.

@@ -8,6 +8,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "lovely/detail/config.hpp"
@@ -24,6 +25,12 @@ class FileData {
   /// has changed.
   virtual at::Tensor read(const at::Tensor& t) const = 0;
 };
+
+/// How far all such storages have been read, in sum. A progress bar shows it.
+LOVELY_SHARED std::atomic<uint64_t>& file_bytes_reached() {
+  static std::atomic<uint64_t> bytes{0};
+  return bytes;
+}
 
 /// The deleter of such a storage, which is also how it is recognised.
 LOVELY_SHARED void delete_file_data(void* data) { delete static_cast<FileData*>(data); }

@@ -22,7 +22,7 @@ class Totals {
   /// Returns the name under which the same tensor was added before, or "".
   std::string add(const NamedTensor& named) {
     const at::Tensor& t = named.tensor;
-    const Description tensor = describe(t);
+    const Description tensor = describe_alone(t);
     if (!tensor.defined || tensor.numel.value_or(0) == 0) return "";
     const bool has_storage = tensor.strides && tensor.unreadable_reason.empty() && t.has_storage();
     const void* owner = has_storage ? static_cast<const void*>(storage_of(t)) : &impl_of(t);

@@ -73,11 +73,19 @@ struct Contents {
   bool has_own_module = false;
   bool has_script_module = false;
   bool has_file = false;
+  /// It stands for a model that was not given.
+  bool is_unknown = false;
 
   bool is_empty() const {
     return tensors.empty() && unseen.empty() && !has_plain_leaves && !has_own_module;
   }
 };
+
+inline Contents unknown_model() {
+  Contents contents;
+  contents.is_unknown = true;
+  return contents;
+}
 
 inline std::string child_path(const std::string& path, const std::string& key) {
   return path.empty() ? key : path + '.' + key;

@@ -5,7 +5,8 @@
 
 namespace lovely::detail {
 
-inline constexpr std::array kEventKinds{"not_finite",  "explosion", "vanishing", "dead_units",
-                                        "no_gradient", "unchanged", "rising",    "stalled"};
+inline constexpr std::array kEventKinds{"not_finite", "explosion",   "vanishing",
+                                        "dead_units", "no_gradient", "unchanged",
+                                        "rising",     "stalled",     "graph_grows"};
 
 }  // namespace lovely::detail

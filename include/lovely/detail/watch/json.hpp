@@ -7,6 +7,7 @@
 #include <string>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/format/json_writer.hpp"
 #include "lovely/detail/format/summary_json.hpp"
 #include "lovely/detail/watch/journal.hpp"
@@ -41,6 +42,11 @@ inline Json reading_json(const Reading& reading, int64_t step, std::optional<dou
       {"is_matrix", reading.is_matrix},
       {"requires_grad", reading.requires_gradient},
       {"has_graph", reading.has_graph},
+      {"growing_graph",
+       reading.growing_graph
+           ? Json::object({{"since", reading.growing_graph->since},
+                           {"memory", graph_memory_json(reading.growing_graph->memory)}})
+           : Json()},
       {"units", reading.silent.empty() ? Json() : Json(reading.units())},
       {"dead_units", reading.silent.empty() ? Json() : Json(reading.silent_units())},
       {"update_ratio", reading.update},

@@ -14,6 +14,7 @@
 #include "lovely/detail/numeric/encoding.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 #include "lovely/stats.hpp"
+#include "lovely/types/graph_memory.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -35,6 +36,12 @@ struct Measure {
   double share_of(int64_t count) const {
     return static_cast<double>(count) / static_cast<double>(value_count(stats));
   }
+};
+
+/// A graph that has grown at each look from that step on.
+struct GrowingGraph {
+  int64_t since;
+  GraphMemory memory;
 };
 
 struct Reading {
@@ -66,6 +73,7 @@ struct Reading {
   std::function<bool()> is_alive = nullptr;
   /// An earlier look at this name in this step had a NaN or an Inf.
   bool follows_broken = false;
+  std::optional<GrowingGraph> growing_graph = std::nullopt;
 
   bool is_broken() const {
     return has_nan_or_inf(values->stats) || (gradient && has_nan_or_inf(gradient->stats));

@@ -110,39 +110,70 @@ inline std::optional<Reading> logged_reading(LogLine& line) {
   reading.is_matrix = line.flag("is_matrix").value_or(false);
   reading.has_graph = line.flag("has_graph").value_or(false);
   reading.requires_gradient = line.flag("requires_grad").value_or(reading.gradient.has_value());
+  if (const std::optional<size_t> at = line.object("growing_graph"))
+    reading.growing_graph = {
+        line.count("since", *at),
+        {line.count("nodes", *at), static_cast<uint64_t>(line.count("saved_bytes", *at)),
+         line.count("unread_nodes", *at)}};
   // Which units were silent is not logged, so they are taken to have been the same ones.
   reading.silent.resize(static_cast<size_t>(std::min<int64_t>(line.count("units"), 1 << 24)));
   std::fill_n(reading.silent.begin(), std::min(line.count("dead_units"), reading.units()), true);
   return reading;
 }
 
-/// Gives a blank journal the looks before the step `end`. A run that began at step 0 again has
-/// ended the one before it. Returns the highest step in the log, or -1.
+/// Gives a blank journal the looks of a log before the step `end`. A run that began at step 0 again
+/// has ended the one before it.
+class LogReplay {
+ public:
+  LogReplay(Journal& journal, int64_t end) : journal_(journal), blank_(journal), end_(end) {}
+
+  /// Reads to the end of the stream, and can go on from there once that has more.
+  void read(std::istream& log) {
+    for (std::string text; std::getline(log, text);) {
+      unfinished_ += text;
+      LogLine line(unfinished_);
+      std::optional<Reading> reading = logged_reading(line);
+      if (reading) add(std::move(*reading), {line.count("step"), line.number("time").value_or(0)});
+      if (reading || !log.eof()) unfinished_.clear();
+    }
+    take_call();
+  }
+
+  /// -1 if the log has no look.
+  int64_t highest_step() const { return highest_; }
+
+ private:
+  void add(Reading reading, std::pair<int64_t, double> now) {
+    if (now != when_) take_call();
+    if (now.first == 0 && when_.first > 0) journal_ = blank_;
+    when_ = now;
+    highest_ = std::max(highest_, now.first);
+    call_.push_back(std::move(reading));
+  }
+
+  void take_call() {
+    if (when_.first < end_ && !call_.empty()) journal_.add(when_.first, call_, {});
+    call_.clear();
+  }
+
+  Journal& journal_;
+  const Journal blank_;
+  int64_t end_;
+  std::string unfinished_;
+  /// The readings of one `add`, with its step and its time.
+  std::vector<Reading> call_;
+  std::pair<int64_t, double> when_{-1, 0};
+  int64_t highest_ = -1;
+};
+
+/// Returns the highest step in the log, or -1.
 inline int64_t replay_log(const std::string& path, int64_t end, Journal& journal) {
   std::error_code unknown;
   if (!std::filesystem::is_regular_file(path, unknown)) return -1;
-  const Journal blank = journal;
   std::ifstream log(path);
-  std::vector<Reading> call;
-  std::pair<int64_t, double> when{-1, 0};
-  int64_t highest = -1;
-  const auto take_call = [&] {
-    if (when.first < end && !call.empty()) journal.add(when.first, call, {});
-    call.clear();
-  };
-  for (std::string text; std::getline(log, text);) {
-    LogLine line(text);
-    std::optional<Reading> reading = logged_reading(line);
-    if (!reading) continue;
-    const std::pair now(line.count("step"), line.number("time").value_or(0));
-    if (now != when) take_call();
-    if (now.first == 0 && when.first > 0) journal = blank;
-    when = now;
-    highest = std::max(highest, now.first);
-    call.push_back(std::move(*reading));
-  }
-  take_call();
-  return highest;
+  LogReplay replay(journal, end);
+  replay.read(log);
+  return replay.highest_step();
 }
 
 LOVELY_END_DETAIL

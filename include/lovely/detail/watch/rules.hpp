@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/format/graph_memory.hpp"
 #include "lovely/detail/numeric/counts.hpp"
 #include "lovely/detail/watch/causes.hpp"
 #include "lovely/detail/watch/losses.hpp"
@@ -45,6 +46,10 @@ class Rules {
              std::vector<Symptom>& symptoms) {
     const Look look{step, reading, around, symptoms};
     if (looks_++ == 0) first_step_ = step;
+    if (reading.growing_graph)
+      say(look, reading.growing_graph->since, Kind::GraphGrows, false,
+          "its graph has grown at each step since then, to " +
+              graph_memory_text(reading.growing_graph->memory) + "; detach what you carry over");
     // While a tensor is broken, the size of what is left of it means nothing.
     if (!std::exchange(is_broken_, reading.is_broken()) && is_broken_) say_broken(look);
     if (is_broken_ || reading.kind == Reading::Kind::Stored || !reading.is_float) return;

@@ -14,6 +14,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/columns.hpp"
 #include "lovely/detail/format/report.hpp"
+#include "lovely/detail/format/terminal.hpp"
 #include "lovely/detail/watch/curves.hpp"
 #include "lovely/detail/watch/journal.hpp"
 #include "lovely/detail/watch/rows_text.hpp"
@@ -22,6 +23,12 @@ LOVELY_BEGIN_DETAIL
 
 inline constexpr int kNarrowestView = 40;
 inline constexpr int kLowestView = 10;
+
+/// The last line of a terminal is left for the cursor.
+inline TerminalSize view_size(const std::optional<TerminalSize>& terminal) {
+  if (!terminal) return {100, 200};
+  return {std::max(terminal->columns, kNarrowestView), std::max(terminal->rows - 1, kLowestView)};
+}
 
 class ViewWriter {
  public:

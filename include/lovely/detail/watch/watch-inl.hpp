@@ -20,6 +20,7 @@
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/watch/activations.hpp"
+#include "lovely/detail/watch/graphs.hpp"
 #include "lovely/detail/watch/journal.hpp"
 #include "lovely/detail/watch/json.hpp"
 #include "lovely/detail/watch/logs.hpp"
@@ -85,7 +86,14 @@ class RunWatcher final : public Watcher {
       skipped.push_back({path_under(name, leaf.name), leaf.reason});
     if (contents.tensors.empty() && contents.values.empty() && contents.unseen.empty())
       skipped.push_back({path_under(name, ""), "it has no tensor and no number"});
-    take_in(step, skipped, [&] { return read(named_tensors(name, contents), unit_dim); });
+    take_in(step, skipped, [&] {
+      const std::vector<NamedTensor> named = named_tensors(name, contents);
+      std::vector<Reading> readings = read(named, unit_dim);
+      for (size_t i = 0; i < named.size(); ++i) {
+        if (readings[i].has_graph) readings[i].growing_graph = follow_graph(step, named[i]);
+      }
+      return readings;
+    });
   }
 
   void add(int64_t step, const LayerReport& layers) override {
@@ -109,11 +117,9 @@ class RunWatcher final : public Watcher {
   std::string text(const std::ostream* stream) const override {
     Options options = default_options();
     if (stream != nullptr && !options.color) options.color = wants_color(*stream);
-    // The last line of a terminal is left for the cursor.
-    const TerminalSize terminal = (stream != nullptr ? terminal_size(*stream) : std::nullopt)
-                                      .value_or(TerminalSize{100, 201});
-    const int width = options_.width.value_or(std::max(terminal.columns, kNarrowestView));
-    const int height = options_.height.value_or(std::max(terminal.rows - 1, kLowestView));
+    const TerminalSize size = view_size(stream != nullptr ? terminal_size(*stream) : std::nullopt);
+    const int width = options_.width.value_or(size.columns);
+    const int height = options_.height.value_or(size.rows);
     const auto [journal, failure] = snapshot();
     return ViewWriter(journal, options, static_cast<size_t>(width), static_cast<size_t>(height))
         .text(failure);
@@ -207,6 +213,20 @@ class RunWatcher final : public Watcher {
     return readings;
   }
 
+  std::optional<GrowingGraph> follow_graph(int64_t step, const NamedTensor& named) {
+    GraphGrowth growth;
+    const auto swap_growth = [&] {
+      const ProcessLock lock;
+      if (graphs_.size() < kMostWatched || graphs_.count(named.name) > 0)
+        std::swap(growth, graphs_[named.name]);
+    };
+    swap_growth();
+    const std::optional<GrowingGraph> found =
+        growth.look(step, named.tensor, 2 * options_.patience);
+    swap_growth();
+    return found;
+  }
+
   const WatchOptions options_;
   Logs logs_;
   // The rest needs a ProcessLock.
@@ -216,6 +236,7 @@ class RunWatcher final : public Watcher {
   /// The step of the last look for each call.
   std::unordered_map<std::string, int64_t> looks_;
   std::unordered_map<std::string, at::Tensor> copies_;
+  std::unordered_map<std::string, GraphGrowth> graphs_;
 };
 
 LOVELY_END_DETAIL

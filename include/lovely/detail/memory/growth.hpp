@@ -1,0 +1,112 @@
+// Tells from its values at the ends of steps whether an amount keeps growing.
+//
+// Note [Rises]
+// A rise is a step from which on every value is above all the earlier ones. Noise and a sawtooth
+// have almost none, and a leak has them at a pace of its own: each step, or each epoch. So an
+// amount grows while its next rise is not overdue. A cache that has filled is steady a few steps
+// later.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+
+namespace lovely::detail {
+
+/// One value for each step that was sampled.
+using Series = std::vector<int64_t>;
+
+/// The places of the two samples between which growth is measured.
+struct Stint {
+  size_t from;
+  size_t to;
+};
+
+inline constexpr size_t kFewestSamples = 5;
+
+}  // namespace lovely::detail
+
+LOVELY_BEGIN_DETAIL
+
+/// A shorter series is zero after its end.
+inline void add_series(Series& sum, const Series& more, int64_t sign = 1) {
+  sum.resize(std::max(sum.size(), more.size()));
+  for (size_t i = 0; i < more.size(); ++i) sum[i] += sign * more[i];
+}
+
+/// Over the latest rises, if there are at least `fewest` and they go on. See Note [Rises].
+inline std::optional<Stint> rising_stint(const Series& values, size_t fewest) {
+  constexpr size_t kLatest = 16;
+  Series floors = values;
+  for (size_t i = floors.size(); i-- > 1;) floors[i - 1] = std::min(floors[i - 1], floors[i]);
+  std::vector<size_t> rises;
+  for (size_t i = 1, highest = 0; i < values.size(); ++i) {
+    if (floors[i] > values[highest]) rises.push_back(i);
+    if (values[i] > values[highest]) highest = i;
+  }
+  if (rises.size() < std::max<size_t>(fewest, 3)) return std::nullopt;
+  rises.erase(rises.begin(), rises.end() - static_cast<ptrdiff_t>(std::min(rises.size(), kLatest)));
+  std::vector<size_t> gaps;
+  for (size_t i = 1; i < rises.size(); ++i) gaps.push_back(rises[i] - rises[i - 1]);
+  const size_t last_gap = gaps.back();
+  // The longest gap may be the pause before one late addition to a cache.
+  std::sort(gaps.begin(), gaps.end(), std::greater<>());
+  const size_t overdue = 3 * gaps[1];
+  if (values.size() - 1 - rises.back() >= overdue || last_gap >= overdue) return std::nullopt;
+  return Stint{rises.front(), rises.back()};
+}
+
+/// The same for a sawtooth whose lows and highs climb from each quarter of the run to the next.
+inline std::optional<Stint> climbing_stint(const Series& values) {
+  if (values.size() < 16) return std::nullopt;
+  const auto quarter = [&](size_t index) {
+    return values.begin() + static_cast<ptrdiff_t>(values.size() * index / 4);
+  };
+  if (std::is_sorted(quarter(3), quarter(4))) return std::nullopt;
+  std::array<size_t, 4> lows{};
+  std::array<int64_t, 4> highs{};
+  for (size_t i = 0; i < 4; ++i) {
+    const auto [low, high] = std::minmax_element(quarter(i), quarter(i + 1));
+    lows[i] = static_cast<size_t>(low - values.begin());
+    highs[i] = *high;
+    if (i > 0 && (*low <= values[lows[i - 1]] || *high <= highs[i - 1])) return std::nullopt;
+  }
+  return Stint{lows[1], lows[3]};
+}
+
+inline double slope(const Series& steps, const Series& values, const std::optional<Stint>& stint) {
+  if (!stint) return 0;
+  return static_cast<double>(values[stint->to] - values[stint->from]) /
+         static_cast<double>(steps[stint->to] - steps[stint->from]);
+}
+
+/// The bytes a step, or 0. More and more tensors are a surer sign than larger ones, whose size may
+/// only follow that of the batches.
+inline double growth_of(const Series& steps, Series bytes, Series tensors) {
+  if (steps.size() < kFewestSamples) return 0;
+  bytes.resize(steps.size());
+  tensors.resize(steps.size());
+  std::optional<Stint> stint = rising_stint(tensors, 3);
+  if (!stint) stint = climbing_stint(tensors);
+  if (!stint &&
+      std::is_sorted(bytes.begin() + static_cast<ptrdiff_t>(bytes.size() / 2), bytes.end()))
+    stint = rising_stint(bytes, std::min<size_t>(5, steps.size() - 1));
+  return std::max(0.0, slope(steps, bytes, stint));
+}
+
+/// The same for what shrinks.
+inline double shrinkage_of(const Series& steps, const Series& bytes, const Series& tensors) {
+  Series fewer_bytes;
+  Series fewer_tensors;
+  add_series(fewer_bytes, bytes, -1);
+  add_series(fewer_tensors, tensors, -1);
+  return growth_of(steps, fewer_bytes, fewer_tensors);
+}
+
+LOVELY_END_DETAIL

@@ -1,0 +1,180 @@
+// Says whether the memory grows, from which line, and why. docs/memory.md states these rules.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lovely/detail/config.hpp"
+#include "lovely/detail/format/report.hpp"
+#include "lovely/detail/memory/lines.hpp"
+
+LOVELY_BEGIN_DETAIL
+
+class MemoryVerdict {
+ public:
+  MemoryVerdict(MemoryReport& report, const Statement& statement,
+                const std::vector<MemoryLine>& lines, const Model* model)
+      : report_(report), statement_(statement), lines_(lines), model_(model) {}
+
+  void give() {
+    const MemoryLine* fastest = judge_tensors();
+    find_extended_graph();
+    find_kept_graphs();
+    find_small_views();
+    find_unused_graphs();
+    if (!report_.site && fastest != nullptr) report_.site = fastest->site;
+    if (statement_.sampled_steps.size() < kFewestSamples || lines_.empty()) return;
+    report_.verdict = Verdict::Growing;
+    if (report_.growth > 0) return;
+    report_.process_growth = growth_of_process();
+    if (report_.graph_growth > 0) return;
+    report_.verdict = report_.process_growth > 0 ? Verdict::ProcessGrowing : Verdict::Steady;
+  }
+
+ private:
+  using Verdict = MemoryReport::Verdict;
+  using Kind = MemoryReport::Cause::Kind;
+
+  static bool is_made(const MemoryLine& line) {
+    return line.sum.account.origin == MemoryOrigin::Made;
+  }
+  static std::string size_of(int64_t bytes) { return bytes_text(static_cast<uint64_t>(bytes)); }
+
+  /// Returns the line that grows fastest, or null.
+  const MemoryLine* judge_tensors() {
+    const MemoryLine* fastest = nullptr;
+    const MemoryLine* largest = nullptr;
+    double shrinkage = 0;
+    Series bytes;
+    Series tensors;
+    for (const MemoryLine& line : lines_) {
+      if (!is_made(line)) continue;
+      report_.growth += line.growth;
+      shrinkage += line.shrinkage;
+      if (line.growth > (fastest != nullptr ? fastest->growth : 0)) fastest = &line;
+      if (largest == nullptr) largest = &line;
+      add_series(bytes, line.sum.account.bytes);
+      add_series(tensors, line.sum.account.tensors);
+    }
+    // One line may fill a buffer as it pushes out what another has made, or many take turns.
+    const double in_all = growth_of(statement_.sampled_steps, bytes, tensors);
+    report_.growth = report_.growth > 1.25 * shrinkage ? report_.growth - shrinkage : in_all;
+    return report_.growth == 0 ? nullptr : fastest != nullptr ? fastest : largest;
+  }
+
+  double growth_of_process() const {
+    const Series& resident = statement_.resident_bytes;
+    std::optional<Stint> stint = rising_stint(resident, std::min<size_t>(5, resident.size() - 1));
+    if (!stint) stint = climbing_stint(resident);
+    Series rest = resident;
+    for (const MemoryLine& line : lines_) {
+      if (is_made(line) && line.sum.device.is_cpu()) add_series(rest, line.sum.account.bytes, -1);
+    }
+    // The record of the run keeps the call of each node that has not run yet.
+    const int64_t own = std::clamp<int64_t>(statement_.waiting_nodes, 0, 1 << 17) * 256;
+    const auto at = [&](size_t eighths) {
+      return rest.begin() + static_cast<ptrdiff_t>(rest.size() * eighths / 8);
+    };
+    const int64_t rise = *std::min_element(at(7), at(8)) - *std::min_element(at(3), at(5));
+    return rise > (4 << 20) + own ? std::max(0.0, slope(statement_.sampled_steps, rest, stint)) : 0;
+  }
+
+  void add(Kind kind, std::string message, std::string advice, Site site, bool is_why_it_grows) {
+    if (is_why_it_grows && !report_.site) report_.site = site;
+    report_.causes.push_back({kind, std::move(message), std::move(advice), std::move(site)});
+  }
+
+  /// The share of the growth that lies in saved tensors, and in tensors with a graph.
+  double growth_in_graphs() const {
+    double growth = 0;
+    for (const MemoryLine& line : lines_) {
+      const Holdings& live = line.sum.account.live;
+      if (is_made(line) && (2 * live.by_use[static_cast<size_t>(Use::Saved)] > live.bytes() ||
+                            2 * line.sum.graphs > live.tensors))
+        growth += line.growth;
+    }
+    return report_.growth > 0 ? growth / report_.growth : 0;
+  }
+
+  void find_extended_graph() {
+    const CountedCalls& calls = statement_.extenders;
+    if (statement_.graph_age < 4 || statement_.graph_nodes == 0 || calls.empty()) return;
+    const auto most =
+        std::max_element(calls.begin(), calls.end(), [](const auto& a, const auto& b) {
+          return std::pair(a.second.count, b.second.call->number) <
+                 std::pair(b.second.count, a.second.call->number);
+        });
+    const double pace = statement_.sampled_steps.size() < kFewestSamples
+                            ? 0
+                            : slope(statement_.sampled_steps, statement_.graph_ages,
+                                    rising_stint(statement_.graph_ages, 3));
+    report_.graph_growth = pace * static_cast<double>(statement_.graph_nodes) /
+                           static_cast<double>(statement_.graph_age + 1);
+    add(Kind::GraphExtended,
+        fmt::format("a graph of {} steps and {} is alive, and is extended",
+                    statement_.graph_age + 1, counted(statement_.graph_nodes, "node")),
+        "Use detach() or item() on what you carry over, such as a sum of losses or a hidden state.",
+        site_of(*most->second.call, model_),
+        report_.growth > 0 ? growth_in_graphs() > 0.5 : report_.graph_growth > 0);
+  }
+
+  /// The last of the growing tensors with a graph is what the program keeps, and its graph the
+  /// rest.
+  void find_kept_graphs() {
+    const MemoryLine* last = nullptr;
+    for (const MemoryLine& line : lines_) {
+      if (is_made(line) && line.growth > 0 && 2 * line.sum.graphs > line.sum.account.live.tensors &&
+          (last == nullptr || line.sum.latest_graph > last->sum.latest_graph))
+        last = &line;
+    }
+    if (last == nullptr || report_.graph_growth > 0) return;
+    add(Kind::GraphKept, counted(last->sum.graphs, "tensor") + " are kept with their graphs",
+        "Keep their detach() or item() instead.", last->site, growth_in_graphs() > 0.5);
+  }
+
+  void find_small_views() {
+    int said = 0;
+    for (const MemoryLine& line : lines_) {
+      const ViewWaste& waste = line.sum.waste;
+      if (waste.held < (line.growth > 0 ? 1 : 1 << 20) || ++said > 3) continue;
+      add(Kind::SmallView,
+          fmt::format("{} of views keep {} alive", size_of(waste.used), size_of(waste.held)),
+          "Keep a clone() of the view, since a view holds the whole storage.",
+          site_of(*waste.views.call, model_),
+          report_.growth > 0 && line.growth > report_.growth / 2);
+    }
+  }
+
+  /// A pass can have several first layers. Those that one line of the program calls are one cause.
+  void find_unused_graphs() {
+    std::vector<CountedCall> calls;
+    for (const auto& [stack, each] : statement_.unused_graphs) calls.push_back(each);
+    std::sort(calls.begin(), calls.end(), [](const CountedCall& a, const CountedCall& b) {
+      return std::pair(b.count, a.call->number) < std::pair(a.count, b.call->number);
+    });
+    std::set<std::string> said;
+    for (size_t i = 0; i < std::min<size_t>(calls.size(), 64) && said.size() < 3; ++i) {
+      Site site = site_of(*calls[i].call, model_);
+      const Site& outermost = site.callers.empty() ? site : site.callers.back();
+      if (calls[i].count < 2 ||
+          !said.insert(fmt::format("{}:{}", outermost.file, outermost.line)).second)
+        continue;
+      add(Kind::UnusedGraph,
+          fmt::format("{} passes have recorded a graph that no backward pass has used",
+                      calls[i].count),
+          "Run them under a torch::NoGradGuard.", std::move(site), false);
+    }
+  }
+
+  MemoryReport& report_;
+  const Statement& statement_;
+  const std::vector<MemoryLine>& lines_;
+  const Model* model_;
+};
+
+LOVELY_END_DETAIL

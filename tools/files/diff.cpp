@@ -1,0 +1,106 @@
+// `lovely diff`
+#include <algorithm>
+#include <cmath>
+#include <lovely/compare.hpp>
+#include <lovely/detail/format/grid.hpp>
+#include <tuple>
+
+#include "jobs.hpp"
+#include "progress.hpp"
+
+namespace lovely::command {
+namespace {
+
+Tolerance tolerance_for(const Request& request) {
+  const auto& diff = request.diff;
+  const auto given_or_none = [&](std::optional<double> given) {
+    return given || diff.is_close_enough ? given : 0.0;
+  };
+  return {given_or_none(diff.rtol), given_or_none(diff.atol), diff.equal_nan, !diff.any_dtype,
+          diff.ignore_missing,      diff.ignore_extra,        diff.ignored};
+}
+
+/// A new NaN is the largest change, and then one that leaves no values to compare.
+auto size_of_change(const Comparison& entry) {
+  const double error = entry.relative_l2.value_or(INFINITY);
+  return std::tuple(!entry.is_plain_value, entry.nan_mismatches + entry.inf_mismatches > 0,
+                    std::isnan(error) ? INFINITY : error);
+}
+
+std::string changes_text(const ContainerComparison& result, size_t top) {
+  using detail::Grid;
+  detail::Report report(result.options);
+  Grid grid({{"name"}, {"relative", true}, {"largest", true}, {"differ", true}, {""}});
+  for (size_t i = 0; i < std::min(top, result.differing.size()); ++i) {
+    const Comparison& entry = result.differing[i];
+    std::string remark = report.name(entry.problem.empty() ? entry.hint : entry.problem);
+    if (entry.nan_mismatches + entry.inf_mismatches > 0)
+      remark = entry.nan_mismatches > 0 ? "NaN!" : "Inf!";
+    grid.add_row(
+        {{report.path(entry.name)},
+         {entry.relative_l2 ? detail::decimal_text(*entry.relative_l2, 1, true) : ""},
+         {entry.worst_absolute ? detail::decimal_text(entry.worst_absolute->error, 1, true) : ""},
+         {entry.compared > 0 ? detail::share_text(entry.mismatches, entry.compared) : ""},
+         {remark, true}});
+  }
+  if (result.differing.size() > top)
+    grid.add_note("... and " + std::to_string(result.differing.size() - top) + " more; see --top");
+  grid.write(report);
+  return report.text();
+}
+
+/// The library's text shows the first changes only, so this takes the rest of it: the names that
+/// one side lacks, and the verdict.
+std::string verdict_text(ContainerComparison result) {
+  const std::string all = to_string(result);
+  result.differing.clear();
+  result.unchecked.clear();
+  const std::string rest = to_string(result);
+  return rest.substr(0, rest.rfind('\n') + 1) + all.substr(all.rfind('\n') + 1);
+}
+
+}  // namespace
+
+int print_diff(const Request& request) {
+  const auto open = [&](const std::string& path, const std::optional<std::string>& under) {
+    Selection selection = request.selection;
+    selection.under = under.value_or(selection.under);
+    return open_selected(path, selection, Order::Natural);
+  };
+  const TensorFile newer = open(request.paths[0], request.diff.new_under);
+  const TensorFile older = open(request.paths[1], request.diff.old_under);
+  if (newer.size() + newer.metadata.size() == 0)
+    require_a_match(older, request.paths[1], request.selection);
+  ContainerComparison result = [&] {
+    const Progress progress({&newer, &older});
+    return compare(newer, older, tolerance_for(request));
+  }();
+  std::stable_sort(result.differing.begin(), result.differing.end(),
+                   [](const Comparison& a, const Comparison& b) {
+                     return size_of_change(a) > size_of_change(b);
+                   });
+  if (request.as_json) {
+    print(result, true);
+  } else {
+    result.options.color = detail::wants_color(std::cout);
+    if (!result.differing.empty()) std::cout << changes_text(result, request.diff.top) << '\n';
+    std::cout << verdict_text(result) << '\n';
+  }
+  for (const Comparison& entry : result.differing) {
+    for (const Summary* side : {&entry.actual, &entry.expected}) {
+      if (side->state == Summary::State::Unreadable)
+        return complain("cannot read " + detail::quoted_text(entry.name) + " in " +
+                        detail::quoted_path(
+                            std::filesystem::path(request.paths[side == &entry.actual ? 0 : 1])) +
+                        ": " + side->reason);
+    }
+  }
+  const bool differs =
+      !result.differing.empty() || !result.missing.empty() || !result.extra.empty();
+  if (!differs && !result.unchecked.empty())
+    return complain("cannot compare " + detail::quoted_text(result.unchecked[0]) +
+                    "; --ignore passes over it, and --only-tensors over all such");
+  return result ? kFine : kDiffers;
+}
+
+}  // namespace lovely::command
