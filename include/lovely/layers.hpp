@@ -31,7 +31,9 @@ struct LayerState;
 class LayerTracer {
  public:
   /// Without a model there are no names, and each operator that takes a parameter is a layer.
-  LayerTracer() : LayerTracer(LayerOptions(), detail::unknown_model()) {}
+  LayerTracer() : LayerTracer(LayerOptions()) {}
+  /// The same under `options`.
+  explicit LayerTracer(LayerOptions options) : LayerTracer(options, detail::unknown_model()) {}
 
   /// `model` is a module, a TorchScript module, or any nested value with the weights under their
   /// names. Throws c10::Error if it is null.

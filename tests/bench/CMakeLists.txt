@@ -6,7 +6,8 @@ endforeach()
 
 set(commands "")
 set(programs "")
-foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audit_bench memory_bench watch_bench features_bench)
+foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audit_bench memory_bench watch_bench
+    small_models_bench features_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
   if(name STREQUAL "summarize_bench")
     target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
@@ -41,6 +42,12 @@ if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
   list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/language_models.py"
     "${CMAKE_CURRENT_BINARY_DIR}/divergence_bench")
   list(APPEND programs load_bench divergence_bench)
+endif()
+
+if(LOVELY_TEST_PYTHON AND TARGET lovely_command)
+  list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/command_bench.py"
+    "${PROJECT_BINARY_DIR}/bin/lovely")
+  list(APPEND programs lovely_command)
 endif()
 
 find_program(LOVELY_BENCH_PYTHON python3)

@@ -34,13 +34,13 @@ def test_arguments_input_output_and_status_pass_through(lovely):
         7,
         plain.stdout,
     )
-    assert lovely("run", "--print", "--", TRAINER)[1].startswith("tensor[20] i64 x∈[0 |")
+    assert lovely("run", "--print", "--", TRAINER)[1].startswith("tensor[20] i64 x∈[0, 19]")
 
 
 def test_layers_and_an_uncaught_exception(lovely, tmp_path):
     assert lovely("run", "--layers", "--json", "-o", "report", "--", TRAINER)[::2] == (0, "")
     rows = json.loads((tmp_path / "report").read_text())["layers"]["rows"]
-    layers = [row for row in rows if row["operators"] == ["aten::linear"]]
+    layers = [row for row in rows if row["operators"] == ["aten::addmm"]]
     assert [f"trainer.cpp:{row['site']['line']}" for row in layers] == [
         place("first layer"),
         place("second layer"),

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "lovely/detail/reduce/cpu/isa.hpp"
 #include "lovely/format/json.hpp"
 #include "support/host.hpp"
 #include "support/reference.hpp"
@@ -126,9 +127,117 @@ TEMPLATE_TEST_CASE("Values on and beside the edges land in the right bins", "", 
   }
 }
 
+TEMPLATE_TEST_CASE("Each instruction set judges pairs as a plain loop does", "", float, double) {
+  std::mt19937_64 random(7);
+  std::normal_distribution<TestType> normal;
+  for (size_t count = 1; count < 80; ++count) {
+    const detail::Closeness closeness{0.125, count % 3 == 0 ? 100 : 0.25, false};
+    std::vector<TestType> actual;
+    std::vector<TestType> expected;
+    detail::PairBlock right;
+    std::array<std::array<double, 2>, 2> worst{};
+    for (size_t i = 0; i < count; ++i) {
+      const TestType e = expected.emplace_back(i % 9 == 4 ? 0 : normal(random));
+      const TestType a = actual.emplace_back(i % 3 == 1 ? e : e + normal(random));
+      const double error = std::abs(static_cast<double>(a) - e);
+      const bool is_mismatch = error > closeness.atol + closeness.rtol * std::abs(e);
+      right.finite_mismatches += is_mismatch ? 1 : 0;
+      right.error_squares += error * error;
+      std::array<double, 2>& own = worst[is_mismatch ? 1 : 0];
+      if (error > 0) own = {std::max(own[0], error), std::max(own[1], error / std::abs(e))};
+    }
+    const std::array<double, 2> shown = worst[right.finite_mismatches > 0 ? 1 : 0];
+    for (const detail::Isa isa : available_isas()) {
+      CAPTURE(count, isa);
+      const detail::PairBlock found = detail::pair_kernel<TestType, false>(isa)(
+          {reinterpret_cast<const char*>(actual.data()), count},
+          {reinterpret_cast<const char*>(expected.data()), count}, closeness);
+      CHECK(
+          (found.finite_mismatches == right.finite_mismatches && found.worst_absolute == shown[0]));
+      CHECK(std::abs(found.worst_relative - shown[1]) <= 1e-15 * shown[1]);
+      CHECK(std::abs(found.error_squares - right.error_squares) <= 1e-14 * right.error_squares);
+    }
+  }
+}
+
+TEST_CASE("The instruction sets agree on 16-bit and complex values too") {
+  using detail::Encoding;
+  Random random(11);
+  for (const Encoding encoding :
+       {Encoding{Scalar::F16}, Encoding{Scalar::BF16}, Encoding{Scalar::F32}, Encoding{Scalar::F64},
+        Encoding{Scalar::I32}, Encoding{Scalar::F32, true}}) {
+    for (int round = 0; round < 40; ++round) {
+      const auto count = static_cast<int64_t>(round < 4 ? 35001 : 60 + pick(random, 700));
+      const auto size = detail::size_of(encoding);
+      // A mask on each halfword keeps the exponents close together, and mostly finite.
+      const auto mask =
+          std::array<uint16_t, 4>{0xffff, 0x81ff, 0x80ff, 0x007f}[static_cast<size_t>(round) % 4];
+      std::vector<uint16_t> bits(static_cast<size_t>(count) * size / 2);
+      for (uint16_t& each : bits)
+        each = static_cast<uint16_t>((random() & mask) | (round % 4 == 0 ? 0U : 0x3e00U));
+      const int64_t stride = 1;
+      const Strided memory{bits.data(), size, &count, &stride, 1, Strided::Order::Memory};
+      const auto stats_with = [&](detail::Isa isa) {
+        return both_passes(*detail::make_host_reducer(encoding, run_in_order, isa), memory);
+      };
+      const Stats right = stats_with(detail::Isa::Baseline);
+      for (const detail::Isa isa : available_isas()) {
+        CAPTURE(encoding.scalar, encoding.complex, round, isa);
+        const Stats found = stats_with(isa);
+        CHECK((found.min == right.min && found.max == right.max &&
+               found.histogram == right.histogram && found.zeros == right.zeros &&
+               found.nan == right.nan && found.pos_inf == right.pos_inf));
+        CHECK(std::abs(*found.mean() - *right.mean()) <=
+              2e-6 * std::max(std::abs(*right.mean()), *right.stddev()));
+        CHECK(std::abs(*found.stddev() / *right.stddev() - 1) <= 2e-5);
+      }
+    }
+  }
+}
+
+TEST_CASE("The quick test finds a NaN or an Inf at any place, and nothing else") {
+  const auto check = [](auto largest, auto infinite, uint64_t exponents) {
+    using Bits = decltype(largest);
+    constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));
+    for (const auto are_finite : {detail::baseline::are_finite, detail::are_finite_on_host}) {
+      int wrong = 0;
+      for (size_t count = 1; count < 150; ++count) {
+        std::vector<Bits> values(count, count % 2 == 0 ? largest : largest | kSign);
+        const auto is_sound = [&] {
+          return are_finite(reinterpret_cast<const char*>(values.data()), count * sizeof(Bits),
+                            exponents);
+        };
+        wrong += is_sound() ? 0 : 1;
+        for (Bits& value : values) {
+          for (const Bits bad : {infinite, static_cast<Bits>(infinite | kSign | 1U)}) {
+            const Bits old = std::exchange(value, bad);
+            wrong += is_sound() ? 1 : 0;
+            value = old;
+          }
+        }
+      }
+      CHECK(wrong == 0);
+    }
+  };
+  check(uint16_t{0x7bff}, uint16_t{0x7c00}, 0x7c007c007c007c00);
+  check(uint16_t{0x7f7f}, uint16_t{0x7f80}, 0x7f807f807f807f80);
+  check(uint32_t{0x7f7fffff}, uint32_t{0x7f800000}, 0x7f8000007f800000);
+  check(uint64_t{0x7fefffffffffffff}, uint64_t{0x7ff0000000000000}, 0x7ff0000000000000);
+}
+
 #if defined(__x86_64__)
+TEST_CASE("The tests have forced the AVX2 kernels") {
+  if (detail::best_isa() < detail::Isa::Avx2) SKIP("this processor lacks AVX2");
+  CHECK(available_isas().at(1) == detail::Isa::Avx2);
+}
+
+TEST_CASE("The tests have forced the AVX-512 kernels") {
+  if (detail::best_isa() < detail::Isa::Avx512) SKIP("this processor lacks AVX-512");
+  CHECK(available_isas().at(2) == detail::Isa::Avx512);
+}
+
 TEST_CASE("Ordinary ranges get a ruler, and those that floats cannot resolve do not") {
-  if (detail::best_isa() != detail::Isa::Avx2) SKIP("needs AVX2");
+  if (detail::best_isa() < detail::Isa::Avx2) SKIP("needs AVX2");
   const auto has_ruler = [](Scalar scalar, Number min, Number max) {
     const detail::Kernels kernels = detail::kernels_for(detail::Isa::Avx2, scalar);
     return kernels.make_ruler(detail::edges_between(min, max), min, max).has_value();

@@ -17,8 +17,8 @@ target_link_libraries(gpu_checks PRIVATE -Wl,--no-as-needed,--allow-shlib-undefi
   "${TORCH_FOLDER}/lib/libtorch_cpu.so" "${TORCH_FOLDER}/lib/libc10.so" ${CMAKE_DL_LIBS})
 
 enable_testing()
-foreach(check symbols reducers large stream capture assert kinds helpers compare ports healthy nans
-    record watch bench)
+foreach(check symbols reducers large stream capture assert kinds helpers shared_waits compare ports
+    healthy nans record memory watch bench)
   add_test(NAME ${check} COMMAND gpu_checks ${check})
   set_tests_properties(${check} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

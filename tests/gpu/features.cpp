@@ -6,7 +6,9 @@
 #include <sstream>
 
 #include "gpu/check.hpp"
+#include "lovely/compare.hpp"
 #include "lovely/image.hpp"
+#include "lovely/layers.hpp"
 #include "lovely/lovely.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/save.hpp"
@@ -111,6 +113,35 @@ GPU_CHECK(helpers) {
                found.histogram == wanted.histogram &&
                std::abs(*found.mean() - *wanted.mean()) < 1e-6,
            "table: " + to_string(ours.rows[i].summary));
+  }
+}
+
+GPU_CHECK(shared_waits) {
+  at::manual_seed(3);
+  std::vector<at::Tensor> first;
+  std::vector<at::Tensor> second;
+  for (const int64_t count : {7, 5000, 1 << 26}) {
+    first.push_back(at::randn({count}));
+    second.push_back(first.back().clone());
+    second.back()[3].add_(1);
+  }
+  const std::vector<at::Tensor> there = cast_to_device(first, kGpu);
+  const ContainerComparison both = compare(there, cast_to_device(second, kGpu));
+  expect(both.differing.size() == 3, "compare: " + to_string(both));
+  for (const Comparison& pair : both.differing)
+    expect(pair.mismatches == 1 && pair.worst_absolute.value().index[0] == 3, to_string(pair));
+
+  LayerOptions options;
+  options.every_operator = true;
+  const LayerTracer tracer(options);
+  for (const at::Tensor& t : there) t.log();
+  const LayerReport report = tracer.report();
+  for (size_t i = 0; i < there.size(); ++i) {
+    const Stats& found = report.rows.at(i).output.stats.value();
+    const Stats wanted = summarize(there[i].log()).stats.value();
+    expect(found.nan == wanted.nan && found.min == wanted.min &&
+               std::abs(*found.stddev() / *wanted.stddev() - 1) < 1e-5,
+           "the layers: " + to_string(report));
   }
 }
 

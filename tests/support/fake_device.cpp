@@ -80,6 +80,8 @@ at::Tensor host_view(const at::Tensor& t) {
 /// An expanded dimension is read once.
 void count_traffic(const at::Tensor& t) {
   if (!t.defined()) return;
+  TORCH_CHECK(fake_device().has_float64 || t.device() != kFake || t.scalar_type() != c10::kDouble,
+              "this device has no kernel for float64");
   int64_t bytes = t.element_size();
   for (int64_t dim = 0; dim < t.dim(); ++dim) bytes *= t.stride(dim) == 0 ? 1 : t.size(dim);
   fake_device().bytes_moved += bytes;
@@ -87,7 +89,7 @@ void count_traffic(const at::Tensor& t) {
 
 at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
   // As on MPS, only the real dtype is refused outright.
-  TORCH_CHECK(fake_device().has_float64 ||
+  TORCH_CHECK(fake_device().has_float64 || fake_device().allocates_any_dtype ||
                   (dtype != c10::kDouble &&
                    (dtype != c10::kComplexDouble || c10::multiply_integers(sizes) == 0)),
               "this device has no float64");
@@ -133,6 +135,9 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                        schema.returns()[0].alias_info() != nullptr;
   if (is_view) return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 
+  const std::string& missing = fake_device().missing_operator;
+  TORCH_CHECK_NOT_IMPLEMENTED(missing.empty() || schema.name().find(missing) == std::string::npos,
+                              "this device lacks ", schema.name());
   ++fake_device().operators;
   std::map<const c10::TensorImpl*, at::Tensor> originals;
   const auto to_host = [&](const at::Tensor& t) {

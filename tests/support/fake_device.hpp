@@ -19,6 +19,10 @@ struct FakeDevice {
   int64_t allocated = 0;
   int64_t peak = 0;
   bool has_float64 = true;
+  /// As on Intel Arc, float64 can be allocated even if no kernel takes it.
+  bool allocates_any_dtype = false;
+  /// An operator whose name contains this is not implemented.
+  std::string missing_operator;
   bool is_capturing = false;
   /// Unless empty, every read by the host fails with it.
   std::string sticky_error;

@@ -20,8 +20,10 @@ inline void run_on_own_threads(size_t count, const std::function<void(size_t)>& 
 }
 
 inline std::vector<detail::Isa> available_isas() {
-  if (detail::best_isa() == detail::Isa::Baseline) return {detail::Isa::Baseline};
-  return {detail::Isa::Baseline, detail::best_isa()};
+  std::vector<detail::Isa> all;
+  for (int isa = 0; isa <= static_cast<int>(detail::best_isa()); ++isa)
+    all.push_back(static_cast<detail::Isa>(isa));
+  return all;
 }
 
 /// Both passes of a HostReducer over one part.

@@ -1,6 +1,9 @@
 // What a device is asked to do: operators, bytes and waits, counted on the stand-in.
 #include <torch/version.h>
 
+#include "lovely/compare.hpp"
+#include "lovely/detail/reduce/aten/one_round.hpp"
+#include "lovely/layers.hpp"
 #include "lovely/plot.hpp"
 #include "lovely/shards.hpp"
 #include "lovely/table.hpp"
@@ -120,6 +123,139 @@ TEST_CASE("The tracer asks a healthy output on a device one question") {
   CHECK(!tracer.first());
   huge.neg().sqrt();
   CHECK(tracer.first().value().call.outputs.at(0).summary.stats.value().nan == 5000);
+}
+
+TEST_CASE("What a device has no operator for is streamed to the host") {
+  at::manual_seed(3);
+  const at::Tensor x = at::randn({300, 300}).log();
+  const at::Tensor there = on_fake_device(x);
+  const at::Tensor other = on_fake_device(x + 1);
+  for (const char* name : {"var_mean", "masked_fill", "bucketize", "scatter_add"}) {
+    CAPTURE(name);
+    fake_device().missing_operator = name;
+    const Summary summary = summarize(there);
+    const Table listed = table(std::vector{there, other});
+    const std::vector<int64_t> counts = plot(there, {30}).counts;
+    const Comparison comparison = compare(there, other);
+    fake_device().missing_operator.clear();
+    CHECK(differences(summary, x, kLoose) == kNone);
+    CHECK((summary.reducer == "cpu" && summary.reducer_reason.find(name) != std::string::npos));
+    CHECK(to_json(listed.rows.at(0).summary) == to_json(summary));
+    CHECK(counts == plot(x, {30}).counts);
+    CHECK(comparison.mismatches == compare(x, x + 1).mismatches);
+  }
+}
+
+TEST_CASE("A device that allocates float64 but cannot compute in it keeps its work") {
+  const at::Tensor x = at::arange(50000);
+  const at::Tensor there = on_fake_device(x);
+  const at::Tensor floats = on_fake_device(x.to(at::kFloat));
+  fake_device().has_float64 = false;
+  fake_device().allocates_any_dtype = true;
+  const Summary summary = summarize(there);
+  const Comparison comparison = compare(floats, floats);
+  fake_device().has_float64 = true;
+  fake_device().allocates_any_dtype = false;
+  CHECK((summary.reducer == "aten" && differences(summary, x, kLoose) == kNone));
+  CHECK((comparison && fake_device().bytes_read < 2000));
+}
+
+TEST_CASE("compare of 2^26 floats takes at most 200 operators") {
+  const at::Tensor there = on_fake_device(at::arange(1 << 26, at::kFloat));
+  const at::Tensor other = there.clone();
+  other[5].add_(1);
+  fake_device().reset();
+  const Comparison result = compare(there, other);
+  UNSCOPED_INFO(fake_device().operators << " operators, " << fake_device().host_reads << " waits");
+  CHECK(fake_device().operators <= 200);
+  CHECK(fake_device().host_reads <= 4);
+  CHECK((result.mismatches == 1 && result.worst_absolute.value().index == std::vector<int64_t>{5}));
+  CHECK(result.actual.stats.value().max == Number(static_cast<double>(1 << 26)));
+}
+
+TEST_CASE("Two models on a device share their waits") {
+  at::manual_seed(4);
+  std::array<std::vector<at::Tensor>, 2> here;
+  std::array<std::vector<at::Tensor>, 2> there;
+  for (int64_t i = 0; i < 60; ++i) {
+    const int64_t side = std::array<int64_t, 3>{2, 30, 90}[static_cast<size_t>(i) % 3];
+    const at::Tensor x = at::randn({side, side});
+    here[0].push_back(x);
+    here[1].push_back(std::array{x, x + at::randn_like(x), x.t().contiguous(),
+                                 x.log()}[static_cast<size_t>(i) % 4]);
+    for (size_t model = 0; model < 2; ++model)
+      there[model].push_back(on_fake_device(here[model].back()));
+  }
+  CHECK(compare(there[0], there[0]));
+  CHECK(fake_device().host_reads == 1);
+  fake_device().reset();
+  const ContainerComparison result = compare(there[0], there[1]);
+  CHECK(fake_device().host_reads <= 8);
+  const ContainerComparison expected = compare(here[0], here[1]);
+  REQUIRE(result.differing.size() == expected.differing.size());
+  for (size_t i = 0; i < expected.differing.size(); ++i) {
+    const Comparison& ours = result.differing[i];
+    const Comparison& theirs = expected.differing[i];
+    CAPTURE(theirs.name);
+    CHECK((ours.name == theirs.name && ours.hint == theirs.hint &&
+           ours.mismatches == theirs.mismatches));
+    REQUIRE(ours.worst_relative.has_value() == theirs.worst_relative.has_value());
+    if (!theirs.worst_relative) continue;
+    CHECK((ours.worst_relative->index == theirs.worst_relative->index &&
+           ours.worst_relative->actual.real == theirs.worst_relative->actual.real &&
+           ours.worst_absolute->expected.real == theirs.worst_absolute->expected.real));
+  }
+}
+
+TEST_CASE("The layer tracer waits once for a pass, and its rows are right") {
+  at::manual_seed(5);
+  const at::Tensor x = at::randn({100, 90});
+  const std::vector<at::Tensor> inputs{x,
+                                       x.log(),
+                                       x.relu().reciprocal(),
+                                       x + 1e4,
+                                       x * 1e37,
+                                       x * 1e-42,
+                                       x * kNan,
+                                       x * 0,
+                                       x.to(at::kHalf),
+                                       x.to(at::kDouble) * 1e300,
+                                       x > 0,
+                                       (x * 1e18).to(at::kLong),
+                                       x.to(at::kInt) - 1000000,
+                                       x[0],
+                                       x[0].narrow(0, 0, 3),
+                                       at::randn({2500, 2000}).t()};
+  std::vector<at::Tensor> there;
+  for (const at::Tensor& input : inputs) there.push_back(on_fake_device(input));
+  LayerOptions options;
+  options.every_operator = true;
+  const LayerTracer tracer(options);
+  for (const at::Tensor& t : there) t.clone().zero_();
+  CHECK(fake_device().host_reads == 0);
+  CHECK(fake_device().peak - fake_device().allocated <= (32 + 20) << 20);
+  const LayerReport report = tracer.report();
+  CHECK(fake_device().host_reads == 1);
+  REQUIRE(report.rows.size() == 2 * inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    CAPTURE(i);
+    Summary summary = report.rows[2 * i].output;
+    summary.stats.value().histogram = summarize(inputs[i]).stats.value().histogram;
+    CHECK(differences(summary, inputs[i], kLoose) == kNone);
+  }
+}
+
+TEST_CASE("Without waiting, a device counts the same histogram, also of values on the edges") {
+  at::manual_seed(6);
+  for (const at::Tensor& x :
+       {at::randn({3000000}).log(), at::arange(10001.0F), at::randn({9000}).relu().reciprocal(),
+        at::randint(-3, 8, {9000}).to(at::kBFloat16) / 10}) {
+    const detail::OneRoundReduction reduction(on_fake_device(x), /*with_histogram=*/true);
+    CHECK(fake_device().host_reads == 0);
+    std::vector<at::Tensor> rows;
+    for (const at::Tensor& row : reduction.rows()) rows.push_back(row.cpu());
+    CHECK(reduction.stats(rows).histogram.value() == summarize(x).stats.value().histogram);
+  }
 }
 
 #if TORCH_VERSION_MINOR >= 14

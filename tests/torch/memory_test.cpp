@@ -179,6 +179,20 @@ TEST_CASE("A buffer that one line fills as it drops another's is steady") {
   CHECK(has_steady_tensors(tracer.report()));
 }
 
+TEST_CASE("A leak shows with a scope for each step, and beside a queue that drains") {
+  MemoryTracer tracer;
+  std::vector<at::Tensor> queue(50);
+  for (at::Tensor& item : queue) item = torch::zeros({10'000});
+  std::vector<at::Tensor> kept;
+  for (int step = 0; step < 30; ++step) {
+    RECORD_USER_SCOPE("step " + std::to_string(step));
+    kept.push_back(LEAKS(torch::ones({100})));
+    queue.pop_back();
+    tracer.mark();
+  }
+  check_leak(tracer.report(), 400, {});
+}
+
 TEST_CASE("A pass that lacks a NoGradGuard is named, though nothing grows") {
   Trainer net;
   const MemoryReport report = net.run(20, [&](int step) {
@@ -188,8 +202,8 @@ TEST_CASE("A pass that lacks a NoGradGuard is named, though nothing grows") {
   REQUIRE((has_steady_tensors(report) && report.causes.size() == 1));
   CHECK((report.causes[0].kind == CauseKind::UnusedGraph &&
          report.causes[0].site.line == leaking_line));
-  CHECK(
-      (report.causes[0].site.module == "0" && report.causes[0].message.rfind("4 passes", 0) == 0));
+  CHECK((report.causes[0].site.module == "0" &&
+         report.causes[0].message.rfind("at least 4 passes", 0) == 0));
 }
 
 TEST_CASE("Bytes are split by their use, now and at the peak") {

@@ -10,7 +10,7 @@ namespace {
 
 /// Drives the reducer itself, since a Reduction would give a CPU tensor to another.
 Stats aten_stats(const at::Tensor& t) {
-  detail::AtenReducer reducer(t);
+  detail::AtenReducer reducer(t, detail::kUsualScratch);
   detail::Readback readback;
   do {
     reducer.scan(t, 1, readback);
@@ -169,7 +169,7 @@ TEST_CASE("Any number of bins is counted exactly, by every reducer") {
         reducer->count(memory, 1, edges);
         CHECK(reducer->edge_counts(edges) == expected);
       }
-      detail::AtenEdgeCounter counter(t, edges, stats.nan);
+      detail::AtenEdgeCounter counter(t, {t, detail::kUsualScratch}, edges, stats.nan);
       detail::Readback readback;
       counter.add(t, 1);
       counter.request(readback);

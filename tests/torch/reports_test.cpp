@@ -110,11 +110,12 @@ TEST_CASE("A graph shows leaves, and shared nodes once") {
         "  │ │     ├─leaf #2 tensor grad=None 2.000\n"
         "  │ │     └─leaf tensor grad=None 3.000\n"
         "  │ └─MulBackward0 #1 (shown above)\n"
-        "  └─leaf #2 (shown above)");
+        "  └─leaf #2 (shown above)\n"
+        "It keeps 8 B of saved tensors, in 5 nodes.");
   CHECK_THAT(
       to_json(graph(y)),
       EndsWith(
-          R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false,"shapes":[[]],"parameter":null}],"omitted_nodes":0})"));
+          R"({"name":"leaf","depth":1,"leaf":null,"same_as":5,"is_cut":false,"shapes":[[]],"parameter":null}],"omitted_nodes":0,"memory":{"nodes":5,"saved_bytes":8,"unread_nodes":0}})"));
   CHECK(to_string(graph(x)) == line(x));
   CHECK(graph(at::Tensor()).nodes.empty());
   CHECK(error_of([&] { (void)graph(y, {0}); }) ==
@@ -125,7 +126,8 @@ TEST_CASE("A chain of 100,000 nodes is cut short") {
   at::Tensor y = at::ones({}).requires_grad_();
   for (int i = 0; i < 100000; ++i) y = y.neg();
   CHECK_THAT(to_string(graph(y)),
-             EndsWith("└─NegBackward0 ...\n... 99969 nodes left out; see max_nodes and max_depth"));
+             EndsWith("└─NegBackward0 ...\n... 99969 nodes left out; see max_nodes and max_depth\n"
+                      "It keeps 0 B of saved tensors, in 100000 nodes."));
   CHECK(graph(y, {INT64_MAX, INT64_MAX}).nodes.size() == 100001);
 }
 
@@ -185,9 +187,11 @@ TEST_CASE("A shared node is shown where it fits") {
         "  │   └─SinBackward0 #1 (shown below)\n"
         "  └─SinBackward0 #1\n"
         "    └─ExpBackward0\n"
-        "      └─leaf tensor grad=None 1.000");
-  CHECK_THAT(to_string(graph(shared.neg().neg() + shared, {4, 4})),
-             EndsWith("└─SinBackward0 ...\n... 2 nodes left out; see max_nodes and max_depth"));
+        "      └─leaf tensor grad=None 1.000\n"
+        "It keeps 4 B of saved tensors, in 5 nodes.");
+  CHECK_THAT(
+      to_string(graph(shared.neg().neg() + shared, {4, 4})),
+      ContainsSubstring("└─SinBackward0 ...\n... 2 nodes left out; see max_nodes and max_depth\n"));
 }
 
 TEST_CASE("Reports take options for one call, and ignore plain") {

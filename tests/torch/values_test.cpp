@@ -53,6 +53,7 @@ TEST_CASE("describe gives the bytes of the elements and of the storage") {
         "logical bytes   400\n"
         "storage bytes   40000 (39.1 KiB)\n"
         "share in use    1%\n"
+        "graph keeps     0 B of saved tensors, in 1 node\n"
         "data pointer    " +
             pointer +
             "\n"
@@ -67,7 +68,8 @@ TEST_CASE("describe gives the bytes of the elements and of the storage") {
           pointer +
           R"(","device":"cpu","layout":"strided","memory_format":null,"is_contiguous":false,)"
           R"("is_view":true,"is_pinned":false,"is_conj":false,"is_neg":false,"is_complex":false,)"
-          R"("is_floating_point":true,"requires_grad":true,"is_leaf":false,"is_borrowed":false})");
+          R"("is_floating_point":true,"requires_grad":true,"is_leaf":false,"is_borrowed":false,)"
+          R"("graph":{"nodes":1,"saved_bytes":0,"unread_nodes":0}})");
 }
 
 TEST_CASE("describe knows formats, flags and other kinds") {

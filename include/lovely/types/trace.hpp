@@ -53,8 +53,8 @@ struct NanFinding {
   /// The call that made an Inf which is among the inputs.
   std::optional<TracedCall> inf_source;
   /// The calls before it on its thread, and those of others that made its inputs, oldest first.
-  /// A finite output has no statistics where those would cost
-  /// much: on a device, or in a sparse update.
+  /// A finite output has statistics only if it is still
+  /// alive and unchanged, and never on a device or in a sparse update.
   std::vector<TracedCall> before;
   /// How to print it.
   Options options;

@@ -17,6 +17,7 @@ namespace lovely::detail {
 class GraphResults {
  public:
   void add(const at::Tensor& t, const CallRef& call, int64_t round) {
+    if (storage_of(t) == nullptr) return;
     if (results_.size() >= next_sweep_) sweep();
     results_.push_back({weak_tensor(t), call, round});
   }

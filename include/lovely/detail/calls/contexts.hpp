@@ -10,6 +10,7 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -99,12 +100,16 @@ class OperatorContext final : public EventContext {
     running_.values = {};
     run_thread().running_operator = this;
     if (is_counted_) ++hook().running;
-    start_ = std::chrono::steady_clock::now();
+    for (const auto& event : events_) {
+      watches_inner_operators_ |= event->watches_inner_operators();
+      if (event->wants_time()) start_ = std::chrono::steady_clock::now();
+    }
   }
 
   void finish(const at::RecordFunction& record) override {
-    running_.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    if (start_)
+      running_.seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - *start_).count();
     RunThread& thread = run_thread();
     if (thread.running_operator == this) thread.running_operator = nullptr;
     if (is_counted_) --hook().running;
@@ -124,10 +129,7 @@ class OperatorContext final : public EventContext {
     for (const auto& event : std::exchange(events_, {})) event->finish(running_);
   }
 
-  bool watches_inner_operators() const {
-    return std::any_of(events_.begin(), events_.end(),
-                       [](const auto& event) { return event->watches_inner_operators(); });
-  }
+  bool watches_inner_operators() const { return watches_inner_operators_; }
 
   void inner_operator_finished(const at::RecordFunction& record) {
     for (const auto& event : events_) {
@@ -141,7 +143,8 @@ class OperatorContext final : public EventContext {
   c10::SmallVector<std::unique_ptr<OperatorEvent>, 2> events_;
   bool is_counted_ = !at::in_parallel_region();
   NodeNumber first_node_ = next_node_number();
-  std::chrono::steady_clock::time_point start_;
+  std::optional<std::chrono::steady_clock::time_point> start_;
+  bool watches_inner_operators_ = false;
 };
 
 /// An operator that another has called.

@@ -18,6 +18,9 @@ class OperatorEvent {
   virtual ~OperatorEvent() = default;
   virtual void finish(const RunningCall& running) = 0;
 
+  /// Unless this is true, the call may not be timed.
+  virtual bool wants_time() const { return false; }
+
   /// If this is true, `inner_operator_finished` is called for each operator that this one calls.
   virtual bool watches_inner_operators() const { return false; }
   virtual void inner_operator_finished(c10::ArrayRef<c10::IValue> /*results*/) {}

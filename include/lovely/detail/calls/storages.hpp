@@ -1,14 +1,14 @@
 // Keeps a value for each storage that is alive, without keeping any alive.
 #pragma once
 
+#include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/core/Tensor.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <iterator>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 
 #include "lovely/detail/config.hpp"
@@ -26,9 +26,18 @@ inline WeakTensor weak_tensor(const at::Tensor& t) { return WeakTensor(t.getIntr
 /// Undefined if it is gone.
 inline at::Tensor tensor_behind(const WeakTensor& weak) { return at::Tensor(weak.lock()); }
 
+/// A weak pointer to a compressed sparse tensor would keep its parts alive, so such a tensor goes
+/// by the storage of its values. Null for any other without one.
+inline c10::StorageImpl* storage_behind(const at::Tensor& t) {
+  if (storage_of(t) != nullptr) return storage_of(t);
+  const auto* compressed = dynamic_cast<const at::SparseCsrTensorImpl*>(&impl_of(t));
+  return compressed != nullptr ? storage_of(compressed->values()) : nullptr;
+}
+
 /// The same for a tensor and its views. A tensor without a storage stands for itself.
 inline const void* memory_of(const at::Tensor& t) {
-  return storage_of(t) != nullptr ? static_cast<const void*>(storage_of(t)) : &impl_of(t);
+  const void* storage = storage_behind(t);
+  return storage != nullptr ? storage : &impl_of(t);
 }
 
 /// Keeps `memory_of` a tensor unique, and tells whether that memory still lives.
@@ -36,8 +45,8 @@ class WeakMemory {
  public:
   explicit WeakMemory(const at::Tensor& t)
       : key_(memory_of(t)),
-        storage_(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_of(t))),
-        tensor_(weak_tensor(storage_of(t) != nullptr ? at::Tensor() : t)) {}
+        storage_(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage_behind(t))),
+        tensor_(weak_tensor(key_ == &impl_of(t) ? t : at::Tensor())) {}
 
   const void* key() const { return key_; }
   bool is_freed() const { return storage_.expired() && tensor_.expired(); }
@@ -103,15 +112,22 @@ class StorageMap {
     Value value;
   };
   struct Stripe {
-    std::unordered_map<const void*, Entry> entries;
+    ska::flat_hash_map<const void*, Entry> entries;
     size_t next_sweep = 0;
   };
 
   /// Drops the freed storages. It waits until their number has doubled, which keeps the time
   /// linear.
   static void sweep(Stripe& stripe) {
-    for (auto each = stripe.entries.begin(); each != stripe.entries.end();)
-      each = each->second.memory.is_freed() ? stripe.entries.erase(each) : std::next(each);
+    for (auto each = stripe.entries.begin(); each != stripe.entries.end();) {
+      if (each->second.memory.is_freed()) {
+        each = stripe.entries.erase(each);
+      } else {
+        ++each;
+      }
+    }
+    if (stripe.entries.bucket_count() > 16 * stripe.entries.size() + 256)
+      stripe.entries.shrink_to_fit();
     stripe.next_sweep = 2 * stripe.entries.size() + 8;
   }
 

@@ -12,6 +12,7 @@
 #include "lovely/detail/format/line.hpp"
 #include "lovely/detail/format/number.hpp"
 #include "lovely/detail/format/report.hpp"
+#include "lovely/detail/inspect/batch.hpp"
 #include "lovely/detail/inspect/settings.hpp"
 #include "lovely/detail/walk/join.hpp"
 #include "lovely/detail/walk/value_difference.hpp"
@@ -43,32 +44,51 @@ inline std::string problem_text(const Obstacle& obstacle, const Summary& actual,
   return "";
 }
 
-/// Adds what a reader needs to the numbers.
-inline void explain(Comparison& result, const Obstacle& obstacle, const at::Tensor& actual,
-                    const at::Tensor& expected, const Tolerance& tolerance,
-                    const Options& options) {
-  result.options = options;
-  result.actual = summarize(actual, options);
-  result.expected = summarize(expected, options);
-  result.problem = problem_text(obstacle, result.actual, result.expected);
-  if ((result.mismatches > 0 || obstacle.cause == Obstacle::Cause::Shapes) &&
-      is_transpose(actual, expected, tolerance))
-    result.hint = "actual is the transpose of expected";
+/// Adds what a reader needs to the numbers. `tensors` has the two of each pair.
+inline std::vector<Comparison> explained(std::vector<JudgedPair> pairs, const Tensors& tensors,
+                                         const Options& options) {
+  // Judging a large pair has taken more memory than this.
+  constexpr int64_t kScratch = int64_t{128} << 20;
+  std::vector<Summary> summaries;
+  if (options.depth > 0 || options.verbose) {
+    for (const at::Tensor& t : tensors) summaries.push_back(summarize(t, options));
+  } else {
+    summaries = inspect_all(
+        tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
+        [&](std::vector<Subject>& subjects) { return summaries_of(subjects, options, kScratch); });
+  }
+  std::vector<Comparison> results;
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    Comparison& result = results.emplace_back(std::move(pairs[i].result));
+    result.options = options;
+    result.actual = std::move(summaries[2 * i]);
+    result.expected = std::move(summaries[2 * i + 1]);
+    result.problem = problem_text(pairs[i].obstacle, result.actual, result.expected);
+  }
+  return results;
 }
 
-inline void add_tensor_pair(ContainerComparison& result, const Join::TensorPair& pair,
-                            const Tolerance& tolerance) {
-  const at::Tensor& actual = pair.actual->tensor;
-  const at::Tensor& expected = pair.expected->tensor;
-  Comparison entry;
-  const Obstacle obstacle = compare_values(entry, actual, expected, tolerance);
-  if (obstacle.cause == Obstacle::Cause::BothUndefined)
-    return result.not_compared.push_back({pair.expected->name, problem_text(obstacle, {}, {})});
-  ++result.compared;
-  if (obstacle.cause == Obstacle::Cause::None && entry.mismatches == 0) return;
-  entry.name = pair.expected->name;
-  explain(entry, obstacle, actual, expected, tolerance, result.options);
-  result.differing.push_back(std::move(entry));
+inline void add_tensor_pairs(ContainerComparison& result,
+                             const std::vector<Join::TensorPair>& pairs,
+                             const Tolerance& tolerance) {
+  Tensors tensors;
+  for (const Join::TensorPair& pair : pairs)
+    tensors.insert(tensors.end(), {pair.actual->tensor, pair.expected->tensor});
+  std::vector<JudgedPair> judged = compare_values(tensors, tolerance, /*shows_close=*/false);
+  std::vector<JudgedPair> differing;
+  tensors.clear();
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const std::string& name = pairs[i].expected->name;
+    if (judged[i].obstacle.cause == Obstacle::Cause::BothUndefined) {
+      result.not_compared.push_back({name, problem_text(judged[i].obstacle, {}, {})});
+      continue;
+    }
+    ++result.compared;
+    if (judged[i].is_close()) continue;
+    differing.emplace_back(std::move(judged[i])).result.name = name;
+    tensors.insert(tensors.end(), {pairs[i].actual->tensor, pairs[i].expected->tensor});
+  }
+  result.differing = explained(std::move(differing), tensors, result.options);
 }
 
 inline void add_value_pair(ContainerComparison& result, const Join::ValuePair& pair,
@@ -107,10 +127,9 @@ LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expect
                               const Tolerance& tolerance, const Options& options) {
   detail::check_tolerance(tolerance);
   const Options shown = detail::report_options("compare", options);
-  Comparison result;
-  const detail::Obstacle obstacle = detail::compare_values(result, actual, expected, tolerance);
-  detail::explain(result, obstacle, actual, expected, tolerance, shown);
-  return result;
+  const detail::Tensors both{actual, expected};
+  return std::move(detail::explained(detail::compare_values(both, tolerance, /*shows_close=*/true),
+                                     both, shown)[0]);
 }
 
 LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
@@ -127,13 +146,15 @@ LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,
   result.extra = std::move(join.extra);
   result.unchecked = std::move(join.unchecked);
   result.not_compared = std::move(join.not_compared);
+  std::vector<Join::TensorPair> tensors;
   for (const Join::TensorPair& pair : join.tensors) {
     if (const auto numbers = as_optimizer_numbers(pair)) {
       join.values.push_back(*numbers);
     } else {
-      add_tensor_pair(result, pair, tolerance);
+      tensors.push_back(pair);
     }
   }
+  add_tensor_pairs(result, tensors, tolerance);
   for (const Join::ValuePair& pair : join.values) add_value_pair(result, pair, tolerance);
   if (join.prefixes) {
     result.hint =

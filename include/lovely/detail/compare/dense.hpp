@@ -44,52 +44,87 @@ inline PairTally judge_by_streaming(const DenseSource& actual, const DenseSource
   return total;
 }
 
-/// It waits once, or twice if there is a NaN or an Inf. A chunk that the device cannot judge
-/// exactly goes to the host.
-inline PairTally judge_on_device(const DenseSource& actual, const DenseSource& expected,
-                                 const Closeness& closeness) {
+/// Judges in rounds, between which the caller fetches: once, or twice if there is a NaN or an Inf.
+/// A chunk that the device cannot judge exactly, or at all, goes to the host.
+class DeviceComparison {
+ public:
+  static bool can_judge(const DenseSource& actual, const DenseSource& expected) {
+    return actual.device() == expected.device() && !actual.device().is_cpu() &&
+           actual.elements().numel() > kSmallTensor;
+  }
+
+  DeviceComparison(const DenseSource& actual, const DenseSource& expected,
+                   const Closeness& closeness)
+      : closeness_(closeness) {
+    const bool is_plain = actual.is_one_part() && expected.is_one_part() &&
+                          !actual.elements().is_complex() && !expected.elements().is_complex();
+    // The temporaries take 25 bytes for each element of a plain chunk.
+    const int64_t limit =
+        std::clamp<int64_t>((actual.elements().numel() + 3) / 4, 1 << 20, 1 << 24);
+    actual.for_each_chunk_with(expected, limit / (is_plain ? 1 : 8),
+                               [&](const DenseSource& ours, const DenseSource& theirs) {
+                                 pieces_.push_back({ours, theirs});
+                               });
+  }
+
+  /// Returns whether it needs a fetch and another call.
+  bool advance(Readback& readback) {
+    bool waits = false;
+    for (Piece& piece : pieces_) {
+      if (piece.tally) continue;
+      if (advance_on_device(piece, readback)) {
+        waits = true;
+      } else if (!piece.tally) {
+        piece.tally = judge_by_streaming(piece.actual, piece.expected, closeness_);
+      }
+    }
+    ++round_;
+    return waits;
+  }
+
+  /// Once `advance` has returned false.
+  PairTally tally() const {
+    PairTally total;
+    for (const Piece& piece : pieces_) total.append(piece.tally.value_or(PairTally()));
+    return total;
+  }
+
+ private:
   struct Piece {
     DenseSource actual;
     DenseSource expected;
     Readback::Ticket row = {};
     std::optional<PairTally> tally = std::nullopt;
   };
-  const bool is_plain = actual.is_one_part() && expected.is_one_part() &&
-                        !actual.elements().is_complex() && !expected.elements().is_complex();
-  std::vector<Piece> chunks;
-  actual.for_each_chunk_with(expected, DeviceJudge::kChunk / (is_plain ? 1 : 4),
-                             [&](const DenseSource& ours, const DenseSource& theirs) {
-                               chunks.push_back({ours, theirs});
-                             });
 
-  std::optional<DeviceJudge> judge;
-  for (const bool is_masked : {false, true}) {
-    Readback readback;
-    for (Piece& chunk : chunks) {
-      if (chunk.tally) continue;
-      const at::Tensor ours = chunk.actual.values();
-      const at::Tensor theirs = chunk.expected.values();
-      if (!judge) judge.emplace(ours, theirs, closeness);
-      chunk.row = readback.request(judge->row(ours, theirs, is_masked));
-    }
-    readback.fetch();
-    for (Piece& chunk : chunks) {
-      if (!chunk.tally)
-        chunk.tally = judge->tally(read_numbers(chunk.row.get()), chunk.actual.value_count());
+  bool advance_on_device(Piece& piece, Readback& readback) {
+    try {
+      if (piece.row)
+        piece.tally = judge_->tally(read_numbers(piece.row.get()), piece.actual.value_count());
+      if (piece.tally || round_ == 2) return false;
+      const at::Tensor ours = piece.actual.values();
+      const at::Tensor theirs = piece.expected.values();
+      if (!judge_) judge_.emplace(ours, theirs, closeness_);
+      piece.row = readback.request(judge_->row(ours, theirs, /*is_masked=*/round_ == 1));
+      return true;
+    } catch (const c10::Error&) {
+      return false;
     }
   }
-  PairTally total;
-  for (const Piece& chunk : chunks)
-    total.append(chunk.tally ? *chunk.tally
-                             : judge_by_streaming(chunk.actual, chunk.expected, closeness));
-  return total;
-}
+
+  Closeness closeness_;
+  std::vector<Piece> pieces_;
+  std::optional<DeviceJudge> judge_;
+  int round_ = 0;
+};
 
 inline PairTally judge_in_order(const DenseSource& actual, const DenseSource& expected,
                                 const Closeness& closeness) {
-  const bool share_a_device = actual.device() == expected.device() && !actual.device().is_cpu() &&
-                              actual.elements().numel() > kSmallTensor;
-  return (share_a_device ? judge_on_device : judge_by_streaming)(actual, expected, closeness);
+  if (!DeviceComparison::can_judge(actual, expected))
+    return judge_by_streaming(actual, expected, closeness);
+  DeviceComparison comparison(actual, expected, closeness);
+  for (Readback readback; comparison.advance(readback);) readback.fetch();
+  return comparison.tally();
 }
 
 /// The worst errors get their row-major indices. Two tensors that are transposed alike are read in

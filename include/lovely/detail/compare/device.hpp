@@ -1,6 +1,7 @@
 // Judges a chunk of pairs by ATen operators, on the device that both tensors are on.
 #pragma once
 
+#include <ATen/ops/div.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
 
@@ -28,36 +29,27 @@ class DeviceJudge {
     }
   }
 
-  /// With this many elements, the temporaries stay under 32 MiB.
-  static constexpr int64_t kChunk = 1 << 19;
-
   /// Unless `is_masked`, a value that is not finite spoils the row.
   at::Tensor row(const at::Tensor& actual, const at::Tensor& expected, bool is_masked) const {
     const c10::ScalarType real = is_double_ ? c10::kDouble : c10::kFloat;
-    Tensors counts;
-    at::Tensor error;
-    at::Tensor size;
-    {
-      const at::Tensor a = actual.to(is_complex_ ? c10::toComplexType(real) : real).flatten();
-      const at::Tensor e = expected.to(a.scalar_type()).flatten();
-      error = a.sub(e).abs();
-      size = e.abs();
-      if (is_masked) {
-        const at::Tensor skipped = a.isfinite().logical_and(e.isfinite()).logical_not();
-        const at::Tensor has_nan = a.isnan().logical_or(e.isnan());
-        counts = {(closeness_.equal_nan ? a.isnan().logical_xor(e.isnan()) : has_nan).sum(real),
-                  skipped.logical_xor(has_nan).logical_and(a.ne(e)).sum(real)};
-        error.masked_fill_(skipped, 0);
-        size.masked_fill_(skipped, 0);
-      }
-    }
+    const auto widened = [&](const at::Tensor& t) {
+      return t.new_empty(t.sizes(), is_complex_ ? c10::toComplexType(real) : real)
+          .copy_(t)
+          .view(-1);
+    };
+    at::Tensor error = widened(actual);
+    at::Tensor size = widened(expected);
+    const Tensors counts = is_masked ? count_and_clear(error, size, real) : Tensors();
+    error.sub_(size);
+    for (at::Tensor* t : {&error, &size}) *t = is_complex_ ? t->abs() : t->abs_();
     const at::Tensor is_close =
         error.le(size.mul(in_range(closeness_.rtol)).add_(in_range(closeness_.atol)));
     Tensors row{is_close.sum(real), size.max(), at::linalg_vector_norm(error),
                 at::linalg_vector_norm(size)};
     // Close pairs compete for the worst error only if all are close.
     error.masked_fill_(is_close.logical_and(row[0].lt(error.numel())), 0);
-    for (const at::Tensor& errors : {error, error.div(size).masked_fill_(error.eq(0), 0)}) {
+    at::div_out(size, error, size).masked_fill_(error.eq(0), 0);
+    for (const at::Tensor& errors : {error, size}) {
       const auto [worst, index] = errors.max(0);
       row.insert(row.end(), {worst, index.to(real)});
     }
@@ -81,6 +73,17 @@ class DeviceJudge {
   }
 
  private:
+  /// Counts the mismatches of NaN and of Inf, and makes all pairs with either a pair of zeros.
+  Tensors count_and_clear(const at::Tensor& a, const at::Tensor& e, c10::ScalarType real) const {
+    const at::Tensor skipped = a.isfinite().logical_and(e.isfinite()).logical_not();
+    const at::Tensor has_nan = a.isnan().logical_or(e.isnan());
+    Tensors counts{(closeness_.equal_nan ? a.isnan().logical_xor(e.isnan()) : has_nan).sum(real),
+                   skipped.logical_xor(has_nan).logical_and(a.ne(e)).sum(real)};
+    a.masked_fill_(skipped, 0);
+    e.masked_fill_(skipped, 0);
+    return counts;
+  }
+
   double in_range(double tolerance) const {
     return std::min(tolerance, range_of(is_double_ ? Scalar::F64 : Scalar::F32).largest);
   }

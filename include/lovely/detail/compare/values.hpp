@@ -1,7 +1,12 @@
-// Compares the values of two tensors.
+// Compares the values of pairs of tensors, which share the waits for their devices.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <iterator>
+#include <list>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -39,96 +44,244 @@ struct Obstacle {
   std::string reason = {};
 };
 
-/// Returns false if the shapes of the components or of the packed values differ.
-inline bool tally_values(Comparison& result, const Subject& actual, const Subject& expected,
-                         bool equal_nan) {
-  const Facts& facts = actual.facts;
-  const int per_element = facts.dtype->values_per_element();
-  if ((facts.kind == Kind::Nested) != (expected.facts.kind == Kind::Nested) ||
-      per_element != expected.facts.dtype->values_per_element())
-    return false;
-  // An infinite rtol would make the limit of a zero NaN.
-  Pairing pairing({std::min(result.rtol, range_of(Scalar::F64).largest), result.atol, equal_nan});
-  if (!pairing.add(*actual.source, *expected.source)) return false;
+/// A Comparison with only its numbers.
+struct JudgedPair {
+  Comparison result;
+  Obstacle obstacle;
 
-  const PairTally& tally = pairing.tally();
-  result.compared = *facts.numel * per_element;
-  result.nan_mismatches = tally.nan_mismatches;
-  result.inf_mismatches = tally.inf_mismatches;
-  result.mismatches = tally.finite_mismatches + tally.nan_mismatches + tally.inf_mismatches;
-  result.worst_absolute = pairing.worst()[0];
-  result.worst_relative = pairing.worst()[1];
-  result.relative_l2 = tally.error.over(tally.expected);
-  // The index stays flat where the shape does not count the values.
-  for (auto* worst : {&result.worst_absolute, &result.worst_relative}) {
-    if (*worst && facts.kind != Kind::Nested && per_element == 1)
-      (*worst)->index = unravel((*worst)->index[0], facts.shape);
+  bool is_close() const {
+    return obstacle.cause == Obstacle::Cause::None && result.mismatches == 0;
   }
-  return true;
-}
+};
 
-/// Fills in the numbers of `result`.
-inline Obstacle compare_subjects(Comparison& result, const Subject& actual, const Subject& expected,
-                                 const Tolerance& tolerance) {
+/// Judges two subjects that were opened without kValues.
+class PairJob {
+ public:
+  /// Unless `shows_close`, a close pair on a device gets no worst errors, which saves a wait.
+  PairJob(Subject& actual, Subject& expected, const Tolerance& tolerance, bool shows_close)
+      : subjects_{&actual, &expected}, tolerance_(tolerance), shows_close_(shows_close) {}
+
+  /// Returns whether it needs a fetch and another call.
+  bool advance(Readback& readback) {
+    bool waits = false;
+    if (Facts failure; !attempt(failure, [&] { waits = (this->*next_)(readback); }))
+      judged.obstacle = {Obstacle::Cause::ReadingFailed, failure.state, failure.reason};
+    if (waits) return true;
+    // They may hold copies of the tensors.
+    for (Subject* subject : subjects_) subject->source.reset();
+    copies_ = {};
+    return false;
+  }
+
+  JudgedPair judged;
+
+ private:
   using Cause = Obstacle::Cause;
-  const Facts& ours = actual.facts;
-  const Facts& theirs = expected.facts;
-  if (ours.state == State::Undefined && theirs.state == State::Undefined)
-    return {Cause::BothUndefined};
-  if (!ours.has_values()) return {Cause::ActualHasNoValues, ours.state, ours.reason};
-  if (!theirs.has_values()) return {Cause::ExpectedHasNoValues, theirs.state, theirs.reason};
-  if (ours.shape != theirs.shape || ours.numel != theirs.numel) return {Cause::Shapes};
-  const auto [rtol, atol] =
-      std::max(default_tolerance(*ours.dtype), default_tolerance(*theirs.dtype));
-  result.rtol = tolerance.rtol.value_or(rtol);
-  result.atol = tolerance.atol.value_or(atol);
+  using Worst = std::array<std::optional<Comparison::Difference>, 2>;
 
-  // Values are compared even if the dtypes differ, since that is the next thing to ask.
-  Obstacle obstacle{tolerance.check_dtype && ours.dtype != theirs.dtype ? Cause::Dtypes
-                                                                        : Cause::None};
-  if (ours.state == State::Empty) return obstacle;
-  Facts failure;
-  const bool was_read = attempt(failure, [&] {
-    if (!tally_values(result, actual, expected, tolerance.equal_nan))
-      obstacle = {Cause::PartShapes};
-  });
-  return was_read ? obstacle : Obstacle{Cause::ReadingFailed, failure.state, failure.reason};
+  const Facts& ours() const { return subjects_[0]->facts; }
+  const Facts& theirs() const { return subjects_[1]->facts; }
+  const DenseSource* dense(size_t side) const {
+    return dynamic_cast<const DenseSource*>(subjects_[side]->source.get());
+  }
+
+  bool has_obstacle() {
+    judged.obstacle = [&]() -> Obstacle {
+      if (ours().state == State::Undefined && theirs().state == State::Undefined)
+        return {Cause::BothUndefined};
+      if (!ours().has_values()) return {Cause::ActualHasNoValues, ours().state, ours().reason};
+      if (!theirs().has_values())
+        return {Cause::ExpectedHasNoValues, theirs().state, theirs().reason};
+      return {ours().shape != theirs().shape || ours().numel != theirs().numel ? Cause::Shapes
+                                                                               : Cause::None};
+    }();
+    return judged.obstacle.cause != Cause::None;
+  }
+
+  bool start(Readback& readback) {
+    if (has_obstacle()) return false;
+    for (size_t side = 0; side < 2; ++side) {
+      Subject& subject = *subjects_[side];
+      if (subject.facts.state == State::Readable && is_copied_when_opened(subject))
+        attempt(subject.facts, [&] { copies_[side] = readback.request(subject.tensor); });
+    }
+    next_ = &PairJob::open;
+    return copies_[0] || copies_[1] || open(readback);
+  }
+
+  bool open(Readback& readback) {
+    for (size_t side = 0; side < 2; ++side) {
+      Subject& subject = *subjects_[side];
+      if (subject.facts.state != State::Readable) continue;
+      attempt(subject.facts, [&] {
+        subject.source = copies_[side]
+                             ? std::make_unique<DenseSource>(strided_source(copies_[side].get()))
+                             : open_source(subject);
+      });
+    }
+    if (has_obstacle()) return false;
+    Comparison& result = judged.result;
+    const auto [rtol, atol] =
+        std::max(default_tolerance(*ours().dtype), default_tolerance(*theirs().dtype));
+    result.rtol = tolerance_.rtol.value_or(rtol);
+    result.atol = tolerance_.atol.value_or(atol);
+    // Values are compared even if the dtypes differ, since that is the next thing to ask.
+    if (tolerance_.check_dtype && ours().dtype != theirs().dtype) judged.obstacle = {Cause::Dtypes};
+    return ours().state != State::Empty && judge(readback);
+  }
+
+  bool judge(Readback& readback) {
+    // An infinite rtol would make the limit of a zero NaN.
+    const Closeness closeness{std::min(judged.result.rtol, range_of(Scalar::F64).largest),
+                              judged.result.atol, tolerance_.equal_nan};
+    const bool are_alike =
+        (ours().kind == Kind::Nested) == (theirs().kind == Kind::Nested) &&
+        ours().dtype->values_per_element() == theirs().dtype->values_per_element();
+    if (are_alike && dense(0) != nullptr && dense(1) != nullptr &&
+        DeviceComparison::can_judge(*dense(0), *dense(1))) {
+      on_device_ = std::make_unique<DeviceComparison>(*dense(0), *dense(1), closeness);
+      next_ = &PairJob::judge_on_device;
+      return judge_on_device(readback);
+    }
+    if (Pairing pairing(closeness);
+        are_alike && pairing.add(*subjects_[0]->source, *subjects_[1]->source)) {
+      put_counts(pairing.tally());
+      put_worst(pairing.worst());
+    } else {
+      judged.obstacle = {Cause::PartShapes};
+    }
+    return false;
+  }
+
+  bool judge_on_device(Readback& readback) {
+    if (on_device_->advance(readback)) return true;
+    const PairTally tally = on_device_->tally();
+    put_counts(tally);
+    if (tally.worst[0].error < 0 || (judged.is_close() && !shows_close_)) return false;
+    for (size_t i = 0; i < copies_.size(); ++i)
+      copies_[i] = readback.request(dense(i % 2)->element_of(tally.worst[i / 2].index).values());
+    next_ = &PairJob::take_worst_values;
+    return true;
+  }
+
+  bool take_worst_values(Readback& /*readback*/) {
+    const PairTally tally = on_device_->tally();
+    Worst worst;
+    for (size_t kind = 0; kind < 2; ++kind) {
+      const int64_t index = tally.worst[kind].index;
+      const auto value = [&](size_t side) {
+        return strided_source(copies_[2 * kind + side].get())
+            .value_at(index % ours().dtype->values_per_element());
+      };
+      worst[kind] = {tally.worst[kind].error, {index}, value(0), value(1)};
+    }
+    put_worst(std::move(worst));
+    return false;
+  }
+
+  void put_counts(const PairTally& tally) {
+    Comparison& result = judged.result;
+    result.compared = *ours().numel * ours().dtype->values_per_element();
+    result.nan_mismatches = tally.nan_mismatches;
+    result.inf_mismatches = tally.inf_mismatches;
+    result.mismatches = tally.finite_mismatches + tally.nan_mismatches + tally.inf_mismatches;
+    result.relative_l2 = tally.error.over(tally.expected);
+  }
+
+  void put_worst(Worst worst) {
+    // The index stays flat where the shape does not count the values.
+    for (std::optional<Comparison::Difference>& each : worst) {
+      if (each && ours().kind != Kind::Nested && ours().dtype->values_per_element() == 1)
+        each->index = unravel(each->index[0], ours().shape);
+    }
+    judged.result.worst_absolute = std::move(worst[0]);
+    judged.result.worst_relative = std::move(worst[1]);
+  }
+
+  std::array<Subject*, 2> subjects_;
+  const Tolerance& tolerance_;
+  bool shows_close_;
+  bool (PairJob::*next_)(Readback&) = &PairJob::start;
+  /// Of both small tensors, or of both values of both worst errors.
+  std::array<Readback::Ticket, 4> copies_;
+  std::unique_ptr<DeviceComparison> on_device_;
+};
+
+/// In `subjects`, each actual one is followed by the expected one. It waits at most three times.
+inline std::vector<JudgedPair> judge_subjects(std::vector<Subject>& subjects,
+                                              const Tolerance& tolerance, bool shows_close) {
+  std::vector<JudgedPair> judged(subjects.size() / 2);
+  std::list<std::pair<size_t, PairJob>> waiting;
+  Readback readback;
+  const auto is_done = [&](std::pair<size_t, PairJob>& job) {
+    if (job.second.advance(readback)) return false;
+    judged[job.first] = std::move(job.second.judged);
+    return true;
+  };
+  for (size_t i = 0; i < judged.size(); ++i) {
+    if (is_done(waiting.emplace_back(
+            i, PairJob(subjects[2 * i], subjects[2 * i + 1], tolerance, shows_close))))
+      waiting.pop_back();
+  }
+  while (!waiting.empty()) {
+    readback.fetch();
+    waiting.remove_if(is_done);
+  }
+  return judged;
 }
 
-inline Obstacle compare_values(Comparison& result, const at::Tensor& actual,
-                               const at::Tensor& expected, const Tolerance& tolerance) {
-  return inspect_all({actual, expected}, kValues, [&](const std::vector<Subject>& both) {
-    return compare_subjects(result, both[0], both[1], tolerance);
-  });
-}
-
-/// Whether a matrix is close to the transpose of the other.
-inline bool is_transpose(const at::Tensor& actual, const at::Tensor& expected,
-                         Tolerance tolerance) {
+/// Of the pairs with these numbers, those where one matrix is close to the transpose of the other.
+inline std::vector<size_t> transposed_among(const std::vector<Subject>& subjects,
+                                            std::vector<size_t> pairs, Tolerance tolerance) {
   tolerance.check_dtype = false;
-  return inspect_all({actual, expected}, kFactsOnly, [&](const std::vector<Subject>& both) {
-    const auto is_matrix = [](const Facts& facts) {
-      return facts.state == State::Readable && facts.kind == Kind::Dense && facts.shape.size() == 2;
-    };
-    if (!is_matrix(both[0].facts) || !is_matrix(both[1].facts) ||
-        both[0].facts.shape[0] != both[1].facts.shape[1])
-      return false;
-    const auto is_close = [&](const at::Tensor& ours, const at::Tensor& theirs) {
-      Comparison result;
-      return compare_subjects(result, open_part(ours, kValues), open_part(theirs, kValues),
-                              tolerance)
-                     .cause == Obstacle::Cause::None &&
-             result.mismatches == 0;
-    };
-    // One row rules most matrices out, and a transposed read of them all is slow.
-    Facts failure;
-    bool is_found = false;
-    attempt(failure, [&] {
-      const at::Tensor ours = strided_tensor(both[0]);
-      const at::Tensor turned = strided_tensor(both[1]).t();
-      is_found = is_close(ours[0], turned[0]) && is_close(ours, turned);
-    });
-    return is_found;
+  const auto is_matrix = [](const Facts& facts) {
+    return facts.state == State::Readable && facts.kind == Kind::Dense && facts.shape.size() == 2;
+  };
+  // One row rules most matrices out, and a transposed read of them all is slow.
+  for (const bool is_whole : {false, true}) {
+    std::vector<size_t> tried;
+    std::vector<Subject> parts;
+    for (const size_t pair : std::exchange(pairs, {})) {
+      const Subject& actual = subjects[2 * pair];
+      const Subject& expected = subjects[2 * pair + 1];
+      if (!is_matrix(actual.facts) || !is_matrix(expected.facts) ||
+          actual.facts.shape[0] != expected.facts.shape[1] ||
+          actual.facts.shape[1] != expected.facts.shape[0])
+        continue;
+      Facts failure;
+      attempt(failure, [&] {
+        const auto part_of = [&](const Subject& subject, bool is_turned) {
+          const at::Tensor matrix =
+              is_python_subclass(subject.tensor) ? strided_tensor(subject) : subject.tensor;
+          const at::Tensor turned = is_turned ? matrix.t() : matrix;
+          return open_part(is_whole ? turned : turned[0], kFactsOnly);
+        };
+        std::array<Subject, 2> both{part_of(actual, false), part_of(expected, true)};
+        std::move(both.begin(), both.end(), std::back_inserter(parts));
+        tried.push_back(pair);
+      });
+    }
+    const std::vector<JudgedPair> judged = judge_subjects(parts, tolerance, false);
+    for (size_t i = 0; i < tried.size(); ++i) {
+      if (judged[i].is_close()) pairs.push_back(tried[i]);
+    }
+  }
+  return pairs;
+}
+
+/// In `tensors`, each actual one is followed by the expected one.
+inline std::vector<JudgedPair> compare_values(const Tensors& tensors, const Tolerance& tolerance,
+                                              bool shows_close) {
+  return inspect_all(tensors, kFactsOnly, [&](std::vector<Subject>& subjects) {
+    std::vector<JudgedPair> judged = judge_subjects(subjects, tolerance, shows_close);
+    std::vector<size_t> differing;
+    for (size_t i = 0; i < judged.size(); ++i) {
+      if (judged[i].result.mismatches > 0 || judged[i].obstacle.cause == Obstacle::Cause::Shapes)
+        differing.push_back(i);
+    }
+    for (const size_t pair : transposed_among(subjects, differing, tolerance))
+      judged[pair].result.hint = "actual is the transpose of expected";
+    return judged;
   });
 }
 

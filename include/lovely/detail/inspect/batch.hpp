@@ -21,7 +21,8 @@ LOVELY_BEGIN_DETAIL
 /// Use it inside `inspect_all`, on subjects that were opened without kValues.
 class Batch {
  public:
-  explicit Batch(const Options& options) : options_(options) {}
+  explicit Batch(const Options& options, int64_t scratch = kUsualScratch)
+      : options_(options), scratch_(scratch) {}
 
   /// Once the subject is reduced, calls `use(reduction)` while its source is still open. If it has
   /// no values or they cannot be read, its facts say so instead. `bins` is either argument of a
@@ -74,6 +75,7 @@ class Batch {
               return std::make_unique<Reduction>(*subject.source, options_, bins);
             },
             job.bins);
+        job.reduction->set_scratch(scratch_);
       }
       waits = job.reduction->advance(readback_);
       if (!waits) job.use(*job.reduction);
@@ -85,15 +87,17 @@ class Batch {
   }
 
   const Options& options_;
+  int64_t scratch_;
   Readback readback_;
   std::vector<Job> jobs_;
 };
 
 /// The summaries of open tensors and of their gradients, without slices. It uses the subjects up.
-inline std::vector<Summary> summaries_of(std::vector<Subject>& subjects, const Options& options) {
+inline std::vector<Summary> summaries_of(std::vector<Subject>& subjects, const Options& options,
+                                         int64_t scratch = kUsualScratch) {
   std::vector<Summary> summaries(subjects.size());
   std::vector<Summary> gradients(subjects.size());
-  Batch batch(options);
+  Batch batch(options, scratch);
   const auto add = [&](Subject& subject, Summary& summary) {
     batch.add(subject, bins_of_line(options),
               [&subject, &summary, &options](const Reduction& reduction) {

@@ -61,10 +61,7 @@ LOVELY_PART_API Summary summary_of(Subject&& subject, const Options& options, in
 
 LOVELY_PART_API Summary summary_in_operator(const at::Tensor& t, const Options& given,
                                             bool histogram) {
-  Options options;
-  options.show_histogram = histogram;
-  options.verbose_grad = false;
-  options.cuda_kernel = given.cuda_kernel;
+  const Options options = options_in_operator(given, histogram);
   return inspect(t, kValues,
                  [&](Subject& subject) { return summary_of(std::move(subject), options, 0); });
 }

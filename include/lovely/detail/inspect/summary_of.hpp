@@ -71,8 +71,17 @@ inline void put_metadata(Summary& summary, Subject&& subject, const Options& opt
 /// With `depth` levels of slices. It uses the subject up, and never throws.
 LOVELY_PART_API Summary summary_of(Subject&& subject, const Options& options, int depth);
 
+/// Of the program's options, only the choice of reducer matters to a tracer.
+inline Options options_in_operator(const Options& given, bool histogram) {
+  Options options;
+  options.show_histogram = histogram;
+  options.verbose_grad = false;
+  options.cuda_kernel = given.cuda_kernel;
+  return options;
+}
+
 /// For a tracer in the middle of an operator, where the facts of autograd are only half set and so
-/// are left out. Of the program's options, only the choice of reducer matters here.
+/// are left out.
 LOVELY_PART_API Summary summary_in_operator(const at::Tensor& t, const Options& given,
                                             bool histogram);
 

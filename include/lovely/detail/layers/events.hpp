@@ -12,30 +12,13 @@
 #include "lovely/detail/classify/custom_nodes.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/inspect/summary_of.hpp"
-#include "lovely/detail/inspect/units.hpp"
+#include "lovely/detail/layers/reading.hpp"
 #include "lovely/detail/layers/state.hpp"
 #include "lovely/detail/libtorch/backward_pass.hpp"
 #include "lovely/detail/locks.hpp"
 #include "lovely/detail/storage/access.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-inline std::vector<bool> silent_units_of(const at::Tensor& given, const Stats& stats,
-                                         std::optional<int64_t> unit_dim) {
-  return inspect(given, kFactsOnly, [&](Subject& subject) {
-    std::vector<bool> silent;
-    if (!is_plain_float(subject.facts) || subject.facts.shape.size() < 2) return silent;
-    attempt(subject.facts, [&] {
-      const at::Tensor t = strided_tensor(subject);
-      const int64_t dim = unit_dim_of(t, unit_dim);
-      const bool may_have_one = stats.zeros >= t.numel() / t.size(dim);
-      const at::Tensor sounding = may_have_one ? sounding_units(t, dim).cpu() : at::Tensor();
-      for (int64_t i = 0; i < t.size(dim); ++i)
-        silent.push_back(may_have_one && first_element(sounding)[i] == 0);
-    });
-    return silent;
-  });
-}
 
 inline DraftFailure failure_of(const CallRef& call) {
   DraftFailure draft{{}, call};
@@ -53,6 +36,8 @@ class LayerOperatorEvent final : public OperatorEvent {
       if (argument.maker && may_hide_gradient(*argument.maker)) note_node_of(argument);
     }
   }
+
+  bool wants_time() const override { return true; }
 
   void finish(const RunningCall& running) override {
     const Call& call = *running.call;
@@ -142,11 +127,9 @@ class LayerOperatorEvent final : public OperatorEvent {
       const at::Tensor& t = result.tensor;
       if (may_save(running)) noted.tensors.emplace_back(running.name_of_result(result), t);
       if (noted.outputs.size() == kMostOutputs) continue;
-      LayerOutput& output = noted.outputs.emplace_back(
-          LayerOutput{noted.outputs.size(), memory_of(t),
-                      summary_in_operator(t, state_.printing, state_.is_watched)});
-      if (state_.is_watched && output.summary.stats)
-        output.silent_units = silent_units_of(t, *output.summary.stats, unit_dim);
+      LayerOutput& output = noted.outputs.emplace_back(LayerOutput{
+          noted.outputs.size(), memory_of(t),
+          read_for_a_layer(t, state_.printing, {state_.is_watched, state_.is_watched, unit_dim})});
       // A later write in place replaces the node of a view, but keeps that of its base.
       const at::Tensor base = result.is_new ? base_of_view(t) : at::Tensor();
       const at::Tensor& receiver = base.defined() && base.sym_numel() == t.sym_numel() ? base : t;
@@ -185,11 +168,12 @@ class LayerNodeEvent final : public NodeEvent {
       if (!gradient.isTensor() || !gradient.toTensor().defined() ||
           !with_output(slot, [](LayerOutput&) {}))
         continue;
-      Summary summary = summary_in_operator(gradient.toTensor(), state.printing, state.is_watched);
+      Reading reading = read_for_a_layer(gradient.toTensor(), state.printing, {state.is_watched});
       with_output(slot, [&](LayerOutput& output) {
-        if (summary.numel == output.summary.numel && summary.values.empty())
-          summary.shape = output.summary.shape;
-        output.grad = std::move(summary);
+        if (reading.summary.numel == output.value.summary.numel &&
+            reading.summary.numel > kMostListed)
+          reading.summary.shape = output.value.summary.shape;
+        output.grad = std::move(reading);
       });
     }
   }

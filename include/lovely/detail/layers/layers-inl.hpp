@@ -51,6 +51,7 @@ inline LayerReport layer_report(LayerState& state, bool is_for_watch) {
   if (report.pass == 0) {
     for (LayerCall& call : calls) call.place.pass = 0;
   }
+  fetch_readings(calls);
   report.rows = RowBuilder(state, std::move(calls), !is_for_watch).rows();
   report.has_gradients =
       std::any_of(report.rows.begin(), report.rows.end(),

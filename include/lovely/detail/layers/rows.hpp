@@ -63,14 +63,15 @@ class RowBuilder {
     const bool is_input =
         call.place.source == InModel::Source::Outside &&
         std::any_of(next, next + std::min<ptrdiff_t>(calls_.end() - next, 16), is_made_by_it);
-    return is_input || call.call->scope || has_nan(call.outputs[0].summary);
+    return is_input || call.call->scope || has_nan(call.outputs[0].value.summary);
   }
 
   /// Whether its output has a NaN, an Inf that is not a mask's, and its gradient either.
   static std::tuple<bool, bool, bool> trouble_of(const LayerCall& call) {
     const LayerOutput& output = call.outputs[0];
-    return {has_nan(output.summary), output.summary.stats && output.summary.stats->pos_inf > 0,
-            output.grad && has_nan_or_inf(*output.grad)};
+    return {has_nan(output.value.summary),
+            output.value.summary.stats && output.value.summary.stats->pos_inf > 0,
+            output.grad && has_nan_or_inf(output.grad->summary)};
   }
 
   /// An operator at which trouble starts gets a row of its own, and so its own line.
@@ -136,14 +137,14 @@ class RowBuilder {
     const std::string name = row.name;
     for (const LayerOutput& output : last.outputs) {
       // A further result, such as an LSTM's last state, is shown if it matters.
-      if (output.position > 0 && !output.grad && !has_nan(output.summary) &&
+      if (output.position > 0 && !output.grad && !has_nan(output.value.summary) &&
           !state_.options.every_operator)
         continue;
       if (output.position > 0) row.name = name + '.' + std::to_string(output.position);
-      row.output = output.summary;
-      row.grad = output.grad;
+      row.output = output.value.summary;
+      row.grad = output.grad ? std::optional(output.grad->summary) : std::nullopt;
       row.is_grad_hidden = !output.node && may_hide_gradient(*last.call);
-      row.silent_units = output.silent_units;
+      row.silent_units = output.value.silent_units;
       rows_.push_back(row);
       row.parameters = 0;
       row.seconds = 0;

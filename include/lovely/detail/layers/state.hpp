@@ -1,4 +1,4 @@
-// What a LayerTracer remembers. It is plain data, with no tensor.
+// What a LayerTracer remembers. It holds none of the program's tensors.
 #pragma once
 
 #include <algorithm>
@@ -24,16 +24,23 @@
 
 namespace lovely::detail {
 
+/// What is known of one tensor.
+struct Reading {
+  Summary summary;
+  std::vector<bool> silent_units = {};
+  /// An OnDevice, while the summary still lacks its statistics.
+  std::shared_ptr<const void> on_device = nullptr;
+};
+
 struct LayerOutput {
   size_t position;
   /// Its `memory_of`.
   const void* memory;
-  Summary summary;
-  std::vector<bool> silent_units = {};
+  Reading value;
   /// The node that receives its gradient, and which input of that node it is.
   std::optional<NodeNumber> node = std::nullopt;
   size_t slot = 0;
-  std::optional<Summary> grad = std::nullopt;
+  std::optional<Reading> grad = std::nullopt;
 };
 
 /// One operator of a forward pass.

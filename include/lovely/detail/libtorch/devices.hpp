@@ -30,10 +30,10 @@ inline std::optional<c10::DeviceType> accelerator_type() {
   return std::nullopt;
 }
 
-/// MPS has none, though some versions let it allocate complex128.
+/// MPS has none, though some versions let it allocate complex128. On Intel Arc only a kernel fails.
 inline bool has_float64(const at::Tensor& sample) {
   try {
-    return sample.new_empty({0}, c10::kDouble).defined();
+    return sample.new_empty({1}, c10::kDouble).mul_(2).defined();
   } catch (const c10::Error&) {
     return false;
   }

@@ -184,6 +184,12 @@ inline at::Tensor base_of_view(const at::Tensor& t) {
   return t.is_view() ? LOVELY_CALL(at::Tensor, t, _base()) : at::Tensor();
 }
 
+/// Unlike asking for the tangent, this takes no lock.
+inline bool may_have_tangent(const at::Tensor& t) {
+  const auto* meta = torch::autograd::impl::get_autograd_meta(t);
+  return meta != nullptr && LOVELY_CALL(bool, *meta, fw_grad_.get());
+}
+
 /// Whether any tensor can have a forward gradient now.
 inline bool is_forward_mode_active() {
   return torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;

@@ -32,6 +32,11 @@ inline void note_shape(MemoryBlock& block, const at::Tensor& t) {
   block.account->shape = block.shape;
 }
 
+/// It has nothing to do with the module that ran before it, as when it makes the next batch.
+inline bool follows_by_chance(const InModel& place) {
+  return !place.is_exact && place.source == InModel::Source::Outside;
+}
+
 /// Equal for the calls that have one site.
 inline size_t site_key(const Call& call, bool with_scope) {
   size_t key = call.stack ? call.stack->hash : 0;
@@ -133,7 +138,8 @@ class Booking {
     constexpr size_t kMostScopes = 1 << 14;
     const InModel where = place();
     return ledger_.account(site_key(*call_, ledger_.accounts().size() < kMostScopes), call_,
-                           where.module, origin, device);
+                           follows_by_chance(where) ? InModel::kNoModule : where.module, origin,
+                           device);
   }
 
   MemoryBlock& known_or_outside(const at::Tensor& t) {

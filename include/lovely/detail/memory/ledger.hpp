@@ -10,6 +10,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
 #include <array>
@@ -119,7 +120,7 @@ class Ledger {
   /// Null if it is not known.
   MemoryBlock* find(const void* storage) {
     const auto found = blocks_.find(storage);
-    return found == blocks_.end() ? nullptr : &found->second;
+    return found == blocks_.end() ? nullptr : found->second;
   }
 
   /// `key` tells the sites apart.
@@ -136,8 +137,10 @@ class Ledger {
   /// `t` holds memory, and its storage is not known yet.
   MemoryBlock& add(const at::Tensor& t, Account& account, Use use) {
     c10::StorageImpl* storage = storage_of(t);
-    MemoryBlock& block =
-        blocks_[storage] = {&account, static_cast<int64_t>(storage->nbytes()), use};
+    if (spare_.empty()) spare_.push_back(&pool_.emplace_back());
+    MemoryBlock& block = *(blocks_[storage] = spare_.back());
+    spare_.pop_back();
+    block = {&account, static_cast<int64_t>(storage->nbytes()), use};
     entries_.push_back({WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)),
                         storage, &block, storage->nbytes()});
     book(block, 1);
@@ -213,13 +216,16 @@ class Ledger {
 
   bool drop_if_freed(Entry& entry) {
     if (entry.block == nullptr || !entry.storage.expired()) return false;
-    book(*std::exchange(entry.block, nullptr), -1);
+    book(*entry.block, -1);
+    *spare_.emplace_back(std::exchange(entry.block, nullptr)) = {};
     blocks_.erase(entry.address);
     entry.storage.reset();
     return true;
   }
 
-  std::unordered_map<const void*, MemoryBlock> blocks_;
+  ska::flat_hash_map<const void*, MemoryBlock*> blocks_;
+  std::deque<MemoryBlock> pool_;
+  std::vector<MemoryBlock*> spare_;
   std::vector<Entry> entries_;
   size_t next_sweep_ = 256;
   /// Where the last search has stopped.

@@ -25,6 +25,8 @@ struct MemoryLine {
 
 inline Site site_of_account(const Account& account, const Model* model) {
   Site site = account.call ? site_of(*account.call, model) : Site();
+  if (site.is_after && account.module == InModel::kNoModule) site.module.clear();
+  site.is_after &= !site.module.empty();
   if (!account.call && account.module > 0)
     site.module = model->modules()[static_cast<size_t>(account.module)].path;
   return site;

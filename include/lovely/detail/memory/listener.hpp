@@ -48,11 +48,24 @@ class MemoryListener final : public Listener {
     state_->end_steps_by(StepEnd::FirstLayerAfterBackward);
     has_run_backward_ = true;
     --state_->waiting_nodes;
-    state_->savers.note_run(running.node, keeps_graph_after_backward());
-    return nullptr;
+    return std::make_unique<NodeRun>(*state_, running.node);
   }
 
  private:
+  class NodeRun final : public NodeEvent {
+   public:
+    NodeRun(MemoryState& state, const AutogradNode* node) : state_(state), node_(node) {}
+
+    void finish(bool threw) override {
+      const TracerLock lock(&state_);
+      state_.savers.note_run(node_, threw || keeps_graph_after_backward());
+    }
+
+   private:
+    MemoryState& state_;
+    const AutogradNode* node_;
+  };
+
   class Event final : public OperatorEvent {
    public:
     Event(MemoryListener& listener, CallRef call) : listener_(listener), call_(std::move(call)) {}

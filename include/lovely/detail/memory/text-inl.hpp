@@ -94,9 +94,11 @@ class MemoryWriter {
                            : fmt::format("{:.3g} nodes of a graph a step", memory_.graph_growth) +
                                  (memory_.process_growth > 0 ? ", or " + process : "");
     const Site site = memory_.site.value_or(Site());
-    const std::string place = report_.name(to_string(site));
+    std::string place = code_text(site);
+    if (!site.module.empty())
+      add_field(place, place.empty() ? module_text(site) : '(' + module_text(site) + ')');
     report_.add(report_.writer().alert("growing by " + amount) +
-                (place.empty() ? "" : ", from " + place));
+                (place.empty() ? "" : ", from " + report_.name(place)));
     add_callers(report_, site);
     advice_.note(site);
   }

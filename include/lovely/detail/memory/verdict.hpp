@@ -48,23 +48,36 @@ class MemoryVerdict {
   /// Returns the line that grows fastest, or null.
   const MemoryLine* judge_tensors() {
     const MemoryLine* fastest = nullptr;
-    const MemoryLine* largest = nullptr;
-    double shrinkage = 0;
+    const MemoryLine* newest = nullptr;
     Series bytes;
     Series tensors;
     for (const MemoryLine& line : lines_) {
-      if (!is_made(line)) continue;
+      if (!is_made(line) || replaces_another(line)) continue;
       report_.growth += line.growth;
-      shrinkage += line.shrinkage;
       if (line.growth > (fastest != nullptr ? fastest->growth : 0)) fastest = &line;
-      if (largest == nullptr) largest = &line;
+      // Many sites may each add once, as when each step has a scope of its own.
+      const Series& own = line.sum.account.tensors;
+      const auto first =
+          std::find_if(own.begin(), own.end(), [](int64_t count) { return count > 0; });
+      if (line.growth > 0 || own.size() < statement_.sampled_steps.size() || first == own.end() ||
+          std::count(first, own.end(), *first) < own.end() - first)
+        continue;
       add_series(bytes, line.sum.account.bytes);
-      add_series(tensors, line.sum.account.tensors);
+      add_series(tensors, own);
+      if (newest == nullptr || line.sum.account.call->number > newest->sum.account.call->number)
+        newest = &line;
     }
-    // One line may fill a buffer as it pushes out what another has made, or many take turns.
-    const double in_all = growth_of(statement_.sampled_steps, bytes, tensors);
-    report_.growth = report_.growth > 1.25 * shrinkage ? report_.growth - shrinkage : in_all;
-    return report_.growth == 0 ? nullptr : fastest != nullptr ? fastest : largest;
+    const double of_new_sites = growth_of(statement_.sampled_steps, bytes, tensors);
+    report_.growth += of_new_sites;
+    return of_new_sites > (fastest != nullptr ? fastest->growth : 0) ? newest : fastest;
+  }
+
+  /// It fills a buffer as it pushes out what another line has made.
+  bool replaces_another(const MemoryLine& line) const {
+    return line.growth > 0 &&
+           std::any_of(lines_.begin(), lines_.end(), [&](const MemoryLine& other) {
+             return other.shrinkage > 0.8 * line.growth && line.growth > 0.8 * other.shrinkage;
+           });
   }
 
   double growth_of_process() const {
@@ -165,7 +178,7 @@ class MemoryVerdict {
           !said.insert(fmt::format("{}:{}", outermost.file, outermost.line)).second)
         continue;
       add(Kind::UnusedGraph,
-          fmt::format("{} passes have recorded a graph that no backward pass has used",
+          fmt::format("at least {} passes have recorded a graph that no backward pass has used",
                       calls[i].count),
           "Run them under a torch::NoGradGuard.", std::move(site), false);
     }

@@ -44,6 +44,22 @@ inline Number integer_edge(Number min, Number max, uint64_t index, uint64_t bins
 }
 
 inline Number float_edge(Number min, Number max, uint64_t index, uint64_t bins) {
+  // For the range of a float32 tensor, the products are exact in a double, and mostly their sum.
+  const auto is_short = [](Number x) {
+    const double size = magnitude(x.as<double>());
+    return (size == 0 || (size > 0x1p-200 && size < 0x1p200)) && bits_of(size) % (1U << 29U) == 0;
+  };
+  if (is_short(min) && is_short(max) && bins < 1U << 28U) {
+    const volatile auto count = static_cast<double>(bins);  // So no reciprocal stands in.
+
+    const DoubleDouble sum = exact_sum(min.as<double>() * static_cast<double>(bins - index),
+                                       max.as<double>() * static_cast<double>(index));
+    const double edge = sum.hi / count;
+    const DoubleDouble back = exact_product(edge, count);
+    const bool too_low = back.hi < sum.hi || (back.hi == sum.hi && back.lo < 0);
+    if (sum.lo == 0)
+      return Number(too_low ? from_bits(edge > 0 ? bits_of(edge) + 1 : bits_of(edge) - 1) : edge);
+  }
   const int scale = scale_for(min, max);
   const DoubleDouble exact = (scaled(exact_value(min), scale) * exact_integer(bins - index) +
                               scaled(exact_value(max), scale) * exact_integer(index)) /

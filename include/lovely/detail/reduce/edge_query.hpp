@@ -22,7 +22,8 @@ class EdgeQuery {
     for (const Number edge : edges_) {
       if (is_inside(edge)) inside_.push_back(like_the_data(edge));
     }
-    std::sort(inside_.begin(), inside_.end(), is_less);
+    if (!std::is_sorted(inside_.begin(), inside_.end(), is_less))
+      std::sort(inside_.begin(), inside_.end(), is_less);
     inside_.erase(std::unique(inside_.begin(), inside_.end()), inside_.end());
   }
 
@@ -32,11 +33,16 @@ class EdgeQuery {
   /// From the reducer's counts, how many values are at or above each of the given edges.
   EdgeCounts answer(const EdgeCounts& counts) const {
     EdgeCounts above;
+    above.reserve(edges_.size());
+    size_t next = 0;
     for (const Number edge : edges_) {
       if (is_inside(edge)) {
-        const auto found =
-            std::lower_bound(inside_.begin(), inside_.end(), like_the_data(edge), is_less);
-        above.push_back(counts[static_cast<size_t>(found - inside_.begin())]);
+        // They mostly come in order.
+        const Number wanted = like_the_data(edge);
+        if (next == inside_.size() || inside_[next] != wanted)
+          next = static_cast<size_t>(
+              std::lower_bound(inside_.begin(), inside_.end(), wanted, is_less) - inside_.begin());
+        above.push_back(counts[next++]);
       } else {
         above.push_back(stats_.pos_inf + (is_less(*stats_.min, edge) ? 0 : stats_.finite));
       }

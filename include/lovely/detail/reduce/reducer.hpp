@@ -12,6 +12,9 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// What the temporaries of one chunk may take. The rest of the 32 MiB is for the small results.
+inline constexpr int64_t kUsualScratch = int64_t{30} << 20;
+
 /// How much of the statistics is known.
 enum class Progress { Nothing, CountsAndRange, All };
 

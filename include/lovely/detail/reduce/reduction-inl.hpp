@@ -10,8 +10,9 @@
 
 LOVELY_BEGIN_DETAIL
 
-LOVELY_PART_API std::unique_ptr<Reducer> make_aten_reducer(const at::Tensor& part) {
-  return std::make_unique<AtenReducer>(part);
+LOVELY_PART_API std::unique_ptr<Reducer> make_aten_reducer(const at::Tensor& part,
+                                                           int64_t scratch) {
+  return std::make_unique<AtenReducer>(part, scratch);
 }
 
 LOVELY_PART_API std::unique_ptr<Reducer> make_cuda_reducer(cuda_api::Runtime& runtime,

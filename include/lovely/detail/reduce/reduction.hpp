@@ -26,7 +26,7 @@ LOVELY_BEGIN_DETAIL
 /// Stays false until tests/gpu/run has passed on a real GPU.
 inline constexpr bool kCudaKernelByDefault = false;
 
-LOVELY_PART_API std::unique_ptr<Reducer> make_aten_reducer(const at::Tensor& part);
+LOVELY_PART_API std::unique_ptr<Reducer> make_aten_reducer(const at::Tensor& part, int64_t scratch);
 
 LOVELY_PART_API std::unique_ptr<Reducer> make_cuda_reducer(cuda_api::Runtime& runtime,
                                                            const at::Tensor& part,
@@ -52,6 +52,53 @@ class Reduction {
   /// Takes in what the last fetch brought, and starts the next round. Returns whether that needs a
   /// fetch and another call. There are at most three fetches.
   bool advance(Readback& readback) {
+    try {
+      return next_round(readback);
+    } catch (const c10::Error& error) {
+      if (!start_again_on_host(error)) throw;
+      return next_round(readback);
+    }
+  }
+
+  /// Before it starts, lets a device take fewer and larger chunks.
+  void set_scratch(int64_t bytes) { scratch_ = bytes; }
+
+  /// Once `advance` has returned false.
+  const Stats& stats() const { return stats_; }
+  /// Those of `own_bins` or of the chosen edges; empty if they were not counted.
+  EdgeCounts own_counts() const { return query_ ? query_->answer(counts_) : counts_; }
+
+  /// Runs all the rounds.
+  const Stats& scan() {
+    for (Readback readback; advance(readback);) readback.fetch();
+    return stats_;
+  }
+
+  /// One more read, after `scan`.
+  EdgeCounts count(const Edges& edges) {
+    if (edges.empty()) return {};
+    Readback readback;
+    try {
+      if (start_counting(edges, readback)) {
+        readback.fetch();
+        finish_counting();
+      }
+    } catch (const c10::Error& error) {
+      if (!start_again_on_host(error)) throw;
+      scan();
+      start_counting(edges, readback);
+    }
+    return counts_;
+  }
+
+  /// The reducer that ran, as Summary::reducer names it.
+  const char* reducer_name() const { return name_; }
+  bool ran_on_host() const { return !device_; }
+  /// Why that reducer ran and not the device's fastest; "" if it is the fastest.
+  const std::string& reducer_reason() const { return reason_; }
+
+ private:
+  bool next_round(Readback& readback) {
     if (!std::exchange(has_started_, true)) {
       start(readback);
       if (small_copy_ || device_) return true;
@@ -81,35 +128,24 @@ class Reduction {
     return waits;
   }
 
-  /// Once `advance` has returned false.
-  const Stats& stats() const { return stats_; }
-  /// Those of `own_bins` or of the chosen edges; empty if they were not counted.
-  EdgeCounts own_counts() const { return query_ ? query_->answer(counts_) : counts_; }
-
-  /// Runs all the rounds.
-  const Stats& scan() {
-    for (Readback readback; advance(readback);) readback.fetch();
-    return stats_;
+  /// A device may lack an operator, or the memory for one. Returns false if it cannot be that.
+  bool start_again_on_host(const c10::Error& error) {
+    if (!device_) return false;
+    const std::string message = error.what_without_backtrace();
+    reason_ = "the device could not reduce it: " + message.substr(0, message.find_first_of(".\n"));
+    name_ = "cpu";
+    is_streamed_ = true;
+    has_started_ = is_counting_ = false;
+    progress_ = Progress::All;
+    small_copy_ = {};
+    small_repeats_ = 0;
+    query_.reset();
+    host_.reset();
+    device_.reset();
+    counts_.clear();
+    return true;
   }
 
-  /// One more read, after `scan`.
-  EdgeCounts count(const Edges& edges) {
-    if (edges.empty()) return {};
-    Readback readback;
-    if (start_counting(edges, readback)) {
-      readback.fetch();
-      finish_counting();
-    }
-    return counts_;
-  }
-
-  /// The reducer that ran, as Summary::reducer names it.
-  const char* reducer_name() const { return name_; }
-  bool ran_on_host() const { return !device_; }
-  /// Why that reducer ran and not the device's fastest; "" if it is the fastest.
-  const std::string& reducer_reason() const { return reason_; }
-
- private:
   bool wants_own_bins() const {
     return own_bins_ == kBins ? deserves_histogram(stats_)
                               : own_bins_ > 1 && stats_.min != stats_.max;
@@ -157,8 +193,8 @@ class Reduction {
     bool is_copied = static_cast<bool>(small_copy_);
     source_.for_each_part([&](const at::Tensor& part, int64_t repeats) {
       if (std::exchange(is_copied, false)) return visit(small_copy_.get(), repeats);
-      if (!needs_the_host(part)) return visit(part, repeats);
-      reason_ = "complex values need float64, which the device lacks";
+      if (is_streamed_ ? part.is_cpu() : !needs_the_host(part)) return visit(part, repeats);
+      if (!is_streamed_) reason_ = "complex values need float64, which the device lacks";
       for_each_chunk({part}, 1 << 20,
                      [&](const Tensors& chunk) { visit(copy_to_host(chunk[0]), repeats); });
     });
@@ -200,7 +236,7 @@ class Reduction {
   }
 
   void use_aten(const at::Tensor& part, const char* reason) {
-    device_ = make_aten_reducer(part);
+    device_ = make_aten_reducer(part, scratch_);
     name_ = "aten";
     reason_ = reason;
   }
@@ -210,6 +246,8 @@ class Reduction {
   size_t own_bins_;
   ChooseEdges choose_edges_;
   std::optional<EdgeQuery> query_;
+  int64_t scratch_ = kUsualScratch;
+  bool is_streamed_ = false;
   bool has_started_ = false;
   bool is_counting_ = false;
   /// That of the device's reducer.

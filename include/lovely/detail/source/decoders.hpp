@@ -17,6 +17,7 @@
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/source/dense.hpp"
 #include "lovely/detail/storage/access.hpp"
 #include "lovely/detail/storage/chunks.hpp"
@@ -53,9 +54,37 @@ inline at::Tensor decoded_float4(const Tensors& chunk) {
 
 inline at::Tensor negated_float4(const Tensors& chunk) { return decoded_float4(chunk).neg(); }
 
+/// What `dequantized` gives, in one pass, for bytes on the host with long runs in one channel;
+/// else undefined.
+inline at::Tensor dequantized_by_runs(const Tensors& chunk) {
+  const at::Tensor& bytes = chunk[0];
+  if (!bytes.is_cpu() || bytes.element_size() != 1 || !bytes.is_contiguous() ||
+      chunk[1].scalar_type() != c10::kDouble || chunk[2].scalar_type() != c10::kLong)
+    return {};
+  int64_t run = 1;
+  int64_t dims = bytes.dim();
+  while (dims > 0 && chunk[1].stride(dims - 1) == 0) run *= bytes.size(--dims);
+  if (run < 8) return {};
+  const auto of_each_run = [&](const at::Tensor& t) {
+    const auto kept = static_cast<size_t>(dims);
+    return t.as_strided(t.sizes().slice(0, kept), t.strides().slice(0, kept)).contiguous();
+  };
+  const at::Tensor scales = of_each_run(chunk[1]);
+  const at::Tensor zeros = of_each_run(chunk[2]);
+  at::Tensor values = bytes.new_empty(bytes.sizes(), c10::kFloat);
+  auto* const first = static_cast<float*>(values.data_ptr());
+  for (int64_t i = 0; i < scales.numel(); ++i)
+    dequantize_on_host(first_element(bytes) + i * run, static_cast<size_t>(run),
+                       bytes.scalar_type() == c10::kChar,
+                       static_cast<double>(load<int64_t>(first_element(zeros) + 8 * i)),
+                       load<double>(first_element(scales) + 8 * i), first + i * run);
+  return values;
+}
+
 /// `chunk` holds the integers, the scales and the zero points. Each step is done in the dtype of
 /// its operand, which makes the result round as LibTorch's does.
 inline at::Tensor dequantized(const Tensors& chunk) {
+  if (at::Tensor values = dequantized_by_runs(chunk); values.defined()) return values;
   const at::Tensor offset = chunk[0].to(chunk[2].scalar_type()).sub(chunk[2]);
   return offset.to(chunk[1].scalar_type()).mul(chunk[1]).to(c10::kFloat);
 }

@@ -95,14 +95,19 @@ class DenseSource final : public Source {
     return with_inputs(each_changed(inputs_, view));
   }
 
-  /// By its row-major index.
-  Value value_at(int64_t index) const {
+  /// The element that holds the value with this row-major index.
+  DenseSource element_of(int64_t index) const {
     const std::vector<int64_t> position = unravel(index / unpacked_, elements().sizes().vec());
-    std::vector<Value> values;
-    viewed([&](at::Tensor t) {
+    return viewed([&](at::Tensor t) {
       for (const int64_t coordinate : position) t = t.select(0, coordinate);
       return t;
-    }).for_each_value([&](const Value& value) { values.push_back(value); });
+    });
+  }
+
+  /// By its row-major index.
+  Value value_at(int64_t index) const {
+    std::vector<Value> values;
+    element_of(index).for_each_value([&](const Value& value) { values.push_back(value); });
     return values.at(static_cast<size_t>(index % unpacked_));
   }
 

@@ -16,19 +16,23 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/trace/locate.hpp"
 #include "lovely/detail/trace/operands.hpp"
+#include "lovely/detail/trace/quick.hpp"
 #include "lovely/detail/trace/state.hpp"
 
 LOVELY_BEGIN_DETAIL
 
 class CallOperands {
  public:
-  /// Notes the arguments, before the operator runs.
-  CallOperands(const TraceState& state, const RunningCall& running) : role_(running.role()) {
+  /// Notes the arguments before the operator runs, or afterwards with what it has `overwritten`.
+  CallOperands(const TraceState& state, const RunningCall& running,
+               const OverwrittenInputs& overwritten)
+      : role_(running.role()) {
     for (const Operand& argument : running.arguments) {
       TracedTensor traced{running.name_of_argument(argument), argument.tensor, argument.item,
                           role_.parameters[argument.position].is_aligned, argument.is_written};
       traced.maker = argument.maker;
       if (argument.is_written) outputs.push_back(traced);
+      traced.before = overwritten.before(argument);
       if (argument.is_read) inputs.push_back(std::move(traced));
     }
     for (size_t i = 0; i < running.values.size(); ++i) {
@@ -49,7 +53,7 @@ class CallOperands {
     for (TracedTensor& input : inputs) {
       input.is_written |= memories_.count(memory_of(input.tensor)) > 0;
       if (input.is_written && has_inf(input.read_for_the_last_time(state)) && input.is_aligned)
-        input.inf_places = inf_places_of(input.tensor);
+        input.inf_places = inf_places_of(input.before.defined() ? input.before : input.tensor);
     }
   }
 

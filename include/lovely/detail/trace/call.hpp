@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,31 +25,35 @@
 
 LOVELY_BEGIN_DETAIL
 
+/// The result of an operator inside another, which that may have saved for the backward pass.
+struct Intermediate {
+  WeakMemory memory;
+  c10::ScalarType dtype;
+};
+using Intermediates = c10::SmallVector<Intermediate, 8>;
+
+/// All of its storage; undefined if that is freed.
+inline at::Tensor values_of(const Intermediate& intermediate) {
+  const c10::Storage storage = intermediate.memory.storage();
+  if (!storage) return {};
+  const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(intermediate.dtype));
+  return view_of_storage(storage, intermediate.dtype, {count}, {1}, 0);
+}
+
 class CallJudge {
  public:
-  CallJudge(TraceState& state, const RunningCall& running)
+  CallJudge(TraceState& state, const RunningCall& running, const OverwrittenInputs& overwritten)
       : state_(state),
         role_(running.role()),
         call_(draft_of(running.call)),
-        operands_(state, running) {}
-
-  /// Whether the call may keep tensors of its own for the backward pass.
-  bool may_save_tensors() const { return call_.source->builds_graph; }
-
-  void note_intermediates(c10::ArrayRef<c10::IValue> results) {
-    for (const c10::IValue& result : results) {
-      if (!result.isTensor() || !can_hold_nan(result.toTensor())) continue;
-      const at::Tensor& t = result.toTensor();
-      if (has_real_storage(t) && storage_of(t) != nullptr)
-        intermediates_.try_emplace(memory_of(t), WeakMemory(t), t.scalar_type());
-    }
-  }
+        operands_(state, running, overwritten) {}
 
   /// After `finish`. A view of an argument is not among them.
   const TracedTensors& outputs() const { return operands_.outputs; }
 
   /// Judges the outputs, after the operator has run.
-  void finish(const RunningCall& running, BackwardFrame* frame) {
+  void finish(const RunningCall& running, BackwardFrame* frame,
+              const Intermediates& intermediates) {
     operands_.add_results(running);
     if (operands_.outputs.empty()) return;
     bool is_any_bad = false;
@@ -74,7 +76,7 @@ class CallJudge {
           frame->bad_tensors.push_back(output.tensor);
       }
     }
-    judge_intermediates(marks);
+    judge_intermediates(intermediates, marks);
     remember(marks);
   }
 
@@ -188,14 +190,11 @@ class CallJudge {
 
   /// An operator can keep a NaN out of its results and still save it for the backward pass, as
   /// cross_entropy does with an ignored row. The finding waits until something computes with it.
-  void judge_intermediates(std::vector<Mark>& marks) {
-    for (const auto& [key, intermediate] : intermediates_) {
-      const c10::Storage storage = intermediate.first.storage();
-      const c10::ScalarType dtype = intermediate.second;
-      if (!storage || operands_.has_storage(key)) continue;
-      const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype));
-      TracedTensor saved{"a tensor saved for backward",
-                         view_of_storage(storage, dtype, {count}, {1}, 0)};
+  void judge_intermediates(const Intermediates& intermediates, std::vector<Mark>& marks) {
+    for (const Intermediate& intermediate : intermediates) {
+      if (operands_.has_storage(intermediate.memory.key())) continue;
+      TracedTensor saved{"a tensor saved for backward", values_of(intermediate)};
+      if (!saved.tensor.defined()) continue;
       if (!has_nan(saved.read(state_))) continue;
       const std::vector<TracedTensor*> sources = operands_.sources_of(state_, saved);
       const InfJudge infinities(state_, role_, sources, saved, nullptr);
@@ -255,18 +254,16 @@ class CallJudge {
     }
     for (const Mark& mark : marks)
       state_.provenance.add(mark.tensor, byte_range_of(mark.tensor), mark.bad, mark.cause);
-    std::deque<DraftCall>& history = state_.thread().history;
-    history.push_back(std::move(call_));
-    if (history.size() > static_cast<size_t>(state_.options.history)) history.pop_front();
+    if (const auto length = static_cast<size_t>(state_.options.history); length > 0) {
+      PastCall& past = state_.thread().history.add(call_.source, length);
+      past.judged = std::make_unique<DraftCall>(std::move(call_));
+    }
   }
 
   TraceState& state_;
   const OperatorRole& role_;
   DraftCall call_;
   CallOperands operands_;
-
-  /// The results of the operators inside this one.
-  std::map<const void*, std::pair<WeakMemory, c10::ScalarType>> intermediates_;
 };
 
 LOVELY_END_DETAIL

@@ -30,8 +30,13 @@ class CleanMemory {
   };
 
   void add(const at::Tensor& t, Entry entry) {
-    states_.update(t, [&](State& state) { state.entry = std::move(entry); });
-    mark_untaken(t);
+    std::optional<Entry> held(std::move(entry));
+    List& list = lists_.get();
+    const bool is_new = states_.update(t, [&](State& state) {
+      std::swap(state.entry, held);
+      return state.enter(list);
+    });
+    if (is_new) list.add(t);
   }
 
   void forget(const at::Tensor& t) {
@@ -54,19 +59,8 @@ class CleanMemory {
   void mark_untaken(const at::Tensor& t) {
     List& list = lists_.get();
     bool is_new = false;
-    states_.visit(memory_of(t), [&](State& state) {
-      state.is_taken = false;
-      is_new = std::exchange(state.list, &list) != &list;
-    });
-    if (!is_new) return;
-    // Waiting until the list has doubled keeps the time linear.
-    if (list.memories.size() >= list.next_sweep) {
-      const auto is_freed = [](const WeakMemory& memory) { return memory.is_freed(); };
-      list.memories.erase(std::remove_if(list.memories.begin(), list.memories.end(), is_freed),
-                          list.memories.end());
-      list.next_sweep = 2 * list.memories.size() + 64;
-    }
-    list.memories.emplace_back(t);
+    states_.visit(memory_of(t), [&](State& state) { is_new = state.enter(list); });
+    if (is_new) list.add(t);
   }
 
   /// What this thread has made and no operator has taken. Only the latest few are given again by
@@ -97,12 +91,28 @@ class CleanMemory {
   struct List {
     std::vector<WeakMemory> memories;
     size_t next_sweep = 0;
+
+    void add(const at::Tensor& t) {
+      // Waiting until the list has doubled keeps the time linear.
+      if (memories.size() >= next_sweep) {
+        const auto is_freed = [](const WeakMemory& memory) { return memory.is_freed(); };
+        memories.erase(std::remove_if(memories.begin(), memories.end(), is_freed), memories.end());
+        next_sweep = 2 * memories.size() + 64;
+      }
+      memories.emplace_back(t);
+    }
   };
   struct State {
     std::optional<Entry> entry;
     bool is_taken = false;
     /// The list that has it, if one does. It is only compared.
     const List* list = nullptr;
+
+    /// It has been written. Returns whether that list lacks it.
+    bool enter(const List& own) {
+      is_taken = false;
+      return std::exchange(list, &own) != &own;
+    }
   };
 
   StorageMap<State> states_;

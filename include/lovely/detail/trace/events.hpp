@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "lovely/detail/trace/custom_functions.hpp"
 #include "lovely/detail/trace/findings.hpp"
 #include "lovely/detail/trace/operands.hpp"
+#include "lovely/detail/trace/quick.hpp"
 #include "lovely/detail/trace/raw_writes.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/summary.hpp"
@@ -26,7 +28,11 @@ LOVELY_BEGIN_DETAIL
 class NanOperatorEvent final : public OperatorEvent {
  public:
   NanOperatorEvent(TraceState& state, const RunningCall& running)
-      : state_(state), frame_(state.thread().frame), raw_writes_(state, running) {
+      : state_(state),
+        thread_(state.thread()),
+        frame_(thread_.frame),
+        raw_writes_(state, running),
+        overwritten_(thread_.scratch) {
     const OperatorRole& role = running.role();
     const bool is_named = is_exempt(state, running.call->op->name);
     is_excused_ = is_named || (frame_ != nullptr && frame_->is_exempt) || role.is_collective;
@@ -38,18 +44,35 @@ class NanOperatorEvent final : public OperatorEvent {
         publish(state_, *finding);
     }
     if (role.is_collective) state.saw_collective = true;
-    if (!is_excused_ && !role.allocates) judge_.emplace(state, running);
+    if (is_excused_ || role.allocates) return;
+    may_save_tensors_ = running.call->builds_graph;
+    if (!can_wait(running)) judge_ = std::make_unique<CallJudge>(state, running, overwritten_);
   }
 
-  bool watches_inner_operators() const override { return judge_ && judge_->may_save_tensors(); }
+  bool watches_inner_operators() const override { return may_save_tensors_; }
   void inner_operator_finished(c10::ArrayRef<c10::IValue> results) override {
-    judge_->note_intermediates(results);
+    for (const c10::IValue& result : results) {
+      if (!result.isTensor() || !can_hold_nan(result.toTensor())) continue;
+      const at::Tensor& t = result.toTensor();
+      const auto is_it = [&](const Intermediate& known) {
+        return known.memory.key() == memory_of(t);
+      };
+      // A recurrent layer has thousands, of which only the latest are likely to come again.
+      const auto recent = intermediates_.end() -
+                          std::min<ptrdiff_t>(8, intermediates_.end() - intermediates_.begin());
+      if (storage_of(t) != nullptr && has_real_storage(t) &&
+          std::none_of(recent, intermediates_.end(), is_it))
+        intermediates_.push_back({WeakMemory(t), t.scalar_type()});
+    }
   }
 
   void finish(const RunningCall& running) override {
     if (running.threw || is_excused_) return raw_writes_.pass_over();
     if (running.role().allocates) return raw_writes_.allocated();
-    judge_->finish(running, frame_);
+    drop_needless_intermediates(running);
+    if (!judge_ && finish_if_healthy(running)) return;
+    if (!judge_) judge_ = std::make_unique<CallJudge>(state_, running, overwritten_);
+    judge_->finish(running, frame_, intermediates_);
     const TracedTensors& outputs = judge_->outputs();
     raw_writes_.computed(outputs);
     const auto is_bad = [](const TracedTensor& output) { return has_nan(*output.summary); };
@@ -61,11 +84,113 @@ class NanOperatorEvent final : public OperatorEvent {
   }
 
  private:
+  static bool has_memory(const Operands& operands, const void* memory, bool only_if_written) {
+    return std::any_of(operands.begin(), operands.end(), [&](const Operand& each) {
+      return (each.is_written || !only_if_written) && memory_of(each.tensor) == memory;
+    });
+  }
+
+  /// Whether the full judgement can wait for a bad output. See Note [Healthy operators].
+  bool can_wait(const RunningCall& running) {
+    constexpr size_t kMostArguments = 16;
+    const Operands& arguments = running.arguments;
+    const auto is_bad_number = [](const c10::IValue& value) {
+      return value.isDouble() && !is_finite(value.toDouble());
+    };
+    const auto is_plain = [](const Operand& each) { return is_plain_on_host(each.tensor); };
+    if (arguments.size() > kMostArguments ||
+        !std::all_of(arguments.begin(), arguments.end(), is_plain) ||
+        std::any_of(running.values.begin(), running.values.end(), is_bad_number))
+      return false;
+    return std::all_of(arguments.begin(), arguments.end(), [&](const Operand& each) {
+      if (!each.is_read || !can_hold_nan(each.tensor) ||
+          !has_memory(arguments, memory_of(each.tensor), true))
+        return true;
+      if (!running.role().changes_only_metadata) return overwritten_.keep(each);
+      // No other view of a finite storage can be bad. Every zero_grad comes here, by detach_.
+      const std::optional<FloatBytes> bytes = float_bytes_of(each.tensor);
+      return bytes && bytes->is_whole && are_finite(*bytes);
+    });
+  }
+
+  /// Leaves one of each storage that is alive, and is no result.
+  void drop_needless_intermediates(const RunningCall& running) {
+    const auto is_needless = [&](const Intermediate& each) {
+      return each.memory.is_freed() || has_memory(running.results, each.memory.key(), false);
+    };
+    const auto end = std::remove_if(intermediates_.begin(), intermediates_.end(), is_needless);
+    std::stable_sort(intermediates_.begin(), end, [](const Intermediate& a, const Intermediate& b) {
+      return std::less<>()(a.memory.key(), b.memory.key());
+    });
+    const auto is_same = [](const Intermediate& a, const Intermediate& b) {
+      return a.memory.key() == b.memory.key();
+    };
+    intermediates_.erase(std::unique(intermediates_.begin(), end, is_same), intermediates_.end());
+  }
+
+  /// Returns false, and has changed nothing, unless all that the operator has made is finite.
+  bool finish_if_healthy(const RunningCall& running) {
+    c10::SmallVector<const Operand*, 4> outputs;
+    for (const Operand& argument : running.arguments) {
+      if (argument.is_written && can_hold_nan(argument.tensor)) outputs.push_back(&argument);
+    }
+    for (const Operand& result : running.results) {
+      if (!can_hold_nan(result.tensor) || result.position == running.role().scratch_result)
+        continue;
+      const auto is_its_base = [&](const Operand& each) {
+        return (each.is_read || each.is_written) && can_hold_nan(each.tensor) &&
+               memory_of(each.tensor) == memory_of(result.tensor);
+      };
+      if (may_have_tangent(result.tensor)) return false;
+      if (std::none_of(running.arguments.begin(), running.arguments.end(), is_its_base))
+        outputs.push_back(&result);
+    }
+    if (outputs.empty()) return raw_writes_.computed({}), true;
+    const auto is_healthy = [](const Operand* output) { return is_plainly_finite(output->tensor); };
+    const auto is_harmless = [&](const Intermediate& each) {
+      const at::Tensor t =
+          has_memory(running.arguments, each.memory.key(), false) ? at::Tensor() : values_of(each);
+      return !t.defined() || t.numel() == 0 || is_plainly_finite(t);
+    };
+    if (!std::all_of(outputs.begin(), outputs.end(), is_healthy) ||
+        !std::all_of(intermediates_.begin(), intermediates_.end(), is_harmless))
+      return false;
+    remember_healthy(running, outputs);
+    return true;
+  }
+
+  void remember_healthy(const RunningCall& running, c10::ArrayRef<const Operand*> outputs) {
+    for (const Operand& input : running.arguments) {
+      if (input.is_read && !input.is_written && can_hold_nan(input.tensor))
+        state_.clean.mark_taken(input.tensor);
+    }
+    const auto length = static_cast<size_t>(state_.options.history);
+    PastCall* past = length > 0 ? &thread_.history.add(running.call, length) : nullptr;
+    for (const Operand* output : outputs) {
+      const at::Tensor& t = output->tensor;
+      if (output->is_written && state_.provenance.knows(t))
+        state_.provenance.overwrite(t, byte_range_of(t));
+      note_clean(state_, t, running.call);
+      if (past != nullptr)
+        past->outputs.push_back({{{}, output->position, output->item},
+                                 output->is_written,
+                                 weak_tensor(t),
+                                 version_of(t),
+                                 t.scalar_type(),
+                                 {t.sizes().begin(), t.sizes().end()}});
+    }
+  }
+
   TraceState& state_;
+  TraceThread& thread_;
   BackwardFrame* frame_;
   RawWriteJudge raw_writes_;
+  OverwrittenInputs overwritten_;
+  Intermediates intermediates_;
   bool is_excused_ = false;
-  std::optional<CallJudge> judge_;
+  bool may_save_tensors_ = false;
+  /// Null while the operator may be healthy.
+  std::unique_ptr<CallJudge> judge_;
 };
 
 class NanNodeEvent final : public NodeEvent {

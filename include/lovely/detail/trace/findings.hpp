@@ -10,8 +10,10 @@
 
 #include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/libtorch/message.hpp"
 #include "lovely/detail/locks.hpp"
+#include "lovely/detail/trace/quick.hpp"
 #include "lovely/detail/trace/state.hpp"
 #include "lovely/types/trace.hpp"
 
@@ -39,6 +41,35 @@ inline DraftCall draft_of(const CallRef& call) {
   return draft;
 }
 
+inline Summary summary_of_past(const TraceState& state, const PastOutput& output) {
+  const at::Tensor t = tensor_behind(output.tensor);
+  if (t.defined() && output.version && output.version == version_of(t) &&
+      t.sizes() == output.shape && is_plainly_finite(t))
+    return summary_in_operator(t, state.printing, false);
+  Summary summary;
+  summary.state = State::Readable;
+  summary.shape.assign(output.shape.begin(), output.shape.end());
+  summary.dtype = dtype_of(output.dtype).name;
+  summary.layout = "strided";
+  summary.device = "cpu";
+  summary.numel = c10::multiply_integers(output.shape);
+  summary.element_size = static_cast<int>(c10::elementSize(output.dtype));
+  summary.nbytes = *summary.numel * summary.element_size;
+  return summary;
+}
+
+inline DraftCall draft_of_past(const TraceState& state, const PastCall& past) {
+  if (past.judged) return *past.judged;
+  DraftCall draft = draft_of(past.source);
+  RunningCall names;
+  names.call = past.source;
+  for (const PastOutput& output : past.outputs)
+    draft.outputs.push_back({output.is_argument ? names.name_of_argument(output.operand)
+                                                : names.name_of_result(output.operand),
+                             summary_of_past(state, output)});
+  return draft;
+}
+
 inline DraftFinding new_finding(const TraceState& state, DraftCall call, const std::string& output,
                                 std::optional<std::vector<int64_t>> index) {
   DraftFinding finding;
@@ -47,7 +78,8 @@ inline DraftFinding new_finding(const TraceState& state, DraftCall call, const s
   finding.output = output;
   finding.index = std::move(index);
   finding.unread_outputs = state.unread_outputs;
-  finding.history.assign(state.thread().history.begin(), state.thread().history.end());
+  state.thread().history.for_each(
+      [&](const PastCall& past) { finding.history.push_back(draft_of_past(state, past)); });
   return finding;
 }
 

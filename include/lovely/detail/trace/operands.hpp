@@ -95,6 +95,8 @@ struct TracedTensor {
   at::Tensor rows = {};
   /// For an input, the call that wrote it last.
   CallRef maker = {};
+  /// For an input that has been overwritten already, a copy of what it was.
+  at::Tensor before = {};
 
   /// Reads it the first time.
   const Summary& read(const TraceState& state) {
@@ -106,7 +108,7 @@ struct TracedTensor {
   /// Reads an input that is about to be overwritten, whose range a report will want to show.
   const Summary& read_for_the_last_time(const TraceState& state) {
     if (!rows.defined() && !tensor.is_sparse())
-      summary = summary_in_operator(tensor, state.printing, false);
+      summary = summary_in_operator(before.defined() ? before : tensor, state.printing, false);
     return read(state);
   }
 

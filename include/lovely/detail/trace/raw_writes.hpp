@@ -37,7 +37,7 @@ inline at::Tensor bits_of_values(const at::Tensor& values) {
 
 /// Returns false if the memory holds NaN that cannot be marked.
 inline bool mark_uninitialised(const TraceState& state, const at::Tensor& t) {
-  if (!has_nan(TracedTensor{"", t}.read(state))) return true;
+  if (is_plainly_finite(t) || !has_nan(TracedTensor{"", t}.read(state))) return true;
   return can_be_marked(t) && inspect(t, kFactsOnly, [](Subject& subject) {
            return attempt(subject.facts, [&] {
              bits_of_values(subject.tensor).masked_fill_(subject.tensor.isnan(), kUninitialisedNan);
@@ -59,9 +59,13 @@ inline at::Tensor with_written_nan(const TraceState& state, const at::Tensor& t)
 
 /// Of a storage that `t` has only a part of, nothing new is known.
 inline void note_clean(TraceState& state, const at::Tensor& t, const CallRef& maker) {
-  const ByteRange range = byte_range_of(t);
-  if (range.is_solid && range.first == 0 &&
-      static_cast<size_t>(range.end) == storage_of(t)->nbytes()) {
+  const auto is_whole = [&] {
+    if (const std::optional<FloatBytes> bytes = float_bytes_of(t)) return bytes->is_whole;
+    const ByteRange range = byte_range_of(t);
+    return range.is_solid && range.first == 0 &&
+           static_cast<size_t>(range.end) == storage_of(t)->nbytes();
+  };
+  if (is_whole()) {
     state.clean.add(t, {weak_tensor(t), t.scalar_type(), maker, next_node_number()});
   } else {
     state.clean.mark_untaken(t);
@@ -71,6 +75,7 @@ inline void note_clean(TraceState& state, const at::Tensor& t, const CallRef& ma
 /// Publishes the finding if `t`, which lies in the memory of `entry`, has a NaN.
 inline void judge_clean_memory(TraceState& state, const CleanMemory::Entry& entry,
                                const at::Tensor& t, bool has_shape = true) {
+  if (is_plainly_finite(t)) return;
   if (custom_maker_of(t) != nullptr) {
     if (const auto finding = custom_forward_finding(state, t)) publish(state, *finding);
     return;

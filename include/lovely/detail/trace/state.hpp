@@ -18,6 +18,7 @@
 #include "lovely/detail/calls/threads.hpp"
 #include "lovely/detail/trace/clean_memory.hpp"
 #include "lovely/detail/trace/drafts.hpp"
+#include "lovely/detail/trace/history.hpp"
 #include "lovely/detail/trace/provenance.hpp"
 #include "lovely/detail/walk/contents.hpp"
 #include "lovely/options.hpp"
@@ -46,12 +47,19 @@ struct BackwardFrame {
   std::vector<at::Tensor> bad_tensors;
 };
 
+/// Operators can nest, so it is used as a stack.
+struct Scratch {
+  std::vector<char> bytes;
+  size_t used = 0;
+};
+
 /// What one tracer knows of one thread.
 struct TraceThread {
   BackwardFrame* frame = nullptr;
   /// Its latest calls since that many resets.
-  std::deque<DraftCall> history;
+  CallHistory history;
   uint64_t resets = 0;
+  Scratch scratch;
 };
 
 struct TraceState {
@@ -87,7 +95,7 @@ struct TraceState {
   TraceThread& thread() const {
     TraceThread& own = threads.get();
     const uint64_t now = resets;
-    if (own.resets != now) own.history.clear();
+    if (own.resets != now) own.history = {};
     own.resets = now;
     return own;
   }

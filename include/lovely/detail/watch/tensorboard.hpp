@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -44,8 +45,9 @@ class Message {
 
   template <class T>
   Message& reals(uint64_t field, const std::vector<T>& values) {
+    const std::vector<double> doubles(values.begin(), values.end());
     return text(field,
-                join(values, "", [](T value) { return bytes_of(static_cast<double>(value)); }));
+                {reinterpret_cast<const char*>(doubles.data()), doubles.size() * sizeof(double)});
   }
 
   const std::string& bytes() const { return bytes_; }
@@ -66,18 +68,26 @@ class Message {
 
 /// CRC-32C, turned and shifted as the format asks.
 inline uint32_t masked_checksum(std::string_view bytes) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table{};
+  // The table with the number n is for a byte that n others follow, so eight are taken at once.
+  static constexpr auto kTables = [] {
+    std::array<std::array<uint32_t, 256>, 8> tables{};
     for (uint32_t byte = 0; byte < 256; ++byte) {
-      table[byte] = byte;
-      for (int bit = 0; bit < 8; ++bit)
-        table[byte] = table[byte] >> 1U ^ (table[byte] & 1U) * 0x82f63b78U;
+      uint32_t sum = byte;
+      for (auto& table : tables) {
+        for (int bit = 0; bit < 8; ++bit) sum = sum >> 1U ^ (sum & 1U) * 0x82f63b78U;
+        table[byte] = sum;
+      }
     }
-    return table;
+    return tables;
   }();
   uint32_t sum = UINT32_MAX;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    const uint64_t word = load<uint64_t>(bytes.data()) ^ std::exchange(sum, 0);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; ++i) sum ^= kTables[7 - i][word >> (8 * i) & 0xffU];
+  }
   for (const char byte : bytes)
-    sum = kTable[(sum ^ static_cast<uint8_t>(byte)) & 0xffU] ^ sum >> 8U;
+    sum = kTables[0][(sum ^ static_cast<uint8_t>(byte)) & 0xffU] ^ sum >> 8U;
   return (~sum >> 15U | ~sum << 17U) + 0xa282ead8U;
 }
 

@@ -25,8 +25,9 @@ LOVELY_BEGIN_DETAIL
 class AtenEdgeCounter {
  public:
   /// `sample` has the dtype and the device of all parts, which hold `nan_count` NaN together.
-  AtenEdgeCounter(const at::Tensor& sample, const Edges& edges, int64_t nan_count)
-      : widening_(sample),
+  AtenEdgeCounter(const at::Tensor& sample, const Widening& widening, const Edges& edges,
+                  int64_t nan_count)
+      : widening_(widening),
         edge_count_(edges.size()),
         compares_(must_compare(sample.device())),
         nan_count_(nan_count) {

@@ -1,5 +1,5 @@
 // Note [Rounds for floats]
-// The first round needs no scratch, and is enough for most data. If it meets a NaN or an Inf, a
+// The first round is enough for most data. If it meets a NaN or an Inf, a
 // second finds the counts and the range of the finite values. If the variance of the first is not
 // to be trusted, a last round takes it from offsets: these are from about the mean, so nothing
 // cancels, and are scaled by about the range, so nothing overflows or underflows. That makes
@@ -24,6 +24,25 @@
 #include "lovely/detail/storage/chunks.hpp"
 
 LOVELY_BEGIN_DETAIL
+
+inline at::Tensor not_finite(const at::Tensor& x) { return x.sub(x).ne(0); }
+
+/// The least and the greatest finite value; then how many are not finite, +Inf, and -Inf.
+inline at::Tensor finite_range(const at::Tensor& x) {
+  const auto count = [&](const at::Tensor& mask) { return mask.sum(x.scalar_type()); };
+  Tensors row(5);
+  {
+    // A count casts its mask, so no other temporary is alive then.
+    const at::Tensor skipped = not_finite(x);
+    row[2] = count(skipped);
+    const at::Tensor filled = x.masked_fill(skipped, infinity());
+    row[0] = filled.min();
+    row[1] = filled.masked_fill_(skipped, -infinity()).max();
+  }
+  row[3] = count(x.eq(infinity()));
+  row[4] = count(x.eq(-infinity()));
+  return at::stack(row);
+}
 
 class FloatChunk final : public Chunk {
  public:
@@ -71,26 +90,10 @@ class FloatChunk final : public Chunk {
   static at::Tensor survey(const at::Tensor& x) {
     const auto [min, max] = at::aminmax(x);
     const Tensors moments = variance_and_mean(x);
-    // Unlike count_nonzero, this norm makes no temporary.
-    return at::stack({min, max, moments[0], moments[1], at::linalg_vector_norm(x, 0)});
-  }
-
-  static at::Tensor not_finite(const at::Tensor& x) { return x.sub(x).ne(0); }
-
-  static at::Tensor finite_range(const at::Tensor& x) {
-    const auto count = [&](const at::Tensor& mask) { return mask.sum(x.scalar_type()); };
-    Tensors row(5);
-    {
-      // A count casts its mask, so no other temporary is alive then.
-      const at::Tensor skipped = not_finite(x);
-      row[2] = count(skipped);
-      const at::Tensor filled = x.masked_fill(skipped, infinity());
-      row[0] = filled.min();
-      row[1] = filled.masked_fill_(skipped, -infinity()).max();
-    }
-    row[3] = count(x.eq(infinity()));
-    row[4] = count(x.eq(-infinity()));
-    return at::stack(row);
+    // The norm makes no temporary, but MPS runs it on a single group of threads.
+    const at::Tensor nonzero =
+        x.is_cuda() || x.is_cpu() ? at::linalg_vector_norm(x, 0) : x.ne(0).sum(x.scalar_type());
+    return at::stack({min, max, moments[0], moments[1], nonzero});
   }
 
   at::Tensor offset_moments(const at::Tensor& x) const {

@@ -24,8 +24,8 @@ LOVELY_BEGIN_DETAIL
 class AtenReducer final : public Reducer {
  public:
   /// All parts have the dtype and device of `sample`.
-  explicit AtenReducer(const at::Tensor& sample)
-      : widening_(sample), has_float64_(is_integer() && has_float64(sample)) {}
+  AtenReducer(const at::Tensor& sample, int64_t scratch)
+      : widening_(sample, scratch), has_float64_(is_integer() && has_float64(sample)) {}
 
   void scan(const at::Tensor& part, int64_t repeats, Readback& readback) override {
     const int64_t spare =
@@ -57,7 +57,7 @@ class AtenReducer final : public Reducer {
   }
 
   void count(const at::Tensor& part, int64_t repeats, const Edges& edges) override {
-    if (!counter_) counter_.emplace(part, edges, stats().nan);
+    if (!counter_) counter_.emplace(part, widening_, edges, stats().nan);
     counter_->add(part, repeats);
   }
 

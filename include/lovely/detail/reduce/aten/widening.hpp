@@ -10,17 +10,15 @@
 #include "lovely/detail/libtorch/devices.hpp"
 #include "lovely/detail/libtorch/types.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
+#include "lovely/detail/reduce/reducer.hpp"
 #include "lovely/detail/storage/chunks.hpp"
 #include "lovely/number.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// What the temporaries of one chunk may take. The rest of the 32 MiB is for the small results.
-inline constexpr int64_t kChunkScratch = int64_t{30} << 20;
-
-/// The largest chunk whose temporaries fit, in whole multiples of 2^16.
-constexpr int64_t chunk_for(int64_t bytes_per_element) {
-  return kChunkScratch / bytes_per_element >> 16 << 16;
+/// The largest chunk whose temporaries fit, in whole multiples of 2^16. A float holds its counts.
+constexpr int64_t chunk_for(int64_t scratch, int64_t bytes_per_element) {
+  return std::min(scratch / bytes_per_element >> 16 << 16, int64_t{1} << 24);
 }
 
 /// Floats become float32 or float64, and complex values their magnitudes. Integers become int64 in
@@ -28,7 +26,10 @@ constexpr int64_t chunk_for(int64_t bytes_per_element) {
 class Widening {
  public:
   /// A complex magnitude needs float64 to be as accurate as on the CPU.
-  explicit Widening(const at::Tensor& sample) : encoding_(dtype_of(sample).encoding()) {
+  /// Only floats make use of more `scratch` than the usual.
+  Widening(const at::Tensor& sample, int64_t scratch)
+      : encoding_(dtype_of(sample).encoding()),
+        scratch_(is_floating(encoding_.scalar) ? scratch : kUsualScratch) {
     const bool is_double =
         encoding_.scalar == Scalar::F64 || (encoding_.complex && has_float64(sample));
     dtype_ = !is_floating(encoding_.scalar) ? c10::kLong : is_double ? c10::kDouble : c10::kFloat;
@@ -46,7 +47,7 @@ class Widening {
     const int64_t own = ordered.scalar_type() == dtype_ && ordered.is_contiguous() ? 0 : size();
     // The making of a magnitude takes two complex temporaries, a real one and a mask.
     const int64_t making = encoding_.complex ? 5 * size() + 1 : 2 * own;
-    for_each_chunk({ordered}, chunk_for(std::max(making, own + spare)),
+    for_each_chunk({ordered}, chunk_for(scratch_, std::max(making, own + spare)),
                    [&](const Tensors& chunk) { visit(chunk[0]); });
   }
 
@@ -71,6 +72,7 @@ class Widening {
 
  private:
   Encoding encoding_;
+  int64_t scratch_;
   c10::ScalarType dtype_;
 };
 

@@ -31,7 +31,7 @@ class BinFinder {
  public:
   explicit BinFinder(const Edges& edges) {
     for (const Number edge : edges) edges_.push_back(edge_as<Lane>(edge));
-    const auto cells = std::clamp<size_t>(32 * edges.size(), 1 << 12, 1 << 16);
+    const auto cells = std::clamp<size_t>(32 * edges.size(), 1 << 11, 1 << 16);
     grid_.first = edges_[0];
     grid_.factor = power_of_two(scale_for(edges[0], edges.back()));
     grid_.last_cell = static_cast<Real>(cells - 1);
@@ -47,12 +47,14 @@ class BinFinder {
     std::vector<int32_t> edge_cells(edges_.size() + 3);
     grid_.find_cells(reinterpret_cast<const char*>(edges_.data()), edges_.size(), grid_,
                      edge_cells.data());
-    table_.resize(cells);
-    for (size_t cell = 0, earlier = 0; cell < cells; ++cell) {
-      table_[cell] = static_cast<uint32_t>(earlier);
-      for (; earlier < edges_.size() && static_cast<size_t>(edge_cells[earlier]) == cell; ++earlier)
-        table_[cell] |= kHasEdges;
+    table_.reserve(cells);
+    for (uint32_t earlier = 0; earlier < edges_.size(); ++earlier) {
+      const auto cell = static_cast<size_t>(edge_cells[earlier]);
+      if (cell < table_.size()) continue;
+      table_.resize(cell + 1, earlier);
+      table_.back() |= kHasEdges;
     }
+    table_.resize(cells, static_cast<uint32_t>(edges_.size()));
   }
 
   void operator()(Block block, int64_t* bins) const {

@@ -12,8 +12,8 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// The instruction sets that have kernels.
-enum class Isa { Baseline, Avx2 };
+/// The instruction sets that have kernels. A processor that has one has those before it.
+enum class Isa { Baseline, Avx2, Avx512 };
 
 /// Adjacent lanes, of any alignment, and at most 64 KiB of them.
 struct Block {

@@ -1,6 +1,8 @@
 // Picks the reducer of host memory. Includes no LibTorch header: threads come in as `Parallel`.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -15,6 +17,13 @@ LOVELY_BEGIN_DETAIL
 /// Without `isa`, it takes the best that this processor has.
 LOVELY_PART_API std::unique_ptr<HostReducer> make_host_reducer(
     Encoding encoding, Parallel parallel, std::optional<Isa> isa = std::nullopt);
+
+/// See kernels/finite.inc.
+LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents);
+
+/// Writes (byte - zero) × scale for `count` adjacent bytes.
+LOVELY_PART_API void dequantize_on_host(const char* bytes, size_t count, bool is_signed,
+                                        double zero, double scale, float* values);
 
 LOVELY_END_DETAIL
 

@@ -6,6 +6,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/process.hpp"
 #include "lovely/detail/reduce/cpu/avx2.hpp"
+#include "lovely/detail/reduce/cpu/avx512.hpp"
 #include "lovely/detail/reduce/cpu/baseline.hpp"
 #include "lovely/detail/reduce/cpu/block.hpp"
 
@@ -14,7 +15,9 @@ LOVELY_BEGIN_DETAIL
 inline Isa best_isa() {
 #if defined(__x86_64__)
   static std::atomic<Isa*> slot{nullptr};
-  return made_once(slot, [] { return avx2::is_supported() ? Isa::Avx2 : Isa::Baseline; });
+  return made_once(slot, [] {
+    return avx512::is_supported() ? Isa::Avx512 : avx2::is_supported() ? Isa::Avx2 : Isa::Baseline;
+  });
 #else
   return Isa::Baseline;
 #endif
@@ -26,7 +29,8 @@ LOVELY_PART_API Kernels kernels_for(Isa isa, Scalar scalar);
 template <class Lane, bool kSkipNonFinite>
 auto pair_kernel([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  if (isa == Isa::Avx2) return avx2::judge_pairs<Lane, kSkipNonFinite>;
+  if (isa == Isa::Avx512 && !kSkipNonFinite) return avx512::judge_finite_pairs<Lane>;
+  if (isa >= Isa::Avx2) return avx2::judge_pairs<Lane, kSkipNonFinite>;
 #endif
   return baseline::judge_pairs<Lane, kSkipNonFinite>;
 }

@@ -59,7 +59,7 @@ class CudaReducer final : public Reducer {
       if (edges.size() == kEdges) return launch(module_.count, kernel_edges(edges, scalar_));
     } catch (const cuda_api::Failure&) {  // NOLINT(bugprone-empty-catch): the operators take over.
     }
-    counter_.emplace(part, edges, stats_.nan).add(part, repeats);
+    counter_.emplace(part, Widening(part, kUsualScratch), edges, stats_.nan).add(part, repeats);
   }
 
   bool request_counts(Readback& readback) override {

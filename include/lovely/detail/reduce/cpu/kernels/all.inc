@@ -9,6 +9,7 @@
 #include "lovely/detail/reduce/cpu/kernels/bytes.inc"
 #include "lovely/detail/reduce/cpu/kernels/widen.inc"
 #include "lovely/detail/reduce/cpu/kernels/pairs.inc"
+#include "lovely/detail/reduce/cpu/kernels/finite.inc"
 // clang-format on
 
 template <class Lane>
