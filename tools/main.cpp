@@ -62,6 +62,9 @@ void preload(const fs::path& library) {
   setenv(kProcessVariable, std::to_string(getpid()).c_str(), 1);
   unsetenv(kOutputVariable);
   if (!run.output.empty()) {
+    // A slip in the program's path must not cost the last report.
+    if (run.program[0].find('/') != std::string::npos && access(run.program[0].c_str(), X_OK) != 0)
+      fail_with_errno("cannot run \"" + run.program[0] + '"');
     const int file = open(run.output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (file < 0) fail_with_errno("cannot write \"" + run.output + '"');
     setenv(kOutputVariable, fs::absolute(run.output).c_str(), 1);

@@ -117,6 +117,28 @@ def test_several_files_a_folder_and_a_sharded_model(lovely, weights, tmp_path):
     ]
 
 
+def test_no_file_under_a_folder_goes_unchecked(lovely, tmp_path):
+    for folder, moment in (("old", 1.0), ("new", float("nan"))):
+        (tmp_path / folder / "lora").mkdir(parents=True)
+        safetensors.torch.save_file({"w": torch.ones(2)}, tmp_path / folder / "model.safetensors")
+        safetensors.torch.save_file({"a": torch.ones(2)}, tmp_path / folder / "lora/a.safetensors")
+        torch.save({"moment": torch.tensor(moment)}, tmp_path / folder / "optimizer.pth.tar")
+    files = [json.loads(line)["file"] for line in lovely("--json", "old")[1].splitlines()]
+    assert files == ["old", "old/lora/a.safetensors", "old/optimizer.pth.tar"]
+    assert [lovely("--fail-on-nan", folder)[0] for folder in ("old", "new")] == [0, 1]
+    assert [lovely("diff", folder, "old/")[0] for folder in ("old", "new")] == [0, 1]
+    assert lovely("diff", "new", "old", "-f", "w")[0] == 0
+    (tmp_path / "new/optimizer.pth.tar").unlink()
+    assert lovely("diff", "new", "old")[0] == 1
+
+
+def test_what_has_no_values_is_no_all_clear(lovely, tmp_path):
+    torch.save({"w": torch.ones(2, device="meta")}, tmp_path / "meta.pt")
+    torch.save({"z": complex(1, float("nan"))}, tmp_path / "z.pt")
+    assert [lovely("--fail-on-nan", name)[0] for name in ("meta.pt", "z.pt")] == [2, 1]
+    assert lovely("diff", "--only-tensors", "z.pt", "z.pt")[0] == 2
+
+
 def test_a_terminal_gets_colour_folding_and_a_bar(command, weights, tmp_path):
     torch.save({"zeros": torch.zeros(3)}, tmp_path / "zeros.pt")
     assert "h.{0-11}.k" in on_terminal([command, "a.safetensors"], tmp_path)
@@ -201,6 +223,7 @@ def test_diff_of_dtypes_keys_numbers_and_what_cannot_be_read(lovely, tmp_path):
         "a": {"w": w, "n": 2},
         "b": {"w": w, "n": 3},
         "half": {"w": w.half(), "n": 2},
+        "bare": {"w": w},
         "more": {"w": w, "v": w + 1, "n": 2},
         "blob": {"w": w, "n": 2, "s": b"1"},
     }.items():
@@ -210,6 +233,8 @@ def test_diff_of_dtypes_keys_numbers_and_what_cannot_be_read(lovely, tmp_path):
         ("half", "a", 1, "--any-dtype"),
         ("more", "a", 1, "--ignore-extra"),
         ("a", "more", 1, "--ignore-missing"),
+        ("bare", "a", 1, "--ignore-missing"),
+        ("a", "bare", 1, "--ignore-extra"),
         ("blob", "a", 2, "--ignore=s"),
     ]:
         assert (lovely("diff", new, old)[0], lovely("diff", new, old, excuse)[0]) == (status, 0)

@@ -171,6 +171,57 @@ TEST_CASE("Sound loops are steady, with caches that fill and level off") {
   }
 }
 
+TEST_CASE("A leak that pauses is never called steady") {
+  for (const int epochs : {2, 3}) {
+    std::vector<at::Tensor> kept;
+    const MemoryReport report = Trainer().run(40 * epochs, [&](int step) {
+      if (step % 40 < 30) kept.push_back(LEAKS(torch::ones({100})));
+    });
+    CHECK(report.verdict == (epochs == 2 ? MemoryVerdict::Unknown : MemoryVerdict::Growing));
+    CHECK(report.site.value_or(Site()).line == leaking_line);
+  }
+}
+
+TEST_CASE("Borrowed tensors that pile up are a doubt, and those that go hide no leak") {
+  std::vector<float> memory(100);
+  std::vector<at::Tensor> queue;
+  const MemoryReport piling = Trainer().run(
+      30, [&](int /*step*/) { queue.emplace_back(torch::from_blob(memory.data(), {100})).sum(); });
+  CHECK((!piling && !piling.doubt.empty()));
+  std::vector<at::Tensor> kept;
+  const MemoryReport going = Trainer().run(30, [&](int /*step*/) {
+    for (const at::Tensor& item : queue) item.sum();
+    queue.pop_back();
+    kept.push_back(LEAKS(torch::ones({100})));
+  });
+  check_leak(going, 400, {});
+}
+
+TEST_CASE("An evaluation after training is judged without marks, and its kept loss is named") {
+  Trainer net;
+  const MemoryTracer tracer(net.model);
+  for (int step = 0; step < 10; ++step) net.step();
+  std::vector<at::Tensor> kept;
+  for (int step = 0; step < 30; ++step) {
+    const at::Tensor scores = net.model->forward(torch::ones({8, 16}));
+    const at::Tensor labels = torch::zeros({8}, torch::kLong);
+    kept.push_back(LEAKS(torch::cross_entropy_loss(scores, labels)));
+  }
+  const MemoryReport report = tracer.report();
+  check_leak(report, report.growth, CauseKind::GraphKept);
+}
+
+TEST_CASE("A sawtooth is steady in a long run, whose steps are sampled") {
+  MemoryTracer tracer;
+  std::vector<at::Tensor> kept;
+  for (int step = 1; step <= 8000; ++step) {
+    if (step % 63 == 0) kept.clear();
+    kept.push_back(torch::empty({4}));
+    tracer.mark();
+    if (step % 500 == 0) CHECK(has_steady_tensors(tracer.report()));
+  }
+}
+
 TEST_CASE("A buffer that one line fills as it drops another's is steady") {
   MemoryTracer tracer;
   std::vector<at::Tensor> buffer(100);

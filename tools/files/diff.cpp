@@ -1,9 +1,12 @@
 // `lovely diff`
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <lovely/compare.hpp>
 #include <lovely/detail/format/grid.hpp>
+#include <map>
 #include <tuple>
+#include <utility>
 
 #include "jobs.hpp"
 #include "progress.hpp"
@@ -59,9 +62,21 @@ std::string verdict_text(ContainerComparison result) {
   return rest.substr(0, rest.rfind('\n') + 1) + all.substr(all.rfind('\n') + 1);
 }
 
-}  // namespace
+/// `compare` lets a checkpoint have numbers that a model lacks, but two files differ by them.
+void count_lone_values(ContainerComparison& result, const Request& request) {
+  for (Skipped& item : std::exchange(result.not_compared, {})) {
+    const bool is_extra = item.reason == "only actual has this value" && !request.diff.ignore_extra;
+    const bool is_missing =
+        item.reason == "only expected has this value" && !request.diff.ignore_missing;
+    if (is_extra || is_missing) {
+      (is_extra ? result.extra : result.missing).push_back(item.name);
+    } else {
+      result.not_compared.push_back(std::move(item));
+    }
+  }
+}
 
-int print_diff(const Request& request) {
+int diff_files(const Request& request, bool names_file) {
   const auto open = [&](const std::string& path, const std::optional<std::string>& under) {
     Selection selection = request.selection;
     selection.under = under.value_or(selection.under);
@@ -75,12 +90,13 @@ int print_diff(const Request& request) {
     const Progress progress({&newer, &older});
     return compare(newer, older, tolerance_for(request));
   }();
+  count_lone_values(result, request);
   std::stable_sort(result.differing.begin(), result.differing.end(),
                    [](const Comparison& a, const Comparison& b) {
                      return size_of_change(a) > size_of_change(b);
                    });
   if (request.as_json) {
-    print(result, true);
+    names_file ? print_of_file(result, request.paths[0], true) : print(result, true);
   } else {
     result.options.color = detail::wants_color(std::cout);
     if (!result.differing.empty()) std::cout << changes_text(result, request.diff.top) << '\n';
@@ -101,6 +117,32 @@ int print_diff(const Request& request) {
     return complain("cannot compare " + detail::quoted_text(result.unchecked[0]) +
                     "; --ignore passes over it, and --only-tensors over all such");
   return result ? kFine : kDiffers;
+}
+
+}  // namespace
+
+int print_diff(const Request& request) {
+  namespace fs = std::filesystem;
+  std::error_code unknown;
+  if (!fs::is_directory(request.paths[0], unknown) || !fs::is_directory(request.paths[1], unknown))
+    return diff_files(request, false);
+  std::map<std::string, int> sides;
+  for (const std::string& folder : request.paths) {
+    for (const std::string& file : files_behind(folder))
+      ++sides[fs::path(file).lexically_relative(folder)];
+  }
+  if (sides.size() == 1 && sides.count(".") > 0) return diff_files(request, false);
+  std::vector<std::string> names;
+  names.reserve(sides.size());
+  for (const auto& side : sides) names.push_back(side.first);
+  std::sort(names.begin(), names.end(), is_naturally_before);
+  return for_each_file(names, !request.as_json, [&](const std::string& name) -> int {
+    if (sides[name] == 1)
+      return complain("only one of the folders has " + detail::quoted_text(name)), kDiffers;
+    Request of_file = request;
+    for (std::string& path : of_file.paths) path = fs::path(path) / name;
+    return diff_files(of_file, true);
+  });
 }
 
 }  // namespace lovely::command

@@ -1,14 +1,14 @@
 // `lovely log`
+#include <poll.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <lovely/detail/format/terminal.hpp>
 #include <lovely/detail/watch/replay.hpp>
 #include <lovely/detail/watch/view.hpp>
-#include <thread>
 
 #include "jobs.hpp"
 
@@ -33,13 +33,14 @@ class OpenLog {
   }
 
   /// Returns whether there was more.
-  bool read_on() {
+  bool read_on(bool follows) {
     file_.clear();
     if (file_.peek() == EOF) return false;
     replay_.read(file_);
     file_.clear();
     size_ = file_.tellg();
-    if (replay_.highest_step() < 0) fail(kForeign);
+    // The first line of a run that is going may be only half written.
+    if (replay_.highest_step() < 0 && !(follows && has_no_whole_line())) fail(kForeign);
     return true;
   }
 
@@ -68,6 +69,11 @@ class OpenLog {
  private:
   static constexpr const char* kForeign = "it is not the JSON log of a Watch";
 
+  bool has_no_whole_line() const {
+    std::ifstream again(path_);
+    return again.ignore(size_, '\n').gcount() == size_ && again.unget().get() != '\n';
+  }
+
   [[noreturn]] void fail(const std::string& cause) const {
     throw std::runtime_error("cannot read " + detail::quoted_path(path_) + ": " + cause);
   }
@@ -83,11 +89,13 @@ class OpenLog {
 }  // namespace
 
 int print_log(const Request& request) {
-  for (std::optional<OpenLog> log;; std::this_thread::sleep_for(std::chrono::milliseconds(500))) {
+  for (std::optional<OpenLog> log;;) {
     const bool is_new = !log || log->has_been_replaced();
     if (is_new) log.emplace(request);
-    if (log->read_on() || is_new) log->print_view(request);
-    if (!request.log.follows || !std::cout) return kFine;
+    if (log->read_on(request.log.follows) || is_new) log->print_view(request);
+    // This waits for half a second, unless the reader of a pipe has gone.
+    pollfd output{STDOUT_FILENO, 0, 0};
+    if (!request.log.follows || !std::cout || poll(&output, 1, 500) > 0) return kFine;
   }
 }
 

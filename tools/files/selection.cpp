@@ -53,9 +53,9 @@ TensorFile open_selected(const std::string& path, const Selection& selection, Or
 
 void require_a_match(const TensorFile& file, const std::string& path, const Selection& selection) {
   if (file.size() + file.metadata.size() + file.skipped.size() == 0 &&
-      selection.filters.size() + selection.exclusions.size() > 0)
-    throw std::runtime_error("no name in " + detail::quoted_path(std::filesystem::path(path)) +
-                             " passes the filters");
+      (selection.only_tensors || selection.filters.size() + selection.exclusions.size() > 0))
+    throw NoMatch("no name in " + detail::quoted_path(std::filesystem::path(path)) +
+                  " passes the filters");
 }
 
 }  // namespace lovely::command

@@ -13,43 +13,6 @@
 namespace lovely::command {
 namespace {
 
-/// A folder that is one model stands for itself, and any other for the files and models in it.
-std::vector<std::string> files_behind(const std::string& path) {
-  namespace fs = std::filesystem;
-  const auto is_model = [](const fs::path& folder) {
-    std::error_code unknown;
-    for (const auto& entry : fs::directory_iterator(folder, unknown)) {
-      const std::string name = entry.path().filename();
-      if (name == ".metadata" || name == "pytorch_model.bin" || name == "model.safetensors" ||
-          detail::ends_with(name, ".distcp") || detail::ends_with(name, ".index.json") ||
-          name.find("-of-0") != std::string::npos)
-        return true;
-    }
-    return false;
-  };
-  std::error_code unknown;
-  if (is_model(path)) return {path};
-  const std::set<fs::path> endings{".safetensors", ".pt",  ".pth", ".pt2",
-                                   ".ckpt",        ".bin", ".npy", ".npz"};
-  std::vector<std::string> files;
-  for (const auto& entry : fs::directory_iterator(path, unknown)) {
-    if (entry.path().filename().native()[0] != '.' &&
-        (entry.is_directory(unknown) ? is_model(entry)
-                                     : endings.count(entry.path().extension()) > 0))
-      files.push_back(entry.path());
-  }
-  std::sort(files.begin(), files.end(), is_naturally_before);
-  return files.empty() ? std::vector{path} : files;
-}
-
-/// The JSON names its file, so that the lines of several can be told apart.
-template <class Result>
-void print_of_file(const Result& result, const std::string& path, bool as_json) {
-  if (!as_json) return print(result, false);
-  std::cout << "{\"file\":" << detail::Json(path).text << ',' << to_json(result).substr(1)
-            << std::endl;
-}
-
 /// Says on standard error why, if it is not kFine.
 int status_of(const Table& table, const TensorFile& file, const std::string& path,
               const Request& request) {
@@ -64,14 +27,23 @@ int status_of(const Table& table, const TensorFile& file, const std::string& pat
       bad.push_back(row.name);
   }
   for (const auto& [name, value] : file.metadata) {
-    if (value.isDouble() && ((request.table.fails_on_nan && std::isnan(value.toDouble())) ||
-                             (request.table.fails_on_inf && std::isinf(value.toDouble()))))
+    const c10::complex<double> z =
+        value.isComplexDouble() ? value.toComplexDouble()
+                                : c10::complex<double>(value.isDouble() ? value.toDouble() : 0);
+    if ((request.table.fails_on_nan && (std::isnan(z.real()) || std::isnan(z.imag()))) ||
+        (request.table.fails_on_inf && (std::isinf(z.real()) || std::isinf(z.imag()))))
       bad.push_back(name);
   }
   if (!bad.empty())
     return complain("not finite" + in_file + ": " + detail::first_few(bad, detail::quoted_text)),
            kDiffers;
-  if ((request.table.fails_on_nan || request.table.fails_on_inf) && !file.skipped.empty())
+  if (!request.table.fails_on_nan && !request.table.fails_on_inf) return kFine;
+  for (const Table::Row& row : table.rows) {
+    if (!row.summary.stats)
+      return complain("cannot check " + detail::quoted_text(row.name) + in_file +
+                      ": it has no values; --exclude passes over it");
+  }
+  if (!file.skipped.empty())
     return complain("cannot check " + detail::quoted_text(file.skipped[0].name) + in_file + ": " +
                     file.skipped[0].reason + "; --exclude passes over it");
   return kFine;
@@ -107,19 +79,9 @@ int print_tables(const Request& request) {
   for (const std::string& path : request.paths) {
     for (std::string& file : files_behind(path)) paths.push_back(std::move(file));
   }
-  int status = kFine;
-  for (const std::string& path : paths) {
-    if (!request.as_json && (paths.size() > 1 || path != request.paths[0]))
-      std::cout << (&path == paths.data() ? "" : "\n") << detail::printable(path, false) << ":\n";
-    try {
-      status = std::max(status, print_table(path, request));
-    } catch (const c10::Error& error) {
-      status = complain(error.msg());
-    } catch (const std::runtime_error& error) {
-      status = complain(error.what());
-    }
-  }
-  return status;
+  return for_each_file(paths,
+                       !request.as_json && (paths.size() > 1 || paths[0] != request.paths[0]),
+                       [&](const std::string& path) { return print_table(path, request); });
 }
 
 }  // namespace lovely::command

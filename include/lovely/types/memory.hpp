@@ -18,7 +18,7 @@ namespace lovely {
 /// Which lines hold the memory of tensors, and whether it grows. It holds no tensor.
 struct MemoryReport {
   enum class Verdict {
-    /// Fewer than five steps have ended, or no tensor was seen.
+    /// Fewer than five steps have ended, no tensor was seen, or there is a `doubt`.
     Unknown,
     Steady,
     /// The tensors grow, or a graph does.
@@ -86,6 +86,8 @@ struct MemoryReport {
   };
 
   Verdict verdict = Verdict::Unknown;
+  /// Why what `site` holds keeps the verdict from being Steady; else empty.
+  std::string doubt;
   /// Bytes a step, of the tensors and of the rest of the process; 0 unless they keep growing.
   double growth = 0;
   double process_growth = 0;

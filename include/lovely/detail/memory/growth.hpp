@@ -40,9 +40,7 @@ inline void add_series(Series& sum, const Series& more, int64_t sign = 1) {
   for (size_t i = 0; i < more.size(); ++i) sum[i] += sign * more[i];
 }
 
-/// Over the latest rises, if there are at least `fewest` and they go on. See Note [Rises].
-inline std::optional<Stint> rising_stint(const Series& values, size_t fewest) {
-  constexpr size_t kLatest = 16;
+inline std::vector<size_t> rises_of(const Series& values) {
   Series floors = values;
   for (size_t i = floors.size(); i-- > 1;) floors[i - 1] = std::min(floors[i - 1], floors[i]);
   std::vector<size_t> rises;
@@ -50,16 +48,38 @@ inline std::optional<Stint> rising_stint(const Series& values, size_t fewest) {
     if (floors[i] > values[highest]) rises.push_back(i);
     if (values[i] > values[highest]) highest = i;
   }
-  if (rises.size() < std::max<size_t>(fewest, 3)) return std::nullopt;
-  rises.erase(rises.begin(), rises.end() - static_cast<ptrdiff_t>(std::min(rises.size(), kLatest)));
+  return rises;
+}
+
+/// Between the rises from `first` on, longest first.
+inline std::vector<size_t> gaps_of(const std::vector<size_t>& rises, size_t first) {
   std::vector<size_t> gaps;
-  for (size_t i = 1; i < rises.size(); ++i) gaps.push_back(rises[i] - rises[i - 1]);
-  const size_t last_gap = gaps.back();
-  // The longest gap may be the pause before one late addition to a cache.
+  for (size_t i = first + 1; i < rises.size(); ++i) gaps.push_back(rises[i] - rises[i - 1]);
   std::sort(gaps.begin(), gaps.end(), std::greater<>());
-  const size_t overdue = 3 * gaps[1];
-  if (values.size() - 1 - rises.back() >= overdue || last_gap >= overdue) return std::nullopt;
-  return Stint{rises.front(), rises.back()};
+  return gaps;
+}
+
+/// Over the latest rises, if there are at least `fewest` and they go on. See Note [Rises].
+inline std::optional<Stint> rising_stint(const Series& values, size_t fewest) {
+  constexpr size_t kLatest = 16;
+  const std::vector<size_t> rises = rises_of(values);
+  if (rises.size() < std::max<size_t>(fewest, 3)) return std::nullopt;
+  const size_t last_gap = rises.back() - rises[rises.size() - 2];
+  // A leak that pauses for each validation shows its pace only over all its rises.
+  for (const size_t first : {rises.size() - std::min(rises.size(), kLatest), size_t{0}}) {
+    // The longest gap may be the pause before one late addition to a cache.
+    const size_t overdue = 3 * gaps_of(rises, first)[1];
+    if (values.size() - 1 - rises.back() < overdue && last_gap < overdue)
+      return Stint{rises[first], rises.back()};
+  }
+  return std::nullopt;
+}
+
+/// It has risen again after a pause, and may be in the next one.
+inline bool may_rise_again(const Series& values) {
+  const std::vector<size_t> rises = rises_of(values);
+  const size_t pause = rises.size() < 2 ? 0 : gaps_of(rises, 0)[0];
+  return pause >= 3 && values.size() - 1 - rises.back() < pause + pause / 2;
 }
 
 /// The same for a sawtooth whose lows and highs climb from each quarter of the run to the next.

@@ -54,6 +54,7 @@ inline Json memory_json(const MemoryReport& report) {
   return Json::object({
       {"version", kJsonVersion},
       {"verdict", kVerdicts[static_cast<size_t>(report.verdict)]},
+      {"doubt", report.doubt.empty() ? Json() : Json(report.doubt)},
       {"growth", report.growth},
       {"process_growth", report.process_growth},
       {"graph_growth", report.graph_growth},

@@ -147,9 +147,18 @@ class MemoryListener final : public Listener {
       first_layer_.emplace(WeakMemory(parameter->tensor), running.call->op);
       return false;
     }
-    return first_layer_->first.key() == memory_of(parameter->tensor) &&
-           first_layer_->second == running.call->op &&
-           (std::exchange(has_run_backward_, false) || state_->step_end == StepEnd::FirstLayer);
+    if (first_layer_->first.key() != memory_of(parameter->tensor) ||
+        first_layer_->second != running.call->op)
+      return false;
+    const bool follows_backward = std::exchange(has_run_backward_, false);
+    if (follows_backward) {
+      most_turns_ = std::max(most_turns_, std::exchange(turns_with_graph_, 0));
+      turns_ = 0;
+    }
+    turns_with_graph_ += c10::GradMode::is_enabled() ? 1 : 0;
+    // Far more turns than any step of training has had are those of an evaluation.
+    return ++turns_ > 2 * most_turns_ + 4 || follows_backward ||
+           state_->step_end == StepEnd::FirstLayer;
   }
 
   std::shared_ptr<MemoryState> state_;
@@ -158,6 +167,10 @@ class MemoryListener final : public Listener {
   // These need a TracerLock.
   std::optional<std::pair<WeakMemory, const Operator*>> first_layer_;
   bool has_run_backward_ = false;
+  /// The runs of the first layer since the last backward pass.
+  int64_t turns_ = 0;
+  int64_t turns_with_graph_ = 0;
+  int64_t most_turns_ = 0;
 };
 
 LOVELY_END_DETAIL

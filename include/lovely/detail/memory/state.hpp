@@ -9,6 +9,7 @@
 #include <fstream>
 #include <memory>
 #include <optional>
+#include <random>
 #include <vector>
 
 #include "lovely/detail/calls/listener.hpp"
@@ -41,11 +42,15 @@ struct MemoryState {
   /// Returns whether the step was sampled.
   bool end_step() {
     ++clock;
-    if (++steps % stride != 0) return false;
+    if (++steps < next_sampled) return false;
     sweep();
+    take_sample();
     if (sampled_steps.size() == kMostSamples) thin_out();
-    if (steps % stride == 0) take_sample();
-    return steps % stride == 0;
+    // At a fixed pace, the samples of a sawtooth with nearly that period would climb for long.
+    const auto count = static_cast<int64_t>(sampled_steps.size());
+    next_sampled =
+        (count + 1) * stride - static_cast<int64_t>(jitter() % static_cast<uint64_t>(stride));
+    return true;
   }
 
   /// Forgets the steps so far, if they have ended in another way.
@@ -53,7 +58,7 @@ struct MemoryState {
     if (step_end >= end) return;
     step_end = end;
     steps = 0;
-    stride = 1;
+    stride = next_sampled = 1;
     for_each_series([](Series& series) { series.clear(); });
     extenders.clear();
     ledger.sweep();
@@ -94,8 +99,10 @@ struct MemoryState {
   /// The ends of steps: of any kind, and of the present kind.
   int64_t clock = 0;
   int64_t steps = 0;
-  /// Every so many steps are sampled, which bounds the memory and the number of sweeps.
+  /// One in so many steps is sampled, which bounds the memory and the number of sweeps.
   int64_t stride = 1;
+  int64_t next_sampled = 1;
+  std::minstd_rand jitter;
   Series sampled_steps;
   Series graph_ages;
   Series resident_bytes;

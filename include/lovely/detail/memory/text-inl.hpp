@@ -74,11 +74,17 @@ class MemoryWriter {
     const std::string steps = counted(memory_.steps, "step");
     const std::string process = pace_of(memory_.process_growth) + " a step";
     if (memory_.verdict == Verdict::Steady) return report_.add("steady over " + steps);
+    if (!memory_.doubt.empty())
+      return add_with_site(
+          report_.writer().alert("no verdict") + " after " + steps + ": " + memory_.doubt,
+          "; see ");
     if (memory_.verdict == Verdict::Unknown)
-      return report_.add(report_.writer().alert("no verdict") +
-                         (memory_.devices.empty()
-                              ? ": no operator has made or taken a tensor"
-                              : " after " + steps + ": it takes 5, each ended by mark()"));
+      return report_.add(
+          report_.writer().alert("no verdict") +
+          (memory_.devices.empty()
+               ? ": no operator has made or taken a tensor"
+               : " after " + steps +
+                     ": it takes 5, each ended by mark() or by the next run of the first layer"));
     if (memory_.verdict == Verdict::ProcessGrowing) {
       report_.add(report_.writer().alert("the process grows by " + process) +
                   ", but its tensors do not");
@@ -93,12 +99,15 @@ class MemoryWriter {
         memory_.growth > 0 ? pace_of(memory_.growth) + " a step"
                            : fmt::format("{:.3g} nodes of a graph a step", memory_.graph_growth) +
                                  (memory_.process_growth > 0 ? ", or " + process : "");
+    add_with_site(report_.writer().alert("growing by " + amount), ", from ");
+  }
+
+  void add_with_site(const std::string& verdict, const char* link) {
     const Site site = memory_.site.value_or(Site());
     std::string place = code_text(site);
     if (!site.module.empty())
       add_field(place, place.empty() ? module_text(site) : '(' + module_text(site) + ')');
-    report_.add(report_.writer().alert("growing by " + amount) +
-                (place.empty() ? "" : ", from " + report_.name(place)));
+    report_.add(verdict + (place.empty() ? "" : link + report_.name(place)));
     add_callers(report_, site);
     advice_.note(site);
   }

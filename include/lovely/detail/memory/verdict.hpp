@@ -34,6 +34,7 @@ class MemoryVerdict {
     report_.process_growth = growth_of_process();
     if (report_.graph_growth > 0) return;
     report_.verdict = report_.process_growth > 0 ? Verdict::ProcessGrowing : Verdict::Steady;
+    if (report_.verdict == Verdict::Steady) find_doubt();
   }
 
  private:
@@ -72,11 +73,27 @@ class MemoryVerdict {
     return of_new_sites > (fastest != nullptr ? fastest->growth : 0) ? newest : fastest;
   }
 
+  void find_doubt() {
+    for (const MemoryLine& line : lines_) {
+      Series tensors = line.sum.account.tensors;
+      tensors.resize(statement_.sampled_steps.size());
+      if (is_made(line) ? line.growth > 0 || !may_rise_again(tensors) : line.growth == 0) continue;
+      report_.verdict = Verdict::Unknown;
+      report_.doubt = is_made(line)
+                          ? "tensors have piled up twice, and may do so again; run for longer"
+                          : "more and more tensors that no operator has made are alive, as from a "
+                            "file or from_blob";
+      report_.site = line.site;
+      return;
+    }
+  }
+
   /// It fills a buffer as it pushes out what another line has made.
   bool replaces_another(const MemoryLine& line) const {
     return line.growth > 0 &&
            std::any_of(lines_.begin(), lines_.end(), [&](const MemoryLine& other) {
-             return other.shrinkage > 0.8 * line.growth && line.growth > 0.8 * other.shrinkage;
+             return is_made(other) && other.sum.device == line.sum.device &&
+                    other.shrinkage > 0.8 * line.growth && line.growth > 0.8 * other.shrinkage;
            });
   }
 
@@ -141,7 +158,8 @@ class MemoryVerdict {
   void find_kept_graphs() {
     const MemoryLine* last = nullptr;
     for (const MemoryLine& line : lines_) {
-      if (is_made(line) && line.growth > 0 && 2 * line.sum.graphs > line.sum.account.live.tensors &&
+      // A loss shares its line with the few tensors that it has saved.
+      if (is_made(line) && line.growth > 0 && 8 * line.sum.graphs > line.sum.account.live.tensors &&
           (last == nullptr || line.sum.latest_graph > last->sum.latest_graph))
         last = &line;
     }

@@ -59,7 +59,8 @@ class OneRoundReduction {
   void add_rows(const at::Tensor& x) {
     const c10::ScalarType real = is_integer() ? c10::kFloat : x.scalar_type();
     const at::Tensor range = is_integer() ? at::stack({x.min(), x.max()}) : finite_range(x);
-    const at::Tensor zeros = x.eq(0).sum(real);
+    const at::Tensor zeros =
+        x.eq(is_integer() ? widening_.widened_integer(Number(int64_t{0})) : 0).sum(real);
     const at::Tensor skipped = not_finite(x);
     const at::Tensor offsets = x.sub(range[1].clamp_max(0).maximum(range[0])).to(real);
     const at::Tensor spread = offsets.masked_fill_(skipped, 0).abs().max();
