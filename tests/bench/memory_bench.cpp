@@ -45,6 +45,7 @@ void allocation_row(size_t alive) {
     return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd) / (1 << 20);
   };
   std::vector<double> added;
+  added.reserve(5);
   for (int round = 0; round < 5; ++round)
     added.push_back(seconds([&] { run(true, 10 * kMany); }) -
                     seconds([&] { run(false, 10 * kMany); }));

@@ -107,7 +107,7 @@ TEST_CASE("A foreign or unsound file is refused with its cause") {
   CHECK_THAT(folder.refusal("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
              StartsWith("it is a Git LFS pointer"));
   CHECK(folder.refusal("a,b\n1,2\n") ==
-        "it is not a file of safetensors, torch.save, TorchScript or NumPy");
+        "it is not a file of safetensors, torch.save, torch.export, TorchScript or NumPy");
   CHECK(folder.refusal(R"({"n_layer": {}})") == "it is JSON, but has no weight_map of shards");
   CHECK_THAT(error_of([&] { (void)load(folder / "absent"); }),
              EndsWith("absent\": No such file or directory"));

@@ -22,8 +22,9 @@ extern "C" int take_a_log(const at::Tensor& x) {
 
 // Each way makes the same call from another line, which it returns.
 extern "C" int take_a_log_by(const at::Tensor& x, int way) {
+  // NOLINTBEGIN(bugprone-branch-clone)
   constexpr int kFirst = __LINE__ + 2;
-  if (way == 0) {  // NOLINTBEGIN(bugprone-branch-clone)
+  if (way == 0) {
     x.log();
   } else if (way == 1) {
     x.log();

@@ -227,6 +227,7 @@ TEST_CASE("The layer tracer waits once for a pass, and its rows are right") {
                                        x[0].narrow(0, 0, 3),
                                        at::randn({2500, 2000}).t()};
   std::vector<at::Tensor> there;
+  there.reserve(inputs.size());
   for (const at::Tensor& input : inputs) there.push_back(on_fake_device(input));
   LayerOptions options;
   options.every_operator = true;

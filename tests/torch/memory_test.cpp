@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <mutex>
+#include <sstream>
 #include <thread>
 
 #include "lovely/graph.hpp"
@@ -35,7 +36,7 @@ struct Trainer {
 
   at::Tensor step(int64_t batch = 8) {
     adam.zero_grad();
-    const at::Tensor loss = model->forward(torch::randn({batch, 16})).square().mean();
+    at::Tensor loss = model->forward(torch::randn({batch, 16})).square().mean();
     loss.backward();
     adam.step();
     return loss;
@@ -188,7 +189,12 @@ TEST_CASE("Borrowed tensors that pile up are a doubt, and those that go hide no 
   const MemoryReport piling = Trainer().run(
       30, [&](int /*step*/) { queue.emplace_back(torch::from_blob(memory.data(), {100})).sum(); });
   CHECK((!piling && !piling.doubt.empty()));
+  std::stringstream file;
+  torch::save(torch::ones({100}), file);
   std::vector<at::Tensor> kept;
+  CHECK(!Trainer()
+             .run(10, [&](int /*step*/) { torch::load(kept.emplace_back(), file.seekg(0)); })
+             .doubt.empty());
   const MemoryReport going = Trainer().run(30, [&](int /*step*/) {
     for (const at::Tensor& item : queue) item.sum();
     queue.pop_back();

@@ -168,7 +168,8 @@ class LayerNodeEvent final : public NodeEvent {
       if (!gradient.isTensor() || !gradient.toTensor().defined() ||
           !with_output(slot, [](LayerOutput&) {}))
         continue;
-      Reading reading = read_for_a_layer(gradient.toTensor(), state.printing, {state.is_watched});
+      LayerReading reading =
+          read_for_a_layer(gradient.toTensor(), state.printing, {state.is_watched});
       with_output(slot, [&](LayerOutput& output) {
         if (reading.summary.numel == output.value.summary.numel &&
             reading.summary.numel > kMostListed)

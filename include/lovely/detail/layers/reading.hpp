@@ -44,16 +44,17 @@ inline std::vector<bool> silent_among(const at::Tensor& sounding) {
 }
 
 /// What a Watch wants besides.
-struct Extras {
+struct WatchedExtras {
   bool histogram = false;
   bool units = false;
   std::optional<int64_t> unit_dim = std::nullopt;
 };
 
 /// Empty for what must be read at once.
-inline std::optional<Reading> read_later(const at::Tensor& given, const Extras& extras) {
+inline std::optional<LayerReading> read_later(const at::Tensor& given,
+                                              const WatchedExtras& extras) {
   if (given.is_cpu()) return std::nullopt;
-  return inspect(given, kFactsOnly, [&](Subject& subject) -> std::optional<Reading> {
+  return inspect(given, kFactsOnly, [&](Subject& subject) -> std::optional<LayerReading> {
     const at::Tensor t = subject.tensor;
     const Facts& facts = subject.facts;
     if (facts.state != State::Readable || facts.kind != Kind::Dense || is_python_subclass(t) ||
@@ -73,16 +74,16 @@ inline std::optional<Reading> read_later(const at::Tensor& given, const Extras& 
         later->sounding = sounding_units(t, unit_dim_of(t, extras.unit_dim));
     });
     if (!has_started || !later) return std::nullopt;
-    Reading reading{{}, {}, std::move(later)};
+    LayerReading reading{{}, {}, std::move(later)};
     put_metadata(reading.summary, std::move(subject), options_in_operator({}, extras.histogram));
     return reading;
   });
 }
 
-inline Reading read_for_a_layer(const at::Tensor& given, const Options& printing,
-                                const Extras& extras) {
-  if (std::optional<Reading> later = read_later(given, extras)) return std::move(*later);
-  Reading reading{summary_in_operator(given, printing, extras.histogram)};
+inline LayerReading read_for_a_layer(const at::Tensor& given, const Options& printing,
+                                     const WatchedExtras& extras) {
+  if (std::optional<LayerReading> later = read_later(given, extras)) return std::move(*later);
+  LayerReading reading{summary_in_operator(given, printing, extras.histogram)};
   if (!extras.units || !reading.summary.stats) return reading;
   inspect(given, kFactsOnly, [&](Subject& subject) {
     if (!has_units(subject.facts)) return;
@@ -98,7 +99,7 @@ inline Reading read_for_a_layer(const at::Tensor& given, const Options& printing
 }
 
 /// `fetched` has the results, and then the sounding units if there are any.
-inline void finish_reading(Reading& reading, const std::vector<Readback::Ticket>& fetched) {
+inline void finish_reading(LayerReading& reading, const std::vector<Readback::Ticket>& fetched) {
   const auto later =
       std::static_pointer_cast<const OnDevice>(std::exchange(reading.on_device, nullptr));
   Summary& summary = reading.summary;
@@ -125,7 +126,7 @@ inline void finish_reading(Reading& reading, const std::vector<Readback::Ticket>
 
 /// Waits once for each device, and for each other stream that has run an operator.
 inline void fetch_readings(std::vector<LayerCall>& calls) {
-  std::vector<Reading*> readings;
+  std::vector<LayerReading*> readings;
   for (LayerCall& call : calls) {
     for (LayerOutput& output : call.outputs) {
       if (output.value.on_device) readings.push_back(&output.value);

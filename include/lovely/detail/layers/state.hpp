@@ -25,7 +25,7 @@
 namespace lovely::detail {
 
 /// What is known of one tensor.
-struct Reading {
+struct LayerReading {
   Summary summary;
   std::vector<bool> silent_units = {};
   /// An OnDevice, while the summary still lacks its statistics.
@@ -36,11 +36,11 @@ struct LayerOutput {
   size_t position;
   /// Its `memory_of`.
   const void* memory;
-  Reading value;
+  LayerReading value;
   /// The node that receives its gradient, and which input of that node it is.
   std::optional<NodeNumber> node = std::nullopt;
   size_t slot = 0;
-  std::optional<Reading> grad = std::nullopt;
+  std::optional<LayerReading> grad = std::nullopt;
 };
 
 /// One operator of a forward pass.

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -83,7 +84,8 @@ inline bool may_rise_again(const Series& values) {
 }
 
 /// The same for a sawtooth whose lows and highs climb from each quarter of the run to the next.
-inline std::optional<Stint> climbing_stint(const Series& values) {
+/// Those of samples at random phases can do so by chance, so then the mean must clearly rise too.
+inline std::optional<Stint> climbing_stint(const Series& values, bool is_sampled = false) {
   if (values.size() < 16) return std::nullopt;
   const auto quarter = [&](size_t index) {
     return values.begin() + static_cast<ptrdiff_t>(values.size() * index / 4);
@@ -91,12 +93,17 @@ inline std::optional<Stint> climbing_stint(const Series& values) {
   if (std::is_sorted(quarter(3), quarter(4))) return std::nullopt;
   std::array<size_t, 4> lows{};
   std::array<int64_t, 4> highs{};
+  std::array<double, 4> means{};
   for (size_t i = 0; i < 4; ++i) {
     const auto [low, high] = std::minmax_element(quarter(i), quarter(i + 1));
     lows[i] = static_cast<size_t>(low - values.begin());
     highs[i] = *high;
+    means[i] = std::accumulate(quarter(i), quarter(i + 1), 0.0) /
+               static_cast<double>(quarter(i + 1) - quarter(i));
     if (i > 0 && (*low <= values[lows[i - 1]] || *high <= highs[i - 1])) return std::nullopt;
   }
+  if (is_sampled && 3 * (means[3] - means[0]) < static_cast<double>(highs[3] - values[lows[3]]))
+    return std::nullopt;
   return Stint{lows[1], lows[3]};
 }
 
@@ -113,7 +120,7 @@ inline double growth_of(const Series& steps, Series bytes, Series tensors) {
   bytes.resize(steps.size());
   tensors.resize(steps.size());
   std::optional<Stint> stint = rising_stint(tensors, 3);
-  if (!stint) stint = climbing_stint(tensors);
+  if (!stint) stint = climbing_stint(tensors, steps.back() > static_cast<int64_t>(steps.size()));
   if (!stint &&
       std::is_sorted(bytes.begin() + static_cast<ptrdiff_t>(bytes.size() / 2), bytes.end()))
     stint = rising_stint(bytes, std::min<size_t>(5, steps.size() - 1));

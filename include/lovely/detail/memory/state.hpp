@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <fstream>
@@ -129,9 +130,13 @@ struct MemoryState {
 
   void thin_out() {
     stride *= 2;
-    for_each_series([](Series& series) {
-      for (size_t i = 1; i < series.size(); i += 2) series[i / 2] = series[i];
-      series.resize(series.size() / 2);
+    std::array<size_t, kMostSamples / 2> kept{};
+    for (size_t i = 0; i < kept.size(); ++i) kept[i] = 2 * i + jitter() % 2;
+    for_each_series([&](Series& series) {
+      size_t count = 0;
+      for (; count < kept.size() && kept[count] < series.size(); ++count)
+        series[count] = series[kept[count]];
+      series.resize(count);
     });
   }
 

@@ -73,11 +73,20 @@ class MemoryVerdict {
     return of_new_sites > (fastest != nullptr ? fastest->growth : 0) ? newest : fastest;
   }
 
+  /// A dataset from before the tracer only seems to grow, as more of it is used. What is read from
+  /// a file gets its storage by `set_`.
+  static bool may_be_new(const Account& account) {
+    return account.origin == MemoryOrigin::Borrowed ||
+           (account.call && account.call->op->name == "aten::set_");
+  }
+
   void find_doubt() {
     for (const MemoryLine& line : lines_) {
       Series tensors = line.sum.account.tensors;
       tensors.resize(statement_.sampled_steps.size());
-      if (is_made(line) ? line.growth > 0 || !may_rise_again(tensors) : line.growth == 0) continue;
+      const bool is_in_doubt = is_made(line) ? line.growth == 0 && may_rise_again(tensors)
+                                             : line.growth > 0 && may_be_new(line.sum.account);
+      if (!is_in_doubt) continue;
       report_.verdict = Verdict::Unknown;
       report_.doubt = is_made(line)
                           ? "tensors have piled up twice, and may do so again; run for longer"

@@ -21,7 +21,7 @@ inline bool is_library_binary(std::string_view path) {
        "libtorch_python.", "libc10.",       "libc10_",       "liblovely_",    "libstdc++.",
        "libc++.",          "libc.",         "libc-2",        "libpthread",    "libgomp",
        "libomp",           "libiomp",       "ld-",           "libsystem_",    "dyld",
-       "libasan.",         "libtsan.",      "libpython",     "python3",       "libffi.",
+       "libasan.",         "libtsan.",      "libpython3",    "python3",       "libffi.",
        "_ctypes."});
 }
 

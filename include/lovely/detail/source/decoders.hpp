@@ -17,8 +17,8 @@
 #include "lovely/detail/libtorch/unreadable.hpp"
 #include "lovely/detail/numeric/dtypes.hpp"
 #include "lovely/detail/numeric/encoding.hpp"
-#include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/source/dense.hpp"
+#include "lovely/detail/source/dequantize.hpp"
 #include "lovely/detail/storage/access.hpp"
 #include "lovely/detail/storage/chunks.hpp"
 
@@ -73,11 +73,12 @@ inline at::Tensor dequantized_by_runs(const Tensors& chunk) {
   const at::Tensor zeros = of_each_run(chunk[2]);
   at::Tensor values = bytes.new_empty(bytes.sizes(), c10::kFloat);
   auto* const first = static_cast<float*>(values.data_ptr());
+  const auto decode =
+      bytes.scalar_type() == c10::kChar ? dequantize_run<int8_t> : dequantize_run<uint8_t>;
   for (int64_t i = 0; i < scales.numel(); ++i)
-    dequantize_on_host(first_element(bytes) + i * run, static_cast<size_t>(run),
-                       bytes.scalar_type() == c10::kChar,
-                       static_cast<double>(load<int64_t>(first_element(zeros) + 8 * i)),
-                       load<double>(first_element(scales) + 8 * i), first + i * run);
+    decode(first_element(bytes) + i * run, static_cast<size_t>(run),
+           static_cast<double>(load<int64_t>(first_element(zeros) + 8 * i)),
+           load<double>(first_element(scales) + 8 * i), first + i * run);
   return values;
 }
 

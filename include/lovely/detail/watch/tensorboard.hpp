@@ -25,7 +25,7 @@ LOVELY_BEGIN_DETAIL
 
 /// The format is little-endian, as every platform of LibTorch that lovely supports is.
 template <class T>
-std::string bytes_of(T value) {
+std::string raw_bytes_of(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof(T)};
 }
 
@@ -34,10 +34,10 @@ class Message {
  public:
   Message& integer(uint64_t field, uint64_t value) { return varint(field << 3U).varint(value); }
   Message& real(uint64_t field, double value) {
-    return varint(field << 3U | 1U).append(bytes_of(value));
+    return varint(field << 3U | 1U).append(raw_bytes_of(value));
   }
   Message& single(uint64_t field, float value) {
-    return varint(field << 3U | 5U).append(bytes_of(value));
+    return varint(field << 3U | 5U).append(raw_bytes_of(value));
   }
   Message& text(uint64_t field, std::string_view bytes) {
     return varint(field << 3U | 2U).varint(bytes.size()).append(bytes);
@@ -92,9 +92,9 @@ inline uint32_t masked_checksum(std::string_view bytes) {
 }
 
 inline std::string record_of(const Message& event) {
-  const std::string length = bytes_of<uint64_t>(event.bytes().size());
-  return length + bytes_of(masked_checksum(length)) + event.bytes() +
-         bytes_of(masked_checksum(event.bytes()));
+  const std::string length = raw_bytes_of<uint64_t>(event.bytes().size());
+  return length + raw_bytes_of(masked_checksum(length)) + event.bytes() +
+         raw_bytes_of(masked_checksum(event.bytes()));
 }
 
 /// With this version, TensorBoard drops earlier points only at a `restart_record`.

@@ -51,13 +51,6 @@ LOVELY_LEAF LOVELY_TARGET Vec<float> floats_from_halves(const char* from) {
   return _mm256_cvtph_ps(load<__m128i>(from));
 }
 
-template <class Byte>
-LOVELY_LEAF LOVELY_TARGET Vec<double> doubles_from_bytes(const char* from) {
-  const __m128i bytes = _mm_cvtsi32_si128(load<int32_t>(from));
-  return _mm256_cvtepi32_pd(std::is_signed_v<Byte> ? _mm_cvtepi8_epi32(bytes)
-                                                   : _mm_cvtepu8_epi32(bytes));
-}
-
 LOVELY_LEAF LOVELY_TARGET Vec<double> load_as_doubles(const float* from) {
   return _mm256_cvtps_pd(load<__m128>(from));
 }

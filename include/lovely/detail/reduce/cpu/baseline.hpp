@@ -42,12 +42,6 @@ LOVELY_LEAF Vec<float> floats_from_halves(const char* from) {
   return Vec<float>(bits | (half & 0x8000U) << 16);
 }
 
-template <class Byte>
-LOVELY_LEAF Vec<double> doubles_from_bytes(const char* from) {
-  return Vec<double>{static_cast<double>(load<Byte>(from)),
-                     static_cast<double>(load<Byte>(from + 1))};
-}
-
 LOVELY_LEAF Vec<double> load_as_doubles(const float* from) {
   return __builtin_convertvector(load<HalfVec<float>>(from), Vec<double>);
 }

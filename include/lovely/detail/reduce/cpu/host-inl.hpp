@@ -26,14 +26,4 @@ LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t
   return baseline::are_finite(data, bytes, exponents);
 }
 
-LOVELY_PART_API void dequantize_on_host(const char* bytes, size_t count, bool is_signed,
-                                        double zero, double scale, float* values) {
-  auto* kernel = is_signed ? baseline::dequantize<int8_t> : baseline::dequantize<uint8_t>;
-#if defined(__x86_64__)
-  if (best_isa() >= Isa::Avx2)
-    kernel = is_signed ? avx2::dequantize<int8_t> : avx2::dequantize<uint8_t>;
-#endif
-  kernel({bytes, count}, zero, scale, values);
-}
-
 LOVELY_END_DETAIL

@@ -21,10 +21,6 @@ LOVELY_PART_API std::unique_ptr<HostReducer> make_host_reducer(
 /// See kernels/finite.inc.
 LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents);
 
-/// Writes (byte - zero) × scale for `count` adjacent bytes.
-LOVELY_PART_API void dequantize_on_host(const char* bytes, size_t count, bool is_signed,
-                                        double zero, double scale, float* values);
-
 LOVELY_END_DETAIL
 
 #if !defined(LOVELY_PART)

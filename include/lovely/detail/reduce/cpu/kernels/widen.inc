@@ -50,15 +50,3 @@ LOVELY_KERNEL LOVELY_TARGET void widen_complex64(Block block, char* lanes) {
   for (; left > 0; --left, from += 2, lanes += sizeof(double))
     store(lanes, complex_magnitude(load<float>(from), load<float>(from + 1)));
 }
-
-/// Rounds as LibTorch does for channels whose scales are doubles.
-template <class Byte>
-LOVELY_KERNEL LOVELY_TARGET void dequantize(Block block, double zero, double scale, float* values) {
-  size_t done = 0;
-  for (; done + kLanes<double> <= block.count; done += kLanes<double>) {
-    const Vec<double> x = (doubles_from_bytes<Byte>(block.data + done) - zero) * scale;
-    store(values + done, __builtin_convertvector(x, HalfVec<float>));
-  }
-  for (; done < block.count; ++done)
-    values[done] = static_cast<float>((load<Byte>(block.data + done) - zero) * scale);
-}
