@@ -2,7 +2,7 @@
 // report fetches those of the whole pass.
 #pragma once
 
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/core/Stream.h>
 
 #include <algorithm>
 #include <memory>
@@ -14,6 +14,7 @@
 #include "lovely/detail/inspect/summary_of.hpp"
 #include "lovely/detail/inspect/units.hpp"
 #include "lovely/detail/layers/state.hpp"
+#include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/detail/reduce/aten/one_round.hpp"
 #include "lovely/detail/storage/access.hpp"
 #include "lovely/detail/storage/readback.hpp"
@@ -30,7 +31,7 @@ struct OnDevice {
 };
 
 inline c10::Stream current_stream_of(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+  return backend_of(device.type())->getStream(device);
 }
 
 inline bool has_units(const Facts& facts) {
