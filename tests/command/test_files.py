@@ -132,6 +132,17 @@ def test_no_file_under_a_folder_goes_unchecked(lovely, tmp_path):
     assert lovely("diff", "new", "old")[0] == 1
 
 
+def test_a_linked_folder_and_weights_beside_a_distributed_checkpoint_count(lovely, tmp_path):
+    (tmp_path / "far").mkdir()
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/latest").symlink_to("../far")
+    (tmp_path / "far/back").symlink_to("../runs")
+    safetensors.torch.save_file({"w": torch.zeros(2) / 0}, tmp_path / "far/model.safetensors")
+    assert lovely("--fail-on-nan", "runs")[0] == 1
+    (tmp_path / "far/.metadata").touch()
+    assert 'not finite in "far/model.safetensors"' in lovely("--fail-on-nan", "far")[2]
+
+
 def test_what_has_no_values_is_no_all_clear(lovely, tmp_path):
     torch.save({"w": torch.ones(2, device="meta")}, tmp_path / "meta.pt")
     torch.save({"z": complex(1, float("nan"))}, tmp_path / "z.pt")

@@ -21,24 +21,27 @@ bool marks_a_model(const std::string& name) {
          (name.find("-of-0") != std::string::npos && ends_with_any(name, {".safetensors", ".bin"}));
 }
 
-void add_files(const std::filesystem::path& folder, std::vector<std::string>& files) {
+void add_files(const std::filesystem::path& folder, std::vector<std::string>& files,
+               std::set<std::filesystem::path>& seen) {
+  // A link, such as "latest", may lead back into this tree.
+  if (!seen.insert(canonical(folder)).second) return;
   const std::set<std::filesystem::directory_entry> entries(
       std::filesystem::directory_iterator(folder), {});
   const bool is_model = std::any_of(entries.begin(), entries.end(), [](const auto& entry) {
     return marks_a_model(entry.path().filename());
   });
-  const bool reads_safetensors = is_model && !exists(folder / ".metadata");
+  // Of a distributed checkpoint, `load` reads no other model that lies in its folder.
+  const bool reads_weights = is_model && !exists(folder / ".metadata");
   if (is_model) files.push_back(folder);
   for (const std::filesystem::directory_entry& entry : entries) {
     const std::string name = entry.path().filename();
     if (name[0] == '.') continue;
+    const bool is_weights = marks_a_model(name) || detail::ends_with(name, ".safetensors");
     if (entry.is_directory()) {
-      // A link, such as "latest", may lead back into this tree.
-      if (!entry.is_symlink()) add_files(entry, files);
-    } else if (!marks_a_model(name) &&
-               (ends_with_any(
-                    name, {".pt", ".pth", ".pt2", ".ckpt", ".bin", ".npy", ".npz", ".pth.tar"}) ||
-                (!reads_safetensors && detail::ends_with(name, ".safetensors")))) {
+      add_files(entry, files, seen);
+    } else if (is_weights ? !reads_weights && !detail::ends_with(name, ".distcp")
+                          : ends_with_any(name, {".pt", ".pth", ".pt2", ".ckpt", ".bin", ".npy",
+                                                 ".npz", ".pth.tar"})) {
       files.push_back(entry.path());
     }
   }
@@ -48,7 +51,9 @@ void add_files(const std::filesystem::path& folder, std::vector<std::string>& fi
 
 std::vector<std::string> files_behind(const std::string& path) {
   std::vector<std::string> files;
-  if (std::error_code unknown; std::filesystem::is_directory(path, unknown)) add_files(path, files);
+  std::set<std::filesystem::path> seen;
+  if (std::error_code unknown; std::filesystem::is_directory(path, unknown))
+    add_files(path, files, seen);
   std::sort(files.begin(), files.end(), is_naturally_before);
   return files.empty() ? std::vector{path} : files;
 }
