@@ -200,8 +200,11 @@ elseif(CASE STREQUAL "download")
   expect(1 "could not download libtorch" ${bare} -S "${SOURCE}"
     "-DLOVELY_LIBTORCH_URL=file://${WORK}/missing.zip")
   expect(1 "no official archive.*pip[ \n]+install[ \n]+torch" ${bare} -S "${SOURCE}" -DLOVELY_LIBTORCH_URL=)
-  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2.*building libbacktrace.*downloading json.*downloading cli11" ${bare} -S "${SOURCE}"
-    -ULOVELY_LIBTORCH_URL)
+  expect(0 "downloading libtorch.*downloading fmt.*downloading catch2.*building libbacktrace.*downloading json.*leaving out the command, for want of libzip"
+    ${bare} -S "${SOURCE}" -ULOVELY_LIBTORCH_URL)
+  # With zlib, libzip can be built, and so can the command.
+  file(WRITE "${WORK}/zlib/zlib.h" "#define ZLIB_VERSION \"1.3.1\"\n")
+  expect(0 "downloading libzip.*downloading cli11" ${bare} -S "${SOURCE}" "-DZLIB_INCLUDE_DIR=${WORK}/zlib")
   expect(0 "LOVELY_BACKTRACE_HEADER:FILEPATH=[^\n]*/deps/libbacktrace-" "${CMAKE_COMMAND}" -L -N "${WORK}/build")
   expect(0 "reports will have no source lines" ${bare} -S "${SOURCE}" --fresh
     "-DLOVELY_BACKTRACE_URL=file://${WORK}/missing.zip")
