@@ -4,7 +4,7 @@ add_library(fast_math SHARED fast_math.cpp)
 target_link_libraries(fast_math PRIVATE lovely::lovely test_settings)
 target_compile_options(fast_math PRIVATE -O2 -ffast-math -fvisibility=hidden)
 
-add_executable(core_fast_math ../core/host_reducer_test.cpp)
+add_executable(core_fast_math ../core/host_reducer_test.cpp ../core/direct_kernels_test.cpp)
 target_link_libraries(core_fast_math PRIVATE reference Catch2::Catch2WithMain)
 target_compile_options(core_fast_math PRIVATE -O2 -ffast-math)
 target_link_options(core_fast_math PRIVATE -ffast-math)

@@ -127,6 +127,22 @@ TEST_CASE("compare matches its definition on each instruction set and on a devic
   }
 }
 
+TEST_CASE("Close tensors get their exact worst errors, and one late mismatch is found") {
+  at::manual_seed(6);
+  for (const at::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16}) {
+    const at::Tensor expected = at::randn({70000}).relu().to(dtype);
+    const at::Tensor actual = (expected * (1 + at::rand({70000}) / 64)).to(dtype);
+    const Tolerance tolerance{0x1p-4, 0x1p-20};
+    for (const double late : {0.0, 0x1p-22, 0.5, static_cast<double>(kNan)}) {
+      actual[60000] = expected[60000] = 0;
+      actual[60000] += late;
+      CAPTURE(dtype, late);
+      check_result(compare(actual, expected, tolerance), actual,
+                   by_definition(actual, expected, tolerance), 1e-12);
+    }
+  }
+}
+
 TEST_CASE("Tensors that share a device are compared there") {
   at::manual_seed(5);
   const at::Tensor expected = at::randn({1200, 1000});

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "lovely/detail/compare/tally.hpp"
@@ -70,14 +71,18 @@ class HostJudge {
         isa_(isa),
         readers_{{{actual, isa}, {expected, isa}}} {}
 
-  /// The worst errors get the index of the block.
-  PairTally quickly(int64_t index, int64_t count) {
+  /// The worst errors get the index of the block. It may leave out those that `earlier` exceeds.
+  PairTally quickly(int64_t index, int64_t count, const PairTally& earlier) {
     if (either([](Encoding encoding) { return encoding.complex; })) return one_by_one(index, count);
     const bool as_floats = !either([](Encoding encoding) {
       return encoding.scalar < Scalar::F16 || encoding.scalar > Scalar::F32;
     });
     const Block actual = readers_[0].lanes(index, count, as_floats);
     const Block expected = readers_[1].lanes(index, count, as_floats);
+    if (as_floats && count == PairReader::kBlock && earlier.count > 0 &&
+        earlier.finite_mismatches == 0) {
+      if (const auto tally = if_quiet(actual, expected, earlier)) return *tally;
+    }
     PairBlock block =
         as_floats ? run<float, false>(actual, expected) : run<double, false>(actual, expected);
     if (!is_finite(block.error_squares))
@@ -107,6 +112,17 @@ class HostJudge {
     return test(actual_.encoding) || test(expected_.encoding);
   }
 
+  /// See Note [Quiet pairs].
+  std::optional<PairTally> if_quiet(Block actual, Block expected, const PairTally& earlier) {
+    const JudgeQuietPairs kernel = quiet_pair_kernel(isa_);
+    if (kernel == nullptr || patience_ == 0) return std::nullopt;
+    PairBlock block;
+    const bool is_quiet = kernel(actual, expected, closeness_, earlier.worst[1].error, block);
+    patience_ += is_quiet ? 1 : -1;
+    if (!is_quiet) return std::nullopt;
+    return tally_of(block, PairReader::kBlock);
+  }
+
   template <class Lane, bool kSkipNonFinite>
   PairBlock run(Block actual, Block expected) const {
     return pair_kernel<Lane, kSkipNonFinite>(isa_)(actual, expected, closeness_);
@@ -117,6 +133,8 @@ class HostJudge {
   Closeness closeness_;
   Isa isa_;
   std::array<PairReader, 2> readers_;
+  /// It runs out where few blocks are quiet, as when each has the same worst relative error.
+  int patience_ = 8;
 };
 
 /// The arrays have as many elements, and no negative or conjugate bit.
@@ -128,7 +146,8 @@ inline PairTally judge_on_host(const HostArray& actual, const HostArray& expecte
   tasks.run(parallel, [&](size_t task, Range range) {
     HostJudge judge(actual, expected, closeness, isa);
     for (int64_t index = range.begin; index < range.end; index += PairReader::kBlock) {
-      parts[task].append(judge.quickly(index, std::min(PairReader::kBlock, range.end - index)));
+      parts[task].append(
+          judge.quickly(index, std::min(PairReader::kBlock, range.end - index), parts[task]));
     }
   });
   PairTally total;

@@ -55,6 +55,22 @@ LOVELY_LEAF LOVELY_TARGET Vec<double> load_as_doubles(const float* from) {
   return _mm256_cvtps_pd(load<__m128>(from));
 }
 
+/// Of a vector's worth of complex64 elements, in any order. Each is rounded once.
+LOVELY_LEAF LOVELY_TARGET Vec<double> squared_magnitudes(const char* from) {
+  const Vec<double> low = load_as_doubles(reinterpret_cast<const float*>(from));
+  const Vec<double> high = load_as_doubles(reinterpret_cast<const float*>(from) + 4);
+  const Vec<double> real = _mm256_unpacklo_pd(low, high);
+  const Vec<double> imaginary = _mm256_unpackhi_pd(low, high);
+  return _mm256_fmadd_pd(real, real, imaginary * imaginary);
+}
+
+LOVELY_LEAF LOVELY_TARGET Vec<double> roots_to_add(Vec<double> x) { return _mm256_sqrt_pd(x); }
+
+template <class Counters, class V>
+LOVELY_LEAF LOVELY_TARGET void count_above(Counters& counters, V x, V limit) {
+  counters -= Counters(x > limit);
+}
+
 LOVELY_LEAF LOVELY_TARGET Vec<double> roots_of_pairs(Vec<double> a, Vec<double> b) {
   return _mm256_sqrt_pd(_mm256_hadd_pd(a, b));
 }
@@ -70,8 +86,13 @@ LOVELY_LEAF LOVELY_TARGET Vec<int64_t> byte_sums(Vec<uint8_t> x) {
 template <class Lane>
 void add_own_kernels(Kernels& kernels);
 
+// clang-format off
 #include "lovely/detail/reduce/cpu/kernels/all.inc"
 #include "lovely/detail/reduce/cpu/kernels/avx2_ruler.inc"
+#include "lovely/detail/reduce/cpu/kernels/avx2_complex.inc"
+#include "lovely/detail/reduce/cpu/kernels/direct.inc"
+#include "lovely/detail/reduce/cpu/kernels/quiet_pairs.inc"
+// clang-format on
 
 }  // namespace avx2
 LOVELY_END_DETAIL

@@ -78,8 +78,24 @@ struct PairBlock {
   double expected_squares = 0;
 };
 
+/// See Note [Quiet pairs].
+using JudgeQuietPairs = bool (*)(Block actual, Block expected, Closeness, double worst_relative,
+                                 PairBlock&);
+
 /// Converts a block of stored elements to lanes.
 using Widen = void (*)(Block, char* lanes);
+
+/// Quicker kernels for some encodings that are otherwise widened. They take the stored elements,
+/// which must fill whole vectors.
+struct DirectKernels {
+  bool can_take(Block stored) const { return scan != nullptr && stored.count % 32 == 0; }
+
+  /// As `scan_finite`, with no shift.
+  BlockSums (*scan)(Block) = nullptr;
+  /// Turns the edges of values in [min, max] into what `count` takes. All values must be finite.
+  Binning (*make_binning)(const Edges&, Number min, Number max) = nullptr;
+  void (*count)(Block, const Binning&, int64_t* counts) = nullptr;
+};
 
 /// One instruction set's kernels for one encoding.
 struct Kernels {

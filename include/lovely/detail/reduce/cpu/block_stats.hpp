@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/numeric/double_double.hpp"
@@ -25,17 +26,22 @@ class BlockStats {
   /// `kind` is that of the dtype, which a lane may not have.
   BlockStats(const Kernels& kernels, Number::Kind kind) : kernels_(kernels), kind_(kind) {}
 
+  /// Empty if the block must be widened and given to `of`.
+  std::optional<Stats> directly(const DirectKernels& direct, Block stored) const {
+    if (!direct.can_take(stored) || expect_non_finite_ || origin_.as<double>() != 0)
+      return std::nullopt;
+    const BlockSums sums = direct.scan(stored);
+    if (!is_finite(sums.squares) || (sums.min != sums.max && cancels(sums))) return std::nullopt;
+    Stats stats = counts_and_range(sums, stored.count);
+    if (sums.min != sums.max)
+      stats.moments = moments_around({}, sums.sum, sums.squares, sums.finite, 0);
+    return stats;
+  }
+
   Stats of(Block block) {
     BlockSums sums = scan(block);
-    Stats stats;
-    stats.finite = sums.finite;
-    stats.pos_inf = sums.pos_inf;
-    stats.neg_inf = sums.neg_inf;
-    stats.nan = static_cast<int64_t>(block.count) - sums.finite - sums.pos_inf - sums.neg_inf;
-    stats.zeros = sums.zeros;
-    if (sums.finite == 0) return stats;
-    set_range(stats, in_own_kind(sums.min), in_own_kind(sums.max));
-    if (sums.min == sums.max) return stats;
+    Stats stats = counts_and_range(sums, block.count);
+    if (sums.finite == 0 || sums.min == sums.max) return stats;
 
     if (const int scale = scale_for(sums.min, sums.max); scale != scale_) {
       scale_ = scale;
@@ -52,6 +58,18 @@ class BlockStats {
   }
 
  private:
+  /// Constant values get their moments too.
+  Stats counts_and_range(const BlockSums& sums, size_t count) const {
+    Stats stats;
+    stats.finite = sums.finite;
+    stats.pos_inf = sums.pos_inf;
+    stats.neg_inf = sums.neg_inf;
+    stats.nan = static_cast<int64_t>(count) - sums.finite - sums.pos_inf - sums.neg_inf;
+    stats.zeros = sums.zeros;
+    if (sums.finite > 0) set_range(stats, in_own_kind(sums.min), in_own_kind(sums.max));
+    return stats;
+  }
+
   BlockSums scan(Block block) {
     const Shift shift{origin_, power_of_two(scale_)};
     if (!expect_non_finite_) {

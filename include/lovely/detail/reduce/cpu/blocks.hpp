@@ -70,19 +70,22 @@ inline Widen magnitudes_for(Scalar part) {
                                 : widen_magnitudes<Scalar::F64>;
 }
 
-/// Hands out a range of elements as blocks of lanes: in place where possible, else through
-/// buffers that stay in the first-level cache.
+/// Hands out a range of elements as blocks: in place where possible, else through buffers that stay
+/// in the first-level cache.
 class BlockReader {
  public:
   /// `widen` is null where the elements are lanes already.
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the buffers would cost time.
   BlockReader(const Strided& memory, Range range, size_t lane_size, Widen widen)
-      : memory_(memory), range_(range), widen_(widen), in_place_(memory.has_runs_of(2048)) {
-    const size_t bytes = !in_place_ ? kGatherBytes : widen == nullptr ? kInPlaceBytes : kWidenBytes;
-    length_ = static_cast<int64_t>(bytes / std::max(lane_size, memory.element_size()));
-  }
+      : memory_(memory),
+        range_(range),
+        widen_(widen),
+        widest_(std::max(lane_size, memory.element_size())),
+        in_place_(memory.has_runs_of(2048)),
+        length_(static_cast<int64_t>(in_place_ ? kInPlaceBytes / memory.element_size()
+                                               : kGatherBytes / widest_)) {}
 
-  /// The next block, valid until the next call; an empty one at the end.
+  /// The next block of stored elements, valid until the next call; an empty one at the end.
   Block next() {
     int64_t count = std::min(length_, range_.end - range_.begin);
     if (count == 0) return {nullptr, 0};
@@ -94,17 +97,27 @@ class BlockReader {
       memory_.copy(range_.begin, count, gathered_.data());
     }
     range_.begin += count;
-    Block block{data, static_cast<size_t>(count), reinterpret_cast<uintptr_t>(data) + kAheadBytes,
-                static_cast<size_t>(memory_.dim(0).step)};
-    if (widen_ != nullptr) {
-      widen_(block, widened_.data());
-      block.data = widened_.data();
-    }
     // While a kernel works on a buffer, the memory bus fetches what will fill it next.
-    if (block.data != data || !in_place_) {
-      block.ahead = reinterpret_cast<uintptr_t>(memory_.address(range_.begin));
+    return {data, static_cast<size_t>(count),
+            in_place_ ? reinterpret_cast<uintptr_t>(data) + kAheadBytes
+                      : reinterpret_cast<uintptr_t>(memory_.address(range_.begin)),
+            static_cast<size_t>(memory_.dim(0).step)};
+  }
+
+  /// Calls `use(lanes)` for each piece of a block that `next` gave.
+  template <class Use>
+  void for_each_as_lanes(Block stored, Use use) {
+    if (widen_ == nullptr) return use(stored);
+    while (stored.count > 0) {
+      const size_t count = std::min(stored.count, kWidenBytes / widest_);
+      widen_({stored.data, count, stored.ahead, stored.ahead_step}, widened_.data());
+      stored.data += count * memory_.element_size();
+      stored.count -= count;
+      use(Block{widened_.data(), count,
+                in_place_ ? reinterpret_cast<uintptr_t>(stored.data) : stored.ahead,
+                stored.ahead_step});
+      stored.ahead += count * stored.ahead_step;
     }
-    return block;
   }
 
  private:
@@ -120,6 +133,7 @@ class BlockReader {
   const Strided& memory_;
   Range range_;
   Widen widen_;
+  size_t widest_;
   bool in_place_;
   int64_t length_;
   alignas(64) std::array<char, kGatherBytes> gathered_;

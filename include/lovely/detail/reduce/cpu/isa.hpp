@@ -26,6 +26,24 @@ inline Isa best_isa() {
 /// `isa` must be one that this processor has.
 LOVELY_PART_API Kernels kernels_for(Isa isa, Scalar scalar);
 
+/// They are null for most encodings.
+inline DirectKernels direct_kernels([[maybe_unused]] Isa isa, [[maybe_unused]] Encoding encoding) {
+#if defined(__x86_64__)
+  if (isa == Isa::Avx512) return avx512::direct_kernels(encoding);
+  if (isa == Isa::Avx2) return avx2::direct_kernels(encoding);
+#endif
+  return {};
+}
+
+/// May be null.
+inline JudgeQuietPairs quiet_pair_kernel([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  if (isa == Isa::Avx512) return avx512::judge_quiet_pairs;
+  if (isa == Isa::Avx2) return avx2::judge_quiet_pairs;
+#endif
+  return nullptr;
+}
+
 template <class Lane, bool kSkipNonFinite>
 auto pair_kernel([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)

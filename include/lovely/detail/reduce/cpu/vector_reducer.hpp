@@ -27,6 +27,7 @@ class VectorReducer final : public HostReducer {
   VectorReducer(Encoding encoding, Isa isa, Parallel parallel)
       : parallel_(parallel),
         kernels_(kernels_for(isa, encoding.complex ? Scalar::F64 : encoding.scalar)),
+        direct_(direct_kernels(isa, encoding)),
         kind_(number_kind(encoding.scalar)) {
     if (encoding.complex)
       kernels_.widen = encoding.scalar == Scalar::F32 ? kernels_.widen_complex64
@@ -39,11 +40,16 @@ class VectorReducer final : public HostReducer {
     tasks.run(parallel_, [&](size_t index, Range range) {
       BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
       BlockStats blocks(kernels_, kind_);
-      Stats part = blocks.of(reader.next());
+      std::optional<Stats> part;
+      const auto add = [&](const Stats& more) { part = part ? merge(*part, more) : more; };
       for (Block block = reader.next(); block.count > 0; block = reader.next()) {
-        part = merge(part, blocks.of(block));
+        if (const std::optional<Stats> stats = blocks.directly(direct_, block)) {
+          add(*stats);
+        } else {
+          reader.for_each_as_lanes(block, [&](Block lanes) { add(blocks.of(lanes)); });
+        }
       }
-      parts[index] = part;
+      if (part) parts[index] = *part;
     });
     for (const Stats& part : parts) stats_ = merge(stats_, repeated(part, repeats));
   }
@@ -56,11 +62,11 @@ class VectorReducer final : public HostReducer {
       counts_.assign(edges.size(), stats_.finite - stats_.zeros);
     } else if (edges.size() == kEdges) {
       const Binning binning = binning_for(edges, memory.count());
+      const auto count_lanes = [&](Block lanes, int64_t* counts) {
+        kernels_.count_edges(lanes, binning, counts);
+      };
       add_counts(counts_,
-                 count_blocks(memory, kEdges,
-                              [&](Block block, int64_t* counts) {
-                                kernels_.count_edges(block, binning, counts);
-                              }),
+                 count_blocks(memory, kEdges, count_lanes, direct_binning(edges, memory.count())),
                  repeats);
     } else {
       if (!bin_counter_) bin_counter_ = bin_counter(kernels_.lane, edges);
@@ -75,23 +81,38 @@ class VectorReducer final : public HostReducer {
   }
 
  private:
-  /// With fewer elements, a ruler does not repay its making.
+  /// With fewer elements, a ruler or a direct binning does not repay its making.
   static constexpr int64_t kWorthARuler = 2048;
 
-  /// The sums over all blocks of `size` counters, to which `count` adds.
+  /// The sums over all blocks of `size` counters, to which `count` adds. With `direct`,
+  /// the direct kernel counts what it can take.
   template <class Count>
-  std::vector<int64_t> count_blocks(const Strided& memory, size_t size, const Count& count) const {
+  std::vector<int64_t> count_blocks(const Strided& memory, size_t size, const Count& count,
+                                    const std::optional<Binning>& direct = std::nullopt) const {
     std::vector<int64_t> total;
     std::mutex mutex;
     Tasks(memory.count()).run(parallel_, [&](size_t /*index*/, Range range) {
       BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
       std::vector<int64_t> part(size);
-      for (Block block = reader.next(); block.count > 0; block = reader.next())
-        count(block, part.data());
+      for (Block block = reader.next(); block.count > 0; block = reader.next()) {
+        if (direct && direct_.can_take(block)) {
+          direct_.count(block, *direct, part.data());
+        } else {
+          reader.for_each_as_lanes(block, [&](Block lanes) { count(lanes, part.data()); });
+        }
+      }
       const std::lock_guard<std::mutex> lock(mutex);
       add_counts(total, part);
     });
     return total;
+  }
+
+  /// Empty if the direct kernel cannot count these values.
+  std::optional<Binning> direct_binning(const Edges& edges, int64_t count) const {
+    if (direct_.count == nullptr || count < kWorthARuler || !stats_.min || !stats_.max ||
+        stats_.nan + stats_.pos_inf + stats_.neg_inf > 0)
+      return std::nullopt;
+    return direct_.make_binning(edges, *stats_.min, *stats_.max);
   }
 
   Binning binning_for(const Edges& edges, int64_t count) const {
@@ -108,6 +129,7 @@ class VectorReducer final : public HostReducer {
 
   Parallel parallel_;
   Kernels kernels_;
+  DirectKernels direct_;
   Number::Kind kind_;
   Stats stats_;
   EdgeCounts counts_;

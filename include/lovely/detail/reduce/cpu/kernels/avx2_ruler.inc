@@ -8,20 +8,29 @@ inline constexpr int kFractionBits = 12;
 /// Each step of the loop takes this many values, whose bins fill one vector of bytes.
 inline constexpr size_t kGroup = 32;
 
+/// In place of a lane, it stands for its magnitude.
+struct Complex64 {
+  float real;
+  float imaginary;
+};
+
 /// Eight lanes as floats. They may round and change places, but a larger value never gives a
 /// smaller float.
 template <class Lane>
 LOVELY_LEAF LOVELY_TARGET Vec<float> rough_floats(const char* data, const Ruler& ruler) {
-  const auto x = load_vector<Vec<Lane>>(data);
+  const char* second = data + sizeof(Vec<float>);
   if constexpr (sizeof(Lane) == 4) {
-    return __builtin_convertvector(x, Vec<float>);
+    return __builtin_convertvector(load_vector<Vec<Lane>>(data), Vec<float>);
   } else if constexpr (std::is_same_v<Lane, double>) {
-    return _mm256_set_m128(_mm256_cvtpd_ps(load_vector<Vec<double>>(data + sizeof x)),
-                           _mm256_cvtpd_ps(x));
+    return _mm256_set_m128(_mm256_cvtpd_ps(load_vector<Vec<double>>(second)),
+                           _mm256_cvtpd_ps(load_vector<Vec<double>>(data)));
+  } else if constexpr (std::is_same_v<Lane, Complex64>) {
+    return _mm256_sqrt_ps(_mm256_set_m128(_mm256_cvtpd_ps(squared_magnitudes(second)),
+                                          _mm256_cvtpd_ps(squared_magnitudes(data))));
   } else {
     const auto shift = splat(static_cast<uint64_t>(ruler.shift));
-    const Vec<uint64_t> low = (Vec<uint64_t>(x) - ruler.base) >> shift;
-    const Vec<uint64_t> high = (load_vector<Vec<uint64_t>>(data + sizeof x) - ruler.base) >> shift;
+    const Vec<uint64_t> low = (load_vector<Vec<uint64_t>>(data) - ruler.base) >> shift;
+    const Vec<uint64_t> high = (load_vector<Vec<uint64_t>>(second) - ruler.base) >> shift;
     return _mm256_cvtepi32_ps(__m256i(_mm256_shuffle_ps(__m256(low), __m256(high), 0x88)));
   }
 }
@@ -44,6 +53,21 @@ LOVELY_KERNEL LOVELY_TARGET int position_of(Lane value, const Ruler& ruler) {
   return positions<Lane>(reinterpret_cast<const char*>(copies), ruler)[0];
 }
 
+/// Returns false if floats cannot resolve that range.
+inline bool spread_over(Ruler& ruler, double low, double range) {
+  if (!(range > 0x1p-100 && range < 0x1p100 && magnitude(low) < 0x1p100)) return false;
+  ruler.scale = static_cast<float>(static_cast<double>(kBins << kFractionBits) / range);
+  ruler.offset = static_cast<float>(-0.5 - low * static_cast<double>(ruler.scale));
+  return true;
+}
+
+/// Whether the values on both sides of edge `index` land next to its mark.
+template <class Lane>
+bool is_at_mark(const Ruler& ruler, size_t index, Lane below, Lane edge) {
+  const int doubtful = (static_cast<int>(index + 1) << kFractionBits) - 1;
+  return position_of(edge, ruler) >= doubtful && position_of(below, ruler) <= doubtful;
+}
+
 template <class Lane>
 std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
   Ruler ruler;
@@ -56,9 +80,7 @@ std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
     low = 0;
     range = static_cast<double>(whole >> ruler.shift);
   }
-  if (!(range > 0x1p-100 && range < 0x1p100 && magnitude(low) < 0x1p100)) return std::nullopt;
-  ruler.scale = static_cast<float>(static_cast<double>(kBins << kFractionBits) / range);
-  ruler.offset = static_cast<float>(-0.5 - low * static_cast<double>(ruler.scale));
+  if (!spread_over(ruler, low, range)) return std::nullopt;
 
   for (size_t i = 0; i < kEdges; ++i) {
     if (!is_less(min, edges[i]) || is_less(max, edges[i])) return std::nullopt;
@@ -69,10 +91,7 @@ std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
     } else {
       below = std::nextafter(edge, min.as<Lane>());
     }
-    const int doubtful = (static_cast<int>(i + 1) << kFractionBits) - 1;
-    if (position_of(edge, ruler) < doubtful || position_of(below, ruler) > doubtful) {
-      return std::nullopt;
-    }
+    if (!is_at_mark(ruler, i, below, edge)) return std::nullopt;
   }
   // A position that overflows wraps to 0.
   if (position_of(max.as<Lane>(), ruler) == 0) return std::nullopt;
@@ -151,15 +170,15 @@ LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int
   return set_aside;
 }
 
-template <class Lane>
+template <class Lane, auto kCompare = count_edges<Lane>>
 void count_with_ruler(Block block, const Binning& binning, int64_t* counts) {
   if (binning.ruler) {
     constexpr size_t kRoom = 16 * kGroup;
     char doubtful[kRoom * sizeof(Lane)];
     const size_t count = count_positions<Lane>(block, *binning.ruler, counts, doubtful, kRoom);
-    if (count > 0) count_edges<Lane>({doubtful, count}, binning, counts);
+    if (count > 0) kCompare({doubtful, count}, binning, counts);
   }
-  if (block.count > 0) count_edges<Lane>(block, binning, counts);
+  if (block.count > 0) kCompare(block, binning, counts);
 }
 
 template <class Lane>

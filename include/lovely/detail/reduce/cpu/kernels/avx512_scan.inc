@@ -67,19 +67,3 @@ LOVELY_KERNEL LOVELY_TARGET void widen_halves(Block block, char* lanes) {
       lanes + 4 * done, rest,
       floats_from<kScalar>(_mm256_maskz_loadu_epi16(rest, block.data + 2 * done)));
 }
-
-/// The magnitudes are those of widen.inc, bit for bit.
-LOVELY_KERNEL LOVELY_TARGET void widen_complex64(Block block, char* lanes) {
-  const auto* from = reinterpret_cast<const float*>(block.data);
-  size_t done = 0;
-  for (; done + 8 <= block.count; done += 8) {
-    prefetch(block, 8);
-    const Vec<double> low = load_as_doubles(from + 2 * done);
-    const Vec<double> high = load_as_doubles(from + 2 * done + 8);
-    const Vec<double> real = _mm512_unpacklo_pd(low, high);
-    const Vec<double> imaginary = _mm512_unpackhi_pd(low, high);
-    _mm512_storeu_pd(lanes + 8 * done,
-                     _mm512_sqrt_pd(_mm512_fmadd_pd(real, real, imaginary * imaginary)));
-  }
-  avx2::widen_complex64({block.data + 8 * done, block.count - done}, lanes + 8 * done);
-}

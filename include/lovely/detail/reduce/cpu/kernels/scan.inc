@@ -17,6 +17,24 @@ template <class Lane>
 struct OffsetSums {
   Vec<double> low_sum, low_squares, high_sum, high_squares;
 
+  /// For lanes of 4 bytes, whose origin is 0. Floats are converted as they are loaded, which spares
+  /// splitting a vector.
+  LOVELY_LEAF LOVELY_TARGET void add_unshifted(const char* data) {
+    Vec<double> low{};
+    Vec<double> high{};
+    if constexpr (std::is_same_v<Lane, float>) {
+      low = load_as_doubles(reinterpret_cast<const float*>(data));
+      high = load_as_doubles(reinterpret_cast<const float*>(data) + kLanes<double>);
+    } else if constexpr (sizeof(Lane) == 4) {
+      low = low_doubles(load_vector<Vec<Lane>>(data));
+      high = high_doubles(load_vector<Vec<Lane>>(data));
+    }
+    low_sum += low;
+    low_squares += low * low;
+    high_sum += high;
+    high_squares += high * high;
+  }
+
   /// Lanes of 4 bytes skip their subtractions unless `kShifted`.
   template <bool kShifted>
   LOVELY_LEAF LOVELY_TARGET void add(Vec<Lane> x, Vec<Lane> origin, Vec<double> scale) {
@@ -65,6 +83,16 @@ struct Scanner {
     max = x > max ? x : max;
   }
 
+  /// For lanes of 4 bytes, whose origin is 0.
+  LOVELY_LEAF LOVELY_TARGET void add_unshifted(const char* data, OffsetSums<Lane>& into) {
+    if constexpr (kSkipNonFinite) return add<false>(load_vector<Vec<Lane>>(data), into);
+    into.add_unshifted(data);
+    const auto x = load_vector<Vec<Lane>>(data);
+    zeros -= x == 0;
+    min = x < min ? x : min;
+    max = x > max ? x : max;
+  }
+
   /// Adds the first `count` lanes at `data`, fewer than a vector.
   LOVELY_LEAF LOVELY_TARGET void add_tail(const char* data, size_t count) {
     Scanner padded = *this;
@@ -106,9 +134,8 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan(Block block, Shift shift) {
     OffsetSums<Lane> others{};
     for (; left >= 2; left -= 2, data += 2 * sizeof(Vec<Lane>)) {
       prefetch(block, 2 * kLanes<Lane>);
-      scanner.template add<false>(load_vector<Vec<Lane>>(data), scanner.sums);
-      const auto second = load_vector<Vec<Lane>>(data + sizeof(Vec<Lane>));
-      scanner.template add<false>(second, others);
+      scanner.add_unshifted(data, scanner.sums);
+      scanner.add_unshifted(data + sizeof(Vec<Lane>), others);
     }
     scanner.sums.low_sum += others.low_sum + others.high_sum;
     scanner.sums.low_squares += others.low_squares + others.high_squares;
