@@ -157,6 +157,9 @@ function(lovely_add_compiled_targets include_dir)
   lovely_add_part(lovely_compiled porting divergence/*)
   lovely_add_part(lovely_compiled tracing calls/* trace/* layers/* audit/*)
   lovely_add_part(lovely_compiled features */*)
+  # g++ would use up its budget for inlining before it reaches the code that runs for each operator.
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/lovely_tracing.cpp" PROPERTIES
+    COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=300>)
 endfunction()
 
 # It is built only if something links it, so only such a project needs its dependencies.

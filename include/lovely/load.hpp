@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/format/fmt_support.hpp"
@@ -58,6 +59,13 @@ void load_into(const Module& module, const TensorFile& file, const LoadOptions& 
 
 /// Writes the text.
 LOVELY_LOAD_API std::ostream& operator<<(std::ostream& stream, const TensorFile& file);
+
+namespace detail {
+/// The files that `load` reads for a folder or an index, but for the chunks of a distributed
+/// checkpoint. Empty if it cannot tell, and `load` then says why.
+LOVELY_LOAD_API std::vector<std::filesystem::path> files_read_for(
+    const std::filesystem::path& path);
+}  // namespace detail
 
 }  // namespace lovely
 

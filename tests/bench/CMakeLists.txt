@@ -7,7 +7,7 @@ endforeach()
 set(commands "")
 set(programs "")
 foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audit_bench memory_bench watch_bench
-    small_models_bench features_bench)
+    small_models_bench features_bench device_bench)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
   if(name STREQUAL "summarize_bench")
     target_link_libraries(${name} PRIVATE lovely::lovely test_settings)
@@ -19,6 +19,7 @@ foreach(name summarize_bench size_bench hash_bench record_bench trace_bench audi
   list(APPEND commands COMMAND "${CMAKE_CURRENT_BINARY_DIR}/${name}")
 endforeach()
 target_link_libraries(features_bench PRIVATE tensor_samples)
+target_sources(device_bench PRIVATE ../support/fake_device.cpp)
 target_link_libraries(summarize_bench PRIVATE unoptimized_lovely unoptimized_compiled)
 
 lovely_setting(LOVELY_TEST_PYTHON "")

@@ -143,6 +143,23 @@ def test_a_linked_folder_and_weights_beside_a_distributed_checkpoint_count(lovel
     assert 'not finite in "far/model.safetensors"' in lovely("--fail-on-nan", "far")[2]
 
 
+@pytest.mark.parametrize(
+    "stale", ["model-00003-of-00003.safetensors", "pytorch_model.bin", "ema.safetensors"]
+)
+def test_weights_that_a_models_index_does_not_name_are_checked_too(lovely, tmp_path, stale):
+    folder, shard = tmp_path / "model", "model-00001-of-00001.safetensors"
+    folder.mkdir()
+    safetensors.torch.save_file({"w": torch.ones(2)}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
+    assert [json.loads(line)["file"] for line in lovely("--json", "model/")[1].splitlines()] == [
+        "model/"
+    ]
+    save = torch.save if stale.endswith(".bin") else safetensors.torch.save_file
+    save({"w": torch.zeros(2) / 0}, folder / stale)
+    status, _, error = lovely("--fail-on-nan", "model")
+    assert status == 1 and f'not finite in "model/{stale}"' in error
+
+
 def test_what_has_no_values_is_no_all_clear(lovely, tmp_path):
     torch.save({"w": torch.ones(2, device="meta")}, tmp_path / "meta.pt")
     torch.save({"z": complex(1, float("nan"))}, tmp_path / "z.pt")
@@ -296,6 +313,23 @@ def test_log_shows_a_finished_run_and_follows_one_that_goes_on(lovely, command, 
         finally:
             follower.terminate()
     assert (tmp_path / "log").read_bytes() == text
+
+
+def test_log_follows_from_half_a_line_and_ends_with_its_reader(command, tmp_path):
+    text = next(STORED.rglob("*.jsonl")).read_bytes()
+    (tmp_path / "log").write_bytes(text[:20])
+    with subprocess.Popen(
+        [command, "log", "--follow", "--json", tmp_path / "log"], stdout=subprocess.PIPE
+    ) as follower:
+        try:
+            assert json.loads(follower.stdout.readline())["rows"] == []
+            with open(tmp_path / "log", "ab") as log:
+                log.write(text[20:])
+            assert json.loads(follower.stdout.readline())["rows"]
+            follower.stdout.close()
+            assert follower.wait(timeout=60) in (0, -13)
+        finally:
+            follower.terminate()
 
 
 def test_a_mistake_gets_one_line_that_names_it(lovely, weights, tmp_path):

@@ -37,6 +37,12 @@ def test_arguments_input_output_and_status_pass_through(lovely):
     assert lovely("run", "--print", "--", TRAINER)[1].startswith("tensor[20] i64 x∈[0, 19]")
 
 
+def test_a_slip_in_the_programs_path_keeps_the_last_report(lovely, tmp_path):
+    (tmp_path / "report").write_text("the last one")
+    assert lovely("run", "--nan", "-o", "report", "--", "./absent")[0] == 2
+    assert (tmp_path / "report").read_text() == "the last one"
+
+
 def test_layers_and_an_uncaught_exception(lovely, tmp_path):
     assert lovely("run", "--layers", "--json", "-o", "report", "--", TRAINER)[::2] == (0, "")
     rows = json.loads((tmp_path / "report").read_text())["layers"]["rows"]

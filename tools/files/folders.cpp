@@ -14,11 +14,29 @@ bool ends_with_any(const std::string& name, std::initializer_list<const char*> e
                      [&](const char* ending) { return detail::ends_with(name, ending); });
 }
 
-/// `load` takes a folder that has such a file as one model.
-bool marks_a_model(const std::string& name) {
-  return name == ".metadata" || name == "pytorch_model.bin" || name == "model.safetensors" ||
-         ends_with_any(name, {".distcp", ".index.json"}) ||
+/// Such a file is only a part of a model, and the model is broken if nothing lists its parts.
+bool is_part(const std::string& name) {
+  return name == ".metadata" || detail::ends_with(name, ".distcp") ||
          (name.find("-of-0") != std::string::npos && ends_with_any(name, {".safetensors", ".bin"}));
+}
+
+bool is_index(const std::string& name) {
+  return name[0] != '.' && detail::ends_with(name, ".index.json");
+}
+
+/// Whether `load` should get the folder itself, to read it or to say what it lacks.
+bool is_one_model(const std::filesystem::path& folder,
+                  const std::set<std::filesystem::directory_entry>& entries) {
+  const auto has = [&](auto test) {
+    return std::any_of(entries.begin(), entries.end(),
+                       [&](const auto& entry) { return test(entry.path().filename()); });
+  };
+  const auto is_usual = [](const std::string& name) {
+    return name == "model.safetensors" || name == "pytorch_model.bin" || is_index(name);
+  };
+  const auto is_chunks = [](const std::string& name) { return detail::ends_with(name, ".distcp"); };
+  return has(is_chunks) || (has(is_part) && !has(is_index)) ||
+         (has(is_usual) && !detail::files_read_for(folder).empty());
 }
 
 void add_files(const std::filesystem::path& folder, std::vector<std::string>& files,
@@ -27,21 +45,24 @@ void add_files(const std::filesystem::path& folder, std::vector<std::string>& fi
   if (!seen.insert(canonical(folder)).second) return;
   const std::set<std::filesystem::directory_entry> entries(
       std::filesystem::directory_iterator(folder), {});
-  const bool is_model = std::any_of(entries.begin(), entries.end(), [](const auto& entry) {
-    return marks_a_model(entry.path().filename());
-  });
-  // Of a distributed checkpoint, `load` reads no other model that lies in its folder.
-  const bool reads_weights = is_model && !exists(folder / ".metadata");
-  if (is_model) files.push_back(folder);
+  std::set<std::filesystem::path> covered;
+  const auto add_model = [&](const std::filesystem::path& model) {
+    files.push_back(model);
+    for (std::filesystem::path& file : detail::files_read_for(model))
+      covered.insert(std::move(file));
+  };
+  if (is_one_model(folder, entries)) add_model(folder);
+  for (const std::filesystem::path& path : entries) {
+    if (is_index(path.filename()) && covered.count(path) == 0) add_model(path);
+  }
   for (const std::filesystem::directory_entry& entry : entries) {
     const std::string name = entry.path().filename();
     if (name[0] == '.') continue;
-    const bool is_weights = marks_a_model(name) || detail::ends_with(name, ".safetensors");
     if (entry.is_directory()) {
       add_files(entry, files, seen);
-    } else if (is_weights ? !reads_weights && !detail::ends_with(name, ".distcp")
-                          : ends_with_any(name, {".pt", ".pth", ".pt2", ".ckpt", ".bin", ".npy",
-                                                 ".npz", ".pth.tar"})) {
+    } else if (covered.count(entry) == 0 &&
+               ends_with_any(name, {".safetensors", ".pt", ".pth", ".pt2", ".ckpt", ".bin", ".npy",
+                                    ".npz", ".pth.tar"})) {
       files.push_back(entry.path());
     }
   }

@@ -8,6 +8,7 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -32,7 +33,7 @@ inline const Operator* interned(std::string overload, Operator op) {
 inline const Operator* operator_of(const at::RecordFunction& record, RunThread& thread) {
   const char* text = record.name();
   if (const auto known = thread.operators.find(text);
-      known != thread.operators.end() && known->second->name == text)
+      known != thread.operators.end() && std::strcmp(known->second->name.c_str(), text) == 0)
     return known->second;
   const auto name = record.operator_name();
   if (!name) return nullptr;
@@ -44,9 +45,9 @@ inline const Operator* operator_of(const at::RecordFunction& record, RunThread& 
 }
 
 inline const Operator* node_named(std::string_view name, RunThread& thread) {
-  const Operator*& known = thread.nodes[std::string(name)];
-  if (known == nullptr) known = interned("", {std::string(name), {}, !name.empty()});
-  return known;
+  if (const auto known = thread.nodes.find(name); known != thread.nodes.end()) return known->second;
+  const Operator* op = interned("", {std::string(name), {}, !name.empty()});
+  return thread.nodes[op->name] = op;
 }
 
 /// Null if all are resting.
@@ -155,9 +156,11 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
     return std::make_unique<ScopeContext>(record.name());
 
   constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function: ";
-  std::string_view name = record.name();
-  const bool has_prefix = name.substr(0, kEnginePrefix.size()) == kEnginePrefix;
-  if (has_prefix) name.remove_prefix(kEnginePrefix.size());
+  const char* name = record.name();
+  // The second letter spares the comparison for all of ATen.
+  const bool has_prefix = name[0] == 'a' && name[1] == 'u' &&
+                          std::strncmp(name, kEnginePrefix.data(), kEnginePrefix.size()) == 0;
+  if (has_prefix) name += kEnginePrefix.size();
   const bool is_node = has_prefix || record.scope() == at::RecordScope::BACKWARD_FUNCTION;
   RunThread& thread = run_thread();
   if (auto* outermost = static_cast<OperatorContext*>(thread.running_operator);
@@ -166,7 +169,7 @@ inline std::unique_ptr<at::ObserverContext> on_event_start(const at::RecordFunct
                                                 : nullptr;
   }
   // While an operator runs, a pool's thread may be doing a part of it, on unfinished data.
-  if (at::in_parallel_region() && hook().running > 0) return nullptr;
+  if (hook().running > 0 && at::in_parallel_region()) return nullptr;
   std::shared_ptr<const Listeners> listeners = active_listeners(thread);
   if (!listeners) return nullptr;
 

@@ -3,12 +3,12 @@
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <string>
-#include <unordered_map>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -41,8 +41,8 @@ struct RunThread {
   std::weak_ptr<const Listeners> listeners;
   uint64_t generation = 0;
   /// These spare the lock of the hook's own tables. An operator's key is the address of its name.
-  std::unordered_map<const char*, const Operator*> operators;
-  std::unordered_map<std::string, const Operator*> nodes;
+  ska::flat_hash_map<const char*, const Operator*> operators;
+  ska::flat_hash_map<std::string_view, const Operator*> nodes;
   KnownStacks stacks;
 
   /// Operators call operators. This is the context of the outermost one that is running, or null.

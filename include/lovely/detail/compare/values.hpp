@@ -113,11 +113,7 @@ class PairJob {
     for (size_t side = 0; side < 2; ++side) {
       Subject& subject = *subjects_[side];
       if (subject.facts.state != State::Readable) continue;
-      attempt(subject.facts, [&] {
-        subject.source = copies_[side]
-                             ? std::make_unique<DenseSource>(strided_source(copies_[side].get()))
-                             : open_source(subject);
-      });
+      attempt(subject.facts, [&] { subject.source = open_source(subject, copies_[side]); });
     }
     if (has_obstacle()) return false;
     Comparison& result = judged.result;

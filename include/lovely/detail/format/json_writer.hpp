@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -29,17 +30,7 @@ struct Json {
 
   Json() = default;
 
-  Json(std::string_view string) : text("\"") {
-    for_each_character(string, [&](std::string_view bytes, int code) {
-      if (code == '"' || code == '\\') text += '\\';
-      if (is_control(code)) {
-        text += fmt::format("\\u{:04x}", code < 0 ? 0xfffd : code);
-      } else {
-        text += bytes;
-      }
-    });
-    text += '"';
-  }
+  Json(std::string_view string) : text() { append_quoted(text, string); }
   Json(const std::string& string) : Json(std::string_view(string)) {}
   Json(const char* string) : Json(std::string_view(string)) {}
 
@@ -81,9 +72,38 @@ struct Json {
     return array(items, [](const auto& item) { return Json(item); });
   }
 
-  static Json object(std::initializer_list<std::pair<const char*, Json>> members) {
-    const auto to_text = [](const auto& m) { return Json(m.first).text + ':' + m.second.text; };
-    return verbatim('{' + join(members, ",", to_text) + '}');
+  static Json object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+    size_t size = 2;
+    for (const auto& [key, value] : members) size += key.size() + value.text.size() + 4;
+    std::string text = "{";
+    text.reserve(size);
+    for (const auto& [key, value] : members) {
+      if (text.size() > 1) text += ',';
+      append_quoted(text, key);
+      text += ':';
+      text += value.text;
+    }
+    text += '}';
+    return verbatim(std::move(text));
+  }
+
+ private:
+  static void append_quoted(std::string& text, std::string_view string) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    text += '"';
+    if (std::all_of(string.begin(), string.end(), is_plain)) {
+      text += string;
+    } else {
+      for_each_character(string, [&](std::string_view bytes, int code) {
+        if (code == '"' || code == '\\') text += '\\';
+        if (is_control(code)) {
+          text += fmt::format("\\u{:04x}", code < 0 ? 0xfffd : code);
+        } else {
+          text += bytes;
+        }
+      });
+    }
+    text += '"';
   }
 };
 // NOLINTEND(google-explicit-constructor)

@@ -68,8 +68,7 @@ class Batch {
     bool waits = false;
     attempt(subject.facts, [&] {
       if (!job.reduction) {
-        subject.source = job.copy ? std::make_unique<DenseSource>(strided_source(job.copy.get()))
-                                  : open_source(subject);
+        subject.source = open_source(subject, job.copy);
         job.reduction = std::visit(
             [&](const auto& bins) {
               return std::make_unique<Reduction>(*subject.source, options_, bins);

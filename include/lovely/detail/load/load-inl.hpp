@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
@@ -28,6 +29,20 @@ LOVELY_LOAD_API TensorFile load(const std::filesystem::path& path) {
   } catch (const std::exception& error) {
     LOVELY_ENSURE(false, "lovely::load: cannot read ", detail::quoted_path(file), ": ",
                   detail::reading_failure(error));
+  }
+}
+
+LOVELY_LOAD_API std::vector<std::filesystem::path> detail::files_read_for(
+    const std::filesystem::path& path) {
+  try {
+    std::vector files{std::filesystem::is_directory(path) ? weights_in(path) : path};
+    if (const Bytes first = open_bytes(files[0]); is_json(first)) {
+      for (const auto& shard : shards_of_index(first))
+        files.push_back(files[0].parent_path() / shard.first);
+    }
+    return files;
+  } catch (const std::exception&) {
+    return {};
   }
 }
 

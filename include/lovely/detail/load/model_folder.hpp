@@ -86,8 +86,8 @@ auto with_shard(const std::filesystem::path& folder, const std::string& name, Us
   }
 }
 
-/// The shards come in the order of their names.
-inline TensorFile read_index(const Bytes& file, const std::filesystem::path& folder) {
+/// The names of the tensors in each shard of an index.
+inline std::map<std::string, std::set<std::string>> shards_of_index(const Bytes& file) {
   if (file.size > kLongestSafetensorsHeader)
     refuse("it is JSON of over " + std::to_string(kLongestSafetensorsHeader) + " bytes");
   const nlohmann::json index = parse_json(file.text(), "it");
@@ -101,9 +101,13 @@ inline TensorFile read_index(const Bytes& file, const std::filesystem::path& fol
         [std::filesystem::path(item.value().get<std::string>()).lexically_normal().string()]
             .insert(item.key());
   }
+  return names_by_shard;
+}
 
+/// The shards come in the order of their names.
+inline TensorFile read_index(const Bytes& file, const std::filesystem::path& folder) {
   Collector collector;
-  for (auto& listed : names_by_shard) {
+  for (auto& listed : shards_of_index(file)) {
     const std::string& shard_name = listed.first;
     std::set<std::string>& wanted = listed.second;
     TensorFile shard = with_shard(folder, shard_name, read_tensor_file);

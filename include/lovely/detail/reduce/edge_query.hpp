@@ -19,6 +19,7 @@ class EdgeQuery {
   /// `stats` must have a range.
   EdgeQuery(std::vector<Number> edges, const Stats& stats)
       : edges_(std::move(edges)), stats_(stats) {
+    inside_.reserve(edges_.size());
     for (const Number edge : edges_) {
       if (is_inside(edge)) inside_.push_back(like_the_data(edge));
     }
@@ -27,6 +28,7 @@ class EdgeQuery {
     inside_.erase(std::unique(inside_.begin(), inside_.end()), inside_.end());
   }
 
+  const std::vector<Number>& edges() const { return edges_; }
   /// Those that a reducer must count.
   const Edges& inside() const { return inside_; }
 

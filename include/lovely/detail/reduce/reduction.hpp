@@ -68,6 +68,9 @@ class Reduction {
   /// Those of `own_bins` or of the chosen edges; empty if they were not counted.
   EdgeCounts own_counts() const { return query_ ? query_->answer(counts_) : counts_; }
 
+  /// What ChooseEdges gave. It is called only if there is a range.
+  const std::vector<Number>& chosen_edges() const { return query_->edges(); }
+
   /// Runs all the rounds.
   const Stats& scan() {
     for (Readback readback; advance(readback);) readback.fetch();

@@ -8,6 +8,7 @@
 // on AArch64, every stack is unwound.
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
 #include <c10/util/hash.h>
 #include <c10/util/intrusive_ptr.h>
 #include <unwind.h>
@@ -16,7 +17,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -59,19 +59,22 @@ class KnownStacks {
   static constexpr size_t kMostKnown = 1 << 14;
   static constexpr size_t kDeepest = 256;
 
+  /// A return address, and where it lay.
+  struct Slot {
+    uintptr_t place;
+    uintptr_t address;
+  };
   struct Known {
     uintptr_t frame;
     StackRef stack;
-    /// Where each return address lay.
-    std::vector<uintptr_t> slots;
+    std::vector<Slot> slots;
   };
 
   __attribute__((no_sanitize("address"))) static bool is_current(const Known& known) {
-    const uintptr_t* address = known.stack->addresses.data();
-    for (const uintptr_t *slot = known.slots.data(), *end = slot + known.slots.size();
-         slot != end;) {
+    for (const Slot *slot = known.slots.data(), *end = slot + known.slots.size(); slot != end;
+         ++slot) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      if (*reinterpret_cast<const uintptr_t*>(*slot++) != *address++) return false;
+      if (*reinterpret_cast<const uintptr_t*>(slot->place) != slot->address) return false;
     }
     return true;
   }
@@ -87,7 +90,7 @@ class KnownStacks {
           if (address == 0 || addresses.size() == kDeepest) return _URC_END_OF_STACK;
           if (slot <= found.frame && addresses.empty()) return _URC_NO_REASON;
           addresses.push_back(address);
-          found.slots.push_back(slot);
+          found.slots.push_back({slot, address});
           found.stack->hash = c10::hash_combine(found.stack->hash, address);
           return _URC_NO_REASON;
         },
@@ -96,7 +99,7 @@ class KnownStacks {
     return known;
   }
 
-  std::unordered_map<size_t, std::vector<Known>> known_;
+  ska::flat_hash_map<size_t, std::vector<Known>> known_;
   size_t count_ = 0;
 };
 

@@ -13,6 +13,7 @@
 #include "lovely/detail/storage/access.hpp"
 #include "lovely/detail/storage/elements.hpp"
 #include "lovely/detail/storage/file_data.hpp"
+#include "lovely/detail/storage/readback.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -48,6 +49,12 @@ LOVELY_PART_API DenseSource open_dense(const Classified& classified);
 
 /// The values of a Readable tensor of any kind.
 LOVELY_PART_API std::unique_ptr<Source> open_source(const Classified& classified);
+
+/// The same from `copy`, if one was requested for a tensor that `is_copied_when_opened`.
+inline std::unique_ptr<Source> open_source(const Classified& classified,
+                                           const Readback::Ticket& copy) {
+  return copy ? std::make_unique<DenseSource>(strided_source(copy.get())) : open_source(classified);
+}
 
 LOVELY_END_DETAIL
 

@@ -70,7 +70,8 @@ class CallJudge {
       std::optional<DraftFinding> finding =
           judge_outputs(marks, frame == nullptr || !frame->suspect);
       if (finding && frame == nullptr) publish_or_wait(*finding);
-      if (finding && frame != nullptr) frame->suspect = std::move(finding);
+      if (finding && frame != nullptr)
+        frame->suspect = std::make_unique<DraftFinding>(std::move(*finding));
       if (frame != nullptr && frame->suspect) {
         for (const TracedTensor& output : operands_.outputs)
           frame->bad_tensors.push_back(output.tensor);

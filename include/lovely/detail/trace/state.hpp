@@ -43,7 +43,7 @@ struct BackwardFrame {
   /// Note [Suspects]
   /// Backward formulas often compute a NaN and then mask it. So a finding inside a node waits for
   /// the node's end, and stands only if one of the bad tensors has outlived it.
-  std::optional<DraftFinding> suspect;
+  std::unique_ptr<DraftFinding> suspect;
   std::vector<at::Tensor> bad_tensors;
 };
 

@@ -55,16 +55,23 @@ class Journal {
   /// may rename others.
   Entry add(int64_t step, std::vector<Reading>& readings, std::thread::id thread) {
     Entry entry;
-    for (Reading& reading : std::exchange(readings, {})) {
-      if (admit(step, reading)) readings.push_back(std::move(reading));
+    std::vector<size_t> places;
+    places.reserve(readings.size());
+    for (Reading& reading : readings) {
+      const std::optional<size_t> place = admit(step, reading);
+      if (!place) continue;
+      if (&reading != &readings[places.size()]) readings[places.size()] = std::move(reading);
+      places.push_back(*place);
     }
+    readings.resize(places.size());
     std::optional<double> largest;
-    for (const Reading& reading : readings) {
+    for (size_t i = 0; i < readings.size(); ++i) {
+      const Reading& reading = readings[i];
       if (reading.kind == Reading::Kind::Scalar && reading.is_float)
         around_.losses.consider(reading);
       if (reading.gradient && reading.kind != Reading::Kind::Scalar && !reading.is_broken())
         largest = std::max(largest, reading.gradient->rms());
-      WatchRow& row = rows_[places_.at(reading.name)];
+      WatchRow& row = rows_[places[i]];
       // Threads may overtake each other, but one thread's steps go back only after a rollback.
       if (step < row.step && (row.thread == thread || row.thread == std::thread::id())) {
         entry.is_restart |= row.step == latest_step_;
@@ -81,8 +88,9 @@ class Journal {
     if (largest) around_.gradients.add(*largest);
 
     std::vector<Symptom> symptoms;
-    for (Reading& reading : readings) {
-      WatchRow& row = rows_[places_.at(reading.name)];
+    for (size_t i = 0; i < readings.size(); ++i) {
+      Reading& reading = readings[i];
+      WatchRow& row = rows_[places[i]];
       reading.follows_broken = row.broken_at == step;
       if (reading.is_broken()) row.broken_at = step;
       row.values.add(step, reading.level(), has_nan_or_inf(reading.values->stats));
@@ -132,35 +140,39 @@ class Journal {
     if (LossCurve* loss = around_.losses.find(row.latest.name)) *loss = {};
   }
 
-  /// Gives a new name a row. A parameter of a second model gets a name of its own, such as
-  /// "fc.weight#2". An optimizer's parameter gets no row if it has one under the model's name.
-  bool admit(int64_t step, Reading& reading) {
+  /// The place of its row, which a new name gets now. A parameter of a second model gets a name of
+  /// its own, such as "fc.weight#2". An optimizer's parameter gets no row if it has one under the
+  /// model's name.
+  std::optional<size_t> admit(int64_t step, Reading& reading) {
     if (!reading.failure.empty())
       skip(reading.name, reading.failure + ", at step " + std::to_string(step));
-    if (!reading.values) return false;
+    if (!reading.values) return std::nullopt;
     const std::string given = reading.name;
-    for (int number = 2; places_.count(reading.name) > 0; ++number) {
-      Reading& known = rows_[places_.at(reading.name)].latest;
+    for (int number = 2;; ++number) {
+      const auto place = places_.find(reading.name);
+      if (place == places_.end()) break;
+      Reading& known = rows_[place->second].latest;
       if (!reading.is_alive || !known.is_alive || known.identity == reading.identity ||
           !known.is_alive()) {
         if (reading.is_alive)
           std::tie(known.identity, known.is_alive) = std::pair(reading.identity, reading.is_alive);
-        return true;
+        return place->second;
       }
       reading.name = given + '#' + std::to_string(number);
     }
     if (const auto twin = by_identity_.find(reading.identity.get()); twin != by_identity_.end()) {
       const bool is_an_optimizers = reading.name.find("param_groups.") != std::string::npos;
-      if (is_an_optimizers && rows_[twin->second].latest.identity == reading.identity) return false;
+      if (is_an_optimizers && rows_[twin->second].latest.identity == reading.identity)
+        return std::nullopt;
     }
     if (rows_.size() == kMostWatched) {
       skip(reading.name, "the limit is " + std::to_string(kMostWatched) + " names");
-      return false;
+      return std::nullopt;
     }
     if (reading.identity != nullptr) by_identity_[reading.identity.get()] = rows_.size();
     places_.emplace(reading.name, rows_.size());
     rows_.push_back({reading, step});
-    return true;
+    return rows_.size() - 1;
   }
 
   std::vector<WatchRow> rows_;

@@ -39,10 +39,12 @@ inline Edges histogram_edges(const Stats& stats, const MeasureOptions& wants) {
              : Edges();
 }
 
-/// `above` has the counts of the histogram's edges, and then of the rounding edges.
-inline Measure measure_of(const Stats& stats, EdgeCounts above, const MeasureOptions& wants) {
+/// The reduction has counted the histogram's edges, and then the rounding edges.
+inline Measure measure_of(const Reduction& reduction, const MeasureOptions& wants) {
+  const Stats& stats = reduction.stats();
   Measure measure{stats};
   if (stats.finite == 0) return measure;
+  EdgeCounts above = reduction.own_counts();
   if (wants.low_precision) {
     const auto rounding = above.end() - 4;
     measure.underflows = rounding[1] - rounding[2] - stats.zeros;
@@ -52,8 +54,9 @@ inline Measure measure_of(const Stats& stats, EdgeCounts above, const MeasureOpt
   if (wants.histogram) {
     measure.bins.resize(above.size() + 1);
     fill_bins(measure.bins, above, stats);
-    for (const Number edge : histogram_edges(stats, wants))
-      measure.edges.push_back(edge.as<double>());
+    measure.edges.reserve(measure.bins.size());
+    for (size_t i = 0; i < above.size(); ++i)
+      measure.edges.push_back(reduction.chosen_edges()[i].as<double>());
     measure.edges.push_back(stats.max->as<double>());
   }
   return measure;
@@ -72,7 +75,7 @@ inline void measure_in(Batch& batch, Subject& subject, MeasureOptions wants,
     return edges;
   };
   batch.add(subject, choose_edges, [wants, &measure](const Reduction& reduction) {
-    measure = measure_of(reduction.stats(), reduction.own_counts(), wants);
+    measure = measure_of(reduction, wants);
   });
 }
 

@@ -50,6 +50,12 @@ class Message {
                 {reinterpret_cast<const char*>(doubles.data()), doubles.size() * sizeof(double)});
   }
 
+  /// Starts again, in the same memory.
+  Message& clear() {
+    bytes_.clear();
+    return *this;
+  }
+
   const std::string& bytes() const { return bytes_; }
 
  private:
@@ -148,7 +154,7 @@ class TensorBoardSummary {
  private:
   void scalar(const std::string& tag, std::optional<double> value) {
     if (value)
-      summary_.text(1, Message().text(1, tag).single(2, static_cast<float>(*value)).bytes());
+      summary_.text(1, value_.clear().text(1, tag).single(2, static_cast<float>(*value)).bytes());
   }
 
   /// TensorBoard spreads a bin's values over its width, so each bin of integers is narrowed to
@@ -175,21 +181,28 @@ class TensorBoardSummary {
   void add_measure(const std::string& prefix, const Measure& measure, bool is_whole) {
     const Stats& stats = measure.stats;
     // TensorBoard marks a NaN on the curve, where the RMS of the finite values would look healthy.
-    scalar(prefix + "rms", has_nan_or_inf(stats) ? not_a_number() : measure.rms());
+    const std::optional<double> rms = measure.rms();
+    scalar(prefix + "rms", has_nan_or_inf(stats) ? not_a_number() : rms);
     scalar(prefix + "zeros", measure.share_of(stats.zeros));
     if (measure.underflows) scalar(prefix + "underflow", measure.share_of(*measure.underflows));
     if (measure.overflows) scalar(prefix + "overflow", measure.share_of(*measure.overflows));
     if (measure.bins.empty()) return;
     const auto count = static_cast<double>(stats.finite);
-    Message histogram;
+    Message& histogram = histogram_.clear();
     histogram.real(1, stats.min->as<double>()).real(2, stats.max->as<double>()).real(3, count);
-    histogram.real(4, *stats.mean() * count).real(5, *measure.rms() * *measure.rms() * count);
-    const Measure& shown = is_whole ? with_whole_edges(measure) : measure;
+    histogram.real(4, *stats.mean() * count).real(5, *rms * *rms * count);
+    const std::optional<Measure> whole =
+        is_whole ? std::optional(with_whole_edges(measure)) : std::nullopt;
+    const Measure& shown = whole ? *whole : measure;
     histogram.reals(6, shown.edges).reals(7, shown.bins);
-    summary_.text(1, Message().text(1, prefix + "histogram").text(5, histogram.bytes()).bytes());
+    summary_.text(1,
+                  value_.clear().text(1, prefix + "histogram").text(5, histogram.bytes()).bytes());
   }
 
   Message summary_;
+  /// These are used again for each value.
+  Message value_;
+  Message histogram_;
 };
 
 LOVELY_END_DETAIL

@@ -85,6 +85,10 @@ LOVELY_LEAF LOVELY_TARGET void count_above(Vec<int64_t>& counters, Vec<double> x
                                                 _mm512_set1_epi64(1)));
 }
 
+LOVELY_LEAF LOVELY_TARGET Vec<int64_t> byte_sums(Vec<uint8_t> x) {
+  return Vec<int64_t>(_mm512_sad_epu8(__m512i(x), __m512i{}));
+}
+
 /// The lowest `count` bits, or all of them from 64 on.
 LOVELY_LEAF uint64_t first_lanes(size_t count) {
   return count >= 64 ? UINT64_MAX : (uint64_t{1} << count) - 1;
@@ -105,9 +109,9 @@ inline Kernels kernels_for(Scalar scalar) {
   if (scalar == Scalar::BF16) kernels.widen = widen_halves<Scalar::BF16>;
   if (kernels.lane_size == sizeof(float) && kernels.lane == Scalar::F32) {
     kernels.scan_finite = scan_floats;
-    kernels.count_edges = count_edges<float>;
+    kernels.count_edges = count_with_ruler<float>;
   }
-  if (scalar == Scalar::F64) kernels.count_edges = count_edges<double>;
+  if (scalar == Scalar::F64) kernels.count_edges = count_with_ruler<double>;
   return kernels;
 }
 

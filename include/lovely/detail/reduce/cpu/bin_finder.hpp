@@ -30,6 +30,7 @@ template <class Lane>
 class BinFinder {
  public:
   explicit BinFinder(const Edges& edges) {
+    edges_.reserve(edges.size());
     for (const Number edge : edges) edges_.push_back(edge_as<Lane>(edge));
     const auto cells = std::clamp<size_t>(32 * edges.size(), 1 << 11, 1 << 16);
     grid_.first = edges_[0];
@@ -47,14 +48,21 @@ class BinFinder {
     std::vector<int32_t> edge_cells(edges_.size() + 3);
     grid_.find_cells(reinterpret_cast<const char*>(edges_.data()), edges_.size(), grid_,
                      edge_cells.data());
-    table_.reserve(cells);
-    for (uint32_t earlier = 0; earlier < edges_.size(); ++earlier) {
+    table_.resize(cells + 3);
+    size_t filled = 0;
+    const auto fill_until = [&](size_t end, size_t earlier) {
+      using Four = typename VectorOf<uint32_t, 16>::type;
+      for (; filled < end; filled += 4)
+        store(&table_[filled], static_cast<uint32_t>(earlier) + Four{});
+      filled = end;
+    };
+    for (size_t earlier = 0; earlier < edges_.size(); ++earlier) {
       const auto cell = static_cast<size_t>(edge_cells[earlier]);
-      if (cell < table_.size()) continue;
-      table_.resize(cell + 1, earlier);
-      table_.back() |= kHasEdges;
+      if (cell < filled) continue;
+      fill_until(cell + 1, earlier);
+      table_[cell] |= kHasEdges;
     }
-    table_.resize(cells, static_cast<uint32_t>(edges_.size()));
+    fill_until(cells, edges_.size());
   }
 
   void operator()(Block block, int64_t* bins) const {

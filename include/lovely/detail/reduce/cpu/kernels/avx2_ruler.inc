@@ -5,8 +5,6 @@
 // gives the exact bin except the last one before a mark. The few values there are compared.
 
 inline constexpr int kFractionBits = 12;
-/// Each step of the loop takes this many values, whose bins fill one vector of bytes.
-inline constexpr size_t kGroup = 32;
 
 /// In place of a lane, it stands for its magnitude.
 struct Complex64 {
@@ -98,88 +96,25 @@ std::optional<Ruler> make_ruler(const Edges& edges, Number min, Number max) {
   return ruler;
 }
 
-/// Counts for two edges in each byte, by looking a bin up in a table: half the work of comparing.
-struct NibbleCounter {
-  static constexpr size_t kPairs = (kEdges + 1) / 2;
-  /// A nibble would overflow after this many vectors.
-  static constexpr size_t kRun = 15;
-  Vec<uint8_t> tables[kPairs], pairs[kPairs];
-
-  LOVELY_LEAF LOVELY_TARGET void fill_tables() {
-    const Vec<uint8_t> bins = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
-                               0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kPairs; ++i) {
-      const auto even = splat(static_cast<uint8_t>(2 * i));
-      tables[i] = (Vec<uint8_t>(bins > even) & 1) | (Vec<uint8_t>(bins > even + 1) & 16);
-    }
-  }
-
-  LOVELY_LEAF LOVELY_TARGET void add(__m256i bins) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kPairs; ++i)
-      pairs[i] += Vec<uint8_t>(_mm256_shuffle_epi8(__m256i(tables[i]), bins));
-  }
-
-  LOVELY_LEAF LOVELY_TARGET void move_to(Counters<int8_t>* above) {
-#pragma GCC unroll 16
-    for (size_t i = 0; i < kEdges; ++i) above[i] += (pairs[i / 2] >> (i % 2 * 4)) & 15;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kPairs; ++i) pairs[i] = Vec<uint8_t>{};
-  }
-};
-
-/// Counts values by their positions. A group with a value in doubt is copied to `doubtful` instead,
-/// up to `room` values, whose number is returned. `rest` is left with what was not reached.
-template <class Lane>
-LOVELY_KERNEL LOVELY_TARGET size_t count_positions(Block& rest, Ruler ruler, int64_t* counts,
-                                                   char* doubtful, size_t room) {
-  constexpr size_t kBytes = kGroup * sizeof(Lane);
+/// Whether any position is the last one before a mark.
+LOVELY_LEAF LOVELY_TARGET bool has_doubt(Vec<uint16_t> low, Vec<uint16_t> high) {
   constexpr uint16_t kBinBits = 0xffffU >> kFractionBits << kFractionBits;
-  NibbleCounter nibbles{};
-  nibbles.fill_tables();
-  EdgeCounter<int8_t> bytes{};
-  Block block = rest;
-  size_t set_aside = 0;
-  for (size_t runs = 1; block.count >= kGroup && set_aside < room; ++runs) {
-    const size_t groups = block.count / kGroup;
-    for (size_t run = groups < NibbleCounter::kRun ? groups : NibbleCounter::kRun; run > 0; --run) {
-#pragma GCC unroll 4
-      for (size_t line = 0; line < kBytes / 64; ++line) prefetch(block, 64 / sizeof(Lane));
-      const char* group = block.data;
-      block.data += kBytes;
-      block.count -= kGroup;
-      const Vec<uint16_t> low = positions<Lane>(group, ruler);
-      const Vec<uint16_t> high = positions<Lane>(group + kBytes / 2, ruler);
-      const auto last =
-          Vec<uint16_t>(_mm256_max_epu16(__m256i(low | kBinBits), __m256i(high | kBinBits)));
-      if (__builtin_expect(_mm256_movemask_epi8(__m256i(last == 0xffff)) != 0, 0)) {
-        __builtin_memcpy(doubtful + set_aside * sizeof(Lane), group, kBytes);
-        set_aside += kGroup;
-        if (set_aside == room) break;
-        continue;
-      }
-      nibbles.add(
-          _mm256_packus_epi16(__m256i(low >> kFractionBits), __m256i(high >> kFractionBits)));
-    }
-    nibbles.move_to(bytes.above);
-    if (runs % (kByteRun / NibbleCounter::kRun) == 0) bytes.move_to(counts);
-  }
-  bytes.move_to(counts);
-  rest = block;
-  return set_aside;
+  const auto last =
+      Vec<uint16_t>(_mm256_max_epu16(__m256i(low | kBinBits), __m256i(high | kBinBits)));
+  return _mm256_movemask_epi8(__m256i(last == 0xffff)) != 0;
 }
 
-template <class Lane, auto kCompare = count_edges<Lane>>
-void count_with_ruler(Block block, const Binning& binning, int64_t* counts) {
-  if (binning.ruler) {
-    constexpr size_t kRoom = 16 * kGroup;
-    char doubtful[kRoom * sizeof(Lane)];
-    const size_t count = count_positions<Lane>(block, *binning.ruler, counts, doubtful, kRoom);
-    if (count > 0) kCompare({doubtful, count}, binning, counts);
-  }
-  if (block.count > 0) kCompare(block, binning, counts);
+LOVELY_LEAF LOVELY_TARGET Vec<uint8_t> bins_of(Vec<uint16_t> low, Vec<uint16_t> high) {
+  return Vec<uint8_t>(
+      _mm256_packus_epi16(__m256i(low >> kFractionBits), __m256i(high >> kFractionBits)));
 }
+
+/// The table repeats every sixteen bytes.
+LOVELY_LEAF LOVELY_TARGET Vec<uint8_t> look_up(Vec<uint8_t> table, Vec<uint8_t> bins) {
+  return Vec<uint8_t>(_mm256_shuffle_epi8(__m256i(table), __m256i(bins)));
+}
+
+#include "lovely/detail/reduce/cpu/kernels/positions.inc"
 
 template <class Lane>
 void add_own_kernels(Kernels& kernels) {
