@@ -160,6 +160,21 @@ def test_weights_that_a_models_index_does_not_name_are_checked_too(lovely, tmp_p
     assert status == 1 and f'not finite in "model/{stale}"' in error
 
 
+def test_other_files_beside_a_model_do_not_keep_it_from_being_compared(lovely, tmp_path):
+    for folder, value in (("a", 1.0), ("b", 2.0)):
+        (tmp_path / folder).mkdir()
+        safetensors.torch.save_file(
+            {"w": torch.tensor([value])}, tmp_path / folder / "model.safetensors"
+        )
+    (tmp_path / "a/data.index.json").write_text("{}")
+    assert lovely("--fail-on-nan", "a")[::2] == (0, "")
+    safetensors.torch.save_file({"v": torch.ones(1)}, tmp_path / "b/adapter.safetensors")
+    for folders in (["a", "b"], ["b/", "a/"]):
+        status, text, error = lovely("diff", *folders)
+        assert status == 1 and "1 of 1 tensor" in text
+        assert error == 'lovely: only one of the folders has "adapter.safetensors"\n'
+
+
 def test_what_has_no_values_is_no_all_clear(lovely, tmp_path):
     torch.save({"w": torch.ones(2, device="meta")}, tmp_path / "meta.pt")
     torch.save({"z": complex(1, float("nan"))}, tmp_path / "z.pt")

@@ -99,6 +99,19 @@ TEST_CASE("Direct kernels match the exact reference on complex64 values") {
   }
 }
 
+#if defined(__x86_64__)
+TEST_CASE("Direct kernels take roots that never fall as the square rises") {
+  if (detail::best_isa() < detail::Isa::Avx2) SKIP("needs AVX2");
+  int falls = 0;
+  for (int step = 0; step < 200000; ++step) {
+    const double square = 32768 + step / 256.0;  // These are neighbouring floats.
+    falls +=
+        detail::avx2::rough_root(square + 1 / 256.0) < detail::avx2::rough_root(square) ? 1 : 0;
+  }
+  CHECK(falls == 0);
+}
+#endif
+
 TEST_CASE("Direct kernels call pairs quiet only if none is a mismatch or a worse error") {
   const detail::DefaultFloatEnvironment environment;
   Random random(23);

@@ -1,5 +1,6 @@
 // `lovely diff`
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <lovely/compare.hpp>
@@ -126,23 +127,34 @@ int print_diff(const Request& request) {
   std::error_code unknown;
   if (!fs::is_directory(request.paths[0], unknown) || !fs::is_directory(request.paths[1], unknown))
     return diff_files(request, false);
-  std::map<std::string, int> sides;
-  for (const std::string& folder : request.paths) {
-    for (const std::string& file : files_behind(folder))
-      ++sides[fs::path(file).lexically_relative(folder)];
+  std::map<std::string, std::array<std::string, 2>> sides;
+  for (size_t side = 0; side < 2; ++side) {
+    const std::string& folder = request.paths[side];
+    for (const fs::path file : files_behind(folder)) {
+      // A folder's main model goes by the folder's name, also where others lie beside it.
+      std::string name = file.lexically_relative(folder);
+      if (is_main_model(file)) {
+        const std::string parent = file.parent_path().lexically_relative(folder);
+        if (sides[parent][side].empty()) name = parent;
+      }
+      sides[name][side] = file;
+    }
   }
-  if (sides.size() == 1 && sides.count(".") > 0) return diff_files(request, false);
+  const auto diff_pair = [&](const std::string& name, bool is_one_of_many) -> int {
+    const auto& [ours, theirs] = sides.at(name);
+    if (ours.empty() || theirs.empty())
+      return complain("only one of the folders has " + detail::quoted_text(name)), kDiffers;
+    Request of_file = request;
+    of_file.paths = {ours, theirs};
+    return diff_files(of_file, is_one_of_many);
+  };
+  if (sides.size() == 1 && sides.count(".") > 0) return diff_pair(".", false);
   std::vector<std::string> names;
   names.reserve(sides.size());
   for (const auto& side : sides) names.push_back(side.first);
   std::sort(names.begin(), names.end(), is_naturally_before);
-  return for_each_file(names, !request.as_json, [&](const std::string& name) -> int {
-    if (sides[name] == 1)
-      return complain("only one of the folders has " + detail::quoted_text(name)), kDiffers;
-    Request of_file = request;
-    for (std::string& path : of_file.paths) path = fs::path(path) / name;
-    return diff_files(of_file, true);
-  });
+  return for_each_file(names, !request.as_json,
+                       [&](const std::string& name) { return diff_pair(name, true); });
 }
 
 }  // namespace lovely::command

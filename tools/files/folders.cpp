@@ -15,13 +15,18 @@ bool ends_with_any(const std::string& name, std::initializer_list<const char*> e
 }
 
 /// Such a file is only a part of a model, and the model is broken if nothing lists its parts.
-bool is_part(const std::string& name) {
+bool is_part(const std::filesystem::path& file) {
+  const std::string name = file.filename();
   return name == ".metadata" || detail::ends_with(name, ".distcp") ||
          (name.find("-of-0") != std::string::npos && ends_with_any(name, {".safetensors", ".bin"}));
 }
 
-bool is_index(const std::string& name) {
-  return name[0] != '.' && detail::ends_with(name, ".index.json");
+/// Other programs have files with this ending too, so only the usual names are taken on trust.
+bool is_index(const std::filesystem::path& file) {
+  const std::string name = file.filename();
+  return name[0] != '.' && detail::ends_with(name, ".index.json") &&
+         (ends_with_any(name, {".safetensors.index.json", ".bin.index.json"}) ||
+          !detail::files_read_for(file).empty());
 }
 
 /// Whether `load` should get the folder itself, to read it or to say what it lacks.
@@ -29,14 +34,13 @@ bool is_one_model(const std::filesystem::path& folder,
                   const std::set<std::filesystem::directory_entry>& entries) {
   const auto has = [&](auto test) {
     return std::any_of(entries.begin(), entries.end(),
-                       [&](const auto& entry) { return test(entry.path().filename()); });
+                       [&](const auto& entry) { return test(entry.path()); });
   };
-  const auto is_usual = [](const std::string& name) {
-    return name == "model.safetensors" || name == "pytorch_model.bin" || is_index(name);
+  const auto is_chunks = [](const std::filesystem::path& file) {
+    return file.extension() == ".distcp";
   };
-  const auto is_chunks = [](const std::string& name) { return detail::ends_with(name, ".distcp"); };
   return has(is_chunks) || (has(is_part) && !has(is_index)) ||
-         (has(is_usual) && !detail::files_read_for(folder).empty());
+         ((has(is_main_model) || has(is_index)) && !detail::files_read_for(folder).empty());
 }
 
 void add_files(const std::filesystem::path& folder, std::vector<std::string>& files,
@@ -53,7 +57,7 @@ void add_files(const std::filesystem::path& folder, std::vector<std::string>& fi
   };
   if (is_one_model(folder, entries)) add_model(folder);
   for (const std::filesystem::path& path : entries) {
-    if (is_index(path.filename()) && covered.count(path) == 0) add_model(path);
+    if (covered.count(path) == 0 && is_index(path)) add_model(path);
   }
   for (const std::filesystem::directory_entry& entry : entries) {
     const std::string name = entry.path().filename();
@@ -69,6 +73,12 @@ void add_files(const std::filesystem::path& folder, std::vector<std::string>& fi
 }
 
 }  // namespace
+
+bool is_main_model(const std::filesystem::path& file) {
+  const std::string name = file.filename();
+  return name == "model.safetensors" || name == "model.safetensors.index.json" ||
+         name == "pytorch_model.bin" || name == "pytorch_model.bin.index.json";
+}
 
 std::vector<std::string> files_behind(const std::string& path) {
   std::vector<std::string> files;

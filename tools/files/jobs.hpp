@@ -1,6 +1,7 @@
 // The subcommands that read files, and what they share. Each returns the exit status.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <iostream>
 #include <lovely/detail/format/json_writer.hpp>
@@ -25,6 +26,9 @@ bool is_naturally_before(const std::string& a, const std::string& b);
 /// A file stands for itself. A folder stands for the model that it is, if it is one, and for all
 /// the other models and files of tensors under it.
 std::vector<std::string> files_behind(const std::string& path);
+
+/// Whether it has the usual name of the model in a folder.
+bool is_main_model(const std::filesystem::path& file);
 
 /// Returns the worst status. A selection must match in at least one of them.
 int for_each_file(const std::vector<std::string>& names, bool with_titles,

@@ -64,6 +64,12 @@ LOVELY_LEAF LOVELY_TARGET Vec<double> squared_magnitudes(const char* from) {
   return _mm256_fmadd_pd(real, real, imaginary * imaginary);
 }
 
+/// Under -ffast-math, clang turns the intrinsic into an estimate, which can fall as `x` rises.
+LOVELY_LEAF LOVELY_TARGET Vec<float> exact_roots(Vec<float> x) {
+  __asm__("vsqrtps %0, %0" : "+x"(x));
+  return x;
+}
+
 LOVELY_LEAF LOVELY_TARGET Vec<double> roots_to_add(Vec<double> x) { return _mm256_sqrt_pd(x); }
 
 template <class Counters, class V>

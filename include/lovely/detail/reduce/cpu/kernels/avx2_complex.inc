@@ -9,18 +9,21 @@ inline double square_below(double size) {
   return from_bits(bits);
 }
 
+/// It rounds as `rough_floats` does.
+LOVELY_KERNEL LOVELY_TARGET float rough_root(double square) {
+  return exact_roots(splat(static_cast<float>(square)))[0];
+}
+
 inline Binning complex64_binning(const Edges& edges, Number min, Number max) {
-  // It rounds as `rough_floats` does.
-  const auto rough = [](double square) { return __builtin_sqrtf(static_cast<float>(square)); };
   const auto next = [](double x) { return from_bits(bits_of(x) + 1); };
   Ruler ruler;
   bool is_proven = spread_over(ruler, min.as<double>(), max.as<double>() - min.as<double>()) &&
-                   position_of(rough(square_below(next(max.as<double>()))), ruler) != 0;
+                   position_of(rough_root(square_below(next(max.as<double>()))), ruler) != 0;
   Binning binning;
   for (size_t i = 0; i < kEdges; ++i) {
     const double limit = square_below(edges[i].as<double>());
     binning.edges.emplace_back(limit);
-    is_proven = is_proven && is_at_mark(ruler, i, rough(limit), rough(next(limit)));
+    is_proven = is_proven && is_at_mark(ruler, i, rough_root(limit), rough_root(next(limit)));
   }
   if (is_proven) binning.ruler = ruler;
   return binning;

@@ -23,8 +23,8 @@ LOVELY_LEAF LOVELY_TARGET Vec<float> rough_floats(const char* data, const Ruler&
     return _mm256_set_m128(_mm256_cvtpd_ps(load_vector<Vec<double>>(second)),
                            _mm256_cvtpd_ps(load_vector<Vec<double>>(data)));
   } else if constexpr (std::is_same_v<Lane, Complex64>) {
-    return _mm256_sqrt_ps(_mm256_set_m128(_mm256_cvtpd_ps(squared_magnitudes(second)),
-                                          _mm256_cvtpd_ps(squared_magnitudes(data))));
+    return exact_roots(_mm256_set_m128(_mm256_cvtpd_ps(squared_magnitudes(second)),
+                                       _mm256_cvtpd_ps(squared_magnitudes(data))));
   } else {
     const auto shift = splat(static_cast<uint64_t>(ruler.shift));
     const Vec<uint64_t> low = (load_vector<Vec<uint64_t>>(data) - ruler.base) >> shift;

@@ -79,7 +79,7 @@ LOVELY_KERNEL LOVELY_TARGET BlockSums scan_halves(Block block) {
 }
 
 LOVELY_KERNEL LOVELY_TARGET BlockSums scan_complex64(Block block) {
-  Vec<double> lowest = splat(__builtin_inf());
+  Vec<double> lowest = splat(std::numeric_limits<double>::max());
   Vec<double> highest{};
   Vec<double> sum{};
   Vec<double> squares{};

@@ -60,5 +60,5 @@ LOVELY_KERNEL LOVELY_TARGET bool judge_quiet_pairs(Block actual, Block expected,
   block.error_squares = add_lanes<double>(errors[0] + errors[1]);
   block.expected_squares = add_lanes<double>(sizes[0] + sizes[1]);
   // A NaN or an Inf leaves the sum so.
-  return highest_lane<float>(excess) == 0 && block.error_squares < __builtin_inf();
+  return highest_lane<float>(excess) == 0 && is_finite(block.error_squares);
 }
