@@ -6,7 +6,7 @@ list(JOIN CMAKE_PREFIX_PATH "|" prefixes)
 lovely_setting(LOVELY_CURRENT_CXX "")
 foreach(case installed archive fetch readme std_format demo_is_quiet nothing_behind_a_consumer
     load_without_its_dependencies python conda download damaged_download two_downloads
-    stalled_download archives_by_system)
+    stalled_download archives_by_system bundle)
   set(compiler "${CMAKE_CXX_COMPILER}")
   if(case STREQUAL "std_format")
     set(compiler "${LOVELY_CURRENT_CXX}")
@@ -18,6 +18,8 @@ foreach(case installed archive fetch readme std_format demo_is_quiet nothing_beh
     lovely_skip_test("cmake: ${case}" LOVELY_CURRENT_CXX)
   elseif(NOT Python3_FOUND AND case STREQUAL "stalled_download")
     lovely_skip_test("cmake: ${case}" Python)
+  elseif(NOT LOVELY_BUILD_COMMAND AND case STREQUAL "bundle")
+    continue()
   elseif(NOT GIT_FOUND AND case STREQUAL "fetch")
     lovely_skip_test("cmake: ${case}" git)
   else()
