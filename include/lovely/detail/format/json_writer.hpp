@@ -30,7 +30,10 @@ struct Json {
 
   Json() = default;
 
-  Json(std::string_view string) : text() { append_quoted(text, string); }
+  Json(std::string_view string) {
+    text.clear();
+    append_quoted(text, string);
+  }
   Json(const std::string& string) : Json(std::string_view(string)) {}
   Json(const char* string) : Json(std::string_view(string)) {}
 
