@@ -117,7 +117,7 @@ TEST_CASE("Direct kernels call pairs quiet only if none is a mismatch or a worse
   Random random(23);
   std::normal_distribution<float> normal;
   for (const detail::Isa isa : available_isas()) {
-    const detail::JudgeQuietPairs kernel = detail::quiet_pair_kernel(isa);
+    const detail::JudgeQuietPairs kernel = detail::quiet_pair_kernel<false>(isa);
     if (kernel == nullptr) continue;
     int wrong = 0;
     for (size_t round = 0; round < 3000; ++round) {
@@ -135,7 +135,7 @@ TEST_CASE("Direct kernels call pairs quiet only if none is a mismatch or a worse
         detail::PairBlock block;
         const bool quiet = kernel({reinterpret_cast<const char*>(actual.data()), 64},
                                   {reinterpret_cast<const char*>(expected.data()), 64}, closeness,
-                                  worst_relative, block);
+                                  worst_relative, block, nullptr);
         if (quiet && (block.worst_absolute != error || block.error_squares != error * error))
           ++wrong;
         return quiet;
@@ -145,7 +145,7 @@ TEST_CASE("Direct kernels call pairs quiet only if none is a mismatch or a worse
       wrong += is_quiet({0, error * kJustUnder, false}, 1e300) ? 1 : 0;
       wrong += is_quiet({ratio * kJustUnder, 0, false}, 1e300) ? 1 : 0;
       wrong += is_quiet({0, 1e300, false}, ratio * kJustUnder) ? 1 : 0;
-      if (unit == 1 && size > 0)
+      if (unit == 1 && ratio < 0.499)
         wrong += is_quiet({ratio * 1.001, 0, false}, ratio * 1.001) ? 0 : 1;
       actual[at] = static_cast<float>(round % 2 == 0 ? detail::infinity() : detail::not_a_number());
       if (round % 3 == 0) expected[at] = actual[at];

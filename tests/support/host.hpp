@@ -26,11 +26,10 @@ inline std::vector<detail::Isa> available_isas() {
   return all;
 }
 
-/// Both passes of a HostReducer over one part.
+/// The second pass of a HostReducer that has scanned one part.
 template <class Reducer, class Part>
-Stats both_passes(Reducer& reducer, const Part& part, int64_t repeats = 1) {
+Stats second_pass(Reducer& reducer, const Part& part, int64_t repeats = 1) {
   const detail::DefaultFloatEnvironment environment;
-  reducer.scan(part, repeats);
   Stats stats = reducer.stats();
   if (detail::deserves_histogram(stats)) {
     const detail::Edges edges = detail::edges_between(*stats.min, *stats.max);
@@ -38,6 +37,13 @@ Stats both_passes(Reducer& reducer, const Part& part, int64_t repeats = 1) {
     stats.histogram = detail::histogram_from(reducer.edge_counts(edges), stats);
   }
   return stats;
+}
+
+template <class Reducer, class Part>
+Stats both_passes(Reducer& reducer, const Part& part, int64_t repeats = 1) {
+  const detail::DefaultFloatEnvironment environment;
+  reducer.scan(part, repeats);
+  return second_pass(reducer, part, repeats);
 }
 
 template <class T>

@@ -1,7 +1,7 @@
 // The kernels and the pairing behind compare, against its definition in 113-bit arithmetic.
 #include <cmath>
 
-#include "lovely/detail/compare/host.hpp"
+#include "lovely/detail/compare/dense.hpp"
 #include "support/host.hpp"
 #include "support/tensors.hpp"
 
@@ -112,13 +112,9 @@ TEST_CASE("compare matches its definition on each instruction set and on a devic
     check_result(compare(on_fake_device(actual), on_fake_device(expected), tolerance), actual,
                  verdict, 1e-12);
 
-    const auto array_of = [](const at::Tensor& t) {
-      return detail::HostArray{detail::strided_memory(t, detail::Strided::Order::RowMajor),
-                               detail::dtype_of(t).encoding()};
-    };
     const detail::PairTally tally = detail::judge_on_host(
-        array_of(actual), array_of(expected), {*tolerance.rtol, 0, tolerance.equal_nan},
-        run_on_own_threads, detail::Isa::Baseline);
+        detail::host_array(actual), detail::host_array(expected),
+        {*tolerance.rtol, 0, tolerance.equal_nan}, run_on_own_threads, detail::Isa::Baseline);
     CHECK((tally.finite_mismatches == verdict.finite && tally.nan_mismatches == verdict.nan &&
            tally.inf_mismatches == verdict.inf));
     CHECK(is_near(tally.error.over(tally.expected), verdict.relative_l2, 1e-12));
@@ -139,6 +135,46 @@ TEST_CASE("Close tensors get their exact worst errors, and one late mismatch is 
       CAPTURE(dtype, late);
       check_result(compare(actual, expected, tolerance), actual,
                    by_definition(actual, expected, tolerance), 1e-12);
+    }
+  }
+}
+
+TEST_CASE("The summaries that compare makes as it judges match the exact reference") {
+  Random random(52);
+  const std::array dtypes{at::kFloat, at::kHalf, at::kFloat, at::kBFloat16, at::kInt};
+  for (int round = 0; round < 2 * kRecipes; ++round) {
+    const at::ScalarType dtype = round < kRecipes ? at::kFloat : dtypes[pick(random, 5)];
+    // The first two tasks are whole, and the last may end in part of a block.
+    const size_t count = 2 * 65536 + 1024 * (1 + pick(random, 3)) + (round % 3 == 0 ? 8 : 0);
+    const at::Tensor expected = sample_tensor(dtype, round % kRecipes, count, random);
+    const at::Tensor actual = expected.to(round % 4 == 3 ? at::kFloat : dtype, false, true);
+    // These give the two tensors another range, mean and count of zeros.
+    actual[70000] = 0;
+    if (round % 2 == 0) actual[5] = actual[5] * 3 + 1;
+    CAPTURE(round, dtype, count);
+    const std::array values{exact_values(actual), exact_values(expected)};
+    const Tolerance tolerance{0x1p-4, round % 3 == 1 ? 0 : 1e30, true, false};
+    const Comparison result =
+        compare(actual.view({-1, 2}).t(), expected.view({-1, 2}).t(), tolerance);
+    CHECK(differences(result.actual.stats.value(), values[0], kLoose) == kNone);
+    CHECK(differences(result.expected.stats.value(), values[1], kLoose) == kNone);
+    CHECK(result.actual.stats->histogram == summarize(actual).stats->histogram);
+
+    for (const detail::Isa isa : available_isas()) {
+      const auto scanned = [&](detail::Parallel parallel) {
+        detail::FirstPasses passes;
+        detail::judge_on_host(detail::host_array(actual), detail::host_array(expected),
+                              {*tolerance.rtol, *tolerance.atol, true}, parallel, isa, &passes);
+        return std::array{second_pass(*passes[0], detail::host_array(actual).memory),
+                          second_pass(*passes[1], detail::host_array(expected).memory)};
+      };
+      const std::array<Stats, 2> in_order = scanned(run_in_order);
+      const std::array<Stats, 2> on_threads = scanned(run_on_own_threads);
+      for (size_t side = 0; side < 2; ++side) {
+        CAPTURE(isa, side);
+        CHECK(differences(in_order[side], values[side]) == kNone);
+        CHECK(to_json(on_threads[side]) == to_json(in_order[side]));
+      }
     }
   }
 }

@@ -53,9 +53,12 @@ inline std::vector<Comparison> explained(std::vector<JudgedPair> pairs, const Te
   if (options.depth > 0 || options.verbose) {
     for (const at::Tensor& t : tensors) summaries.push_back(summarize(t, options));
   } else {
-    summaries = inspect_all(
-        tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
-        [&](std::vector<Subject>& subjects) { return summaries_of(subjects, options, kScratch); });
+    summaries = inspect_all(tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
+                            [&](std::vector<Subject>& subjects) {
+                              for (size_t i = 0; i < subjects.size(); ++i)
+                                subjects[i].first_pass = std::move(pairs[i / 2].passes[i % 2]);
+                              return summaries_of(subjects, options, kScratch);
+                            });
   }
   std::vector<Comparison> results;
   for (size_t i = 0; i < pairs.size(); ++i) {

@@ -19,27 +19,36 @@
 
 LOVELY_BEGIN_DETAIL
 
+inline bool is_read_in_place(const DenseSource& source) {
+  return source.is_one_part() && source.device().is_cpu() && !source.elements().is_conj() &&
+         !source.elements().is_neg();
+}
+
+inline HostArray host_array(const at::Tensor& t) {
+  return {strided_memory(t, Strided::Order::RowMajor), dtype_of(t).encoding()};
+}
+
+/// Whether a later summary would have to read it from memory again, and `scan_together` takes it.
+inline bool is_worth_scanning(const DenseSource& source) {
+  const at::Tensor& t = source.elements();
+  return is_read_in_place(source) && t.numel() >= 1 << 16 && t.element_size() > 1 &&
+         t.is_contiguous();
+}
+
 /// Brings both to the host, a chunk at a time unless they can be read in place.
 inline PairTally judge_by_streaming(const DenseSource& actual, const DenseSource& expected,
                                     const Closeness& closeness) {
-  const auto is_in_place = [](const DenseSource& source) {
-    return source.is_one_part() && source.device().is_cpu() && !source.elements().is_conj() &&
-           !source.elements().is_neg();
-  };
   const auto on_host = [](const DenseSource& source) {
     const at::Tensor values = source.values();
     return (values.is_cpu() ? values : copy_to_host(values)).resolve_conj().resolve_neg();
   };
-  const auto array_of = [](const at::Tensor& t) {
-    return HostArray{strided_memory(t, Strided::Order::RowMajor), dtype_of(t).encoding()};
-  };
   PairTally total;
   const int64_t chunk = std::max({int64_t{1} << 17, actual.file_chunk(), expected.file_chunk()});
-  const int64_t limit = is_in_place(actual) && is_in_place(expected) ? INT64_MAX : chunk;
+  const int64_t limit = is_read_in_place(actual) && is_read_in_place(expected) ? INT64_MAX : chunk;
   actual.for_each_chunk_with(
       expected, limit, [&](const DenseSource& ours, const DenseSource& theirs) {
-        total.append(judge_on_host(array_of(on_host(ours)), array_of(on_host(theirs)), closeness,
-                                   run_on_torch_threads));
+        total.append(judge_on_host(host_array(on_host(ours)), host_array(on_host(theirs)),
+                                   closeness, run_on_torch_threads));
       });
   return total;
 }
@@ -118,8 +127,13 @@ class DeviceComparison {
   int round_ = 0;
 };
 
+/// It makes the first passes of both summaries too, where `passes` is given and that saves a read.
 inline PairTally judge_in_order(const DenseSource& actual, const DenseSource& expected,
-                                const Closeness& closeness) {
+                                const Closeness& closeness, FirstPasses* passes) {
+  if (passes != nullptr && is_worth_scanning(actual) && is_worth_scanning(expected)) {
+    return judge_on_host(host_array(actual.elements()), host_array(expected.elements()), closeness,
+                         run_on_torch_threads, best_isa(), passes);
+  }
   if (!DeviceComparison::can_judge(actual, expected))
     return judge_by_streaming(actual, expected, closeness);
   DeviceComparison comparison(actual, expected, closeness);
@@ -130,23 +144,24 @@ inline PairTally judge_in_order(const DenseSource& actual, const DenseSource& ex
 /// The worst errors get their row-major indices. Two tensors that are transposed alike are read in
 /// the order of their memory, unless they turn out to differ.
 inline PairTally judge_dense(const DenseSource& actual, const DenseSource& expected,
-                             const Closeness& closeness) {
+                             const Closeness& closeness, FirstPasses* passes) {
   const bool follows_expected =
       expected.is_in_file() && (!actual.is_in_file() || actual.elements().is_contiguous());
   const at::Tensor& elements = (follows_expected ? expected : actual).elements();
   if (elements.is_contiguous() || actual.value_count() != elements.numel())
-    return judge_in_order(actual, expected, closeness);
+    return judge_in_order(actual, expected, closeness, passes);
   const std::vector<int64_t> dims = dims_by_stride(elements.squeeze());
   // A file is slow to read in any other order than its own.
   const bool is_in_file = actual.is_in_file() || expected.is_in_file();
   if (!is_in_file && dims != dims_by_stride(expected.elements().squeeze()))
-    return judge_in_order(actual, expected, closeness);
+    return judge_in_order(actual, expected, closeness, passes);
 
   const auto permuted = [&](const at::Tensor& t) { return t.squeeze().permute(dims); };
-  PairTally tally = judge_in_order(actual.viewed(permuted), expected.viewed(permuted), closeness);
+  PairTally tally =
+      judge_in_order(actual.viewed(permuted), expected.viewed(permuted), closeness, passes);
   // Of equal errors, a failure names the first in row-major order.
   if (tally.finite_mismatches > 0 && !is_in_file)
-    return judge_in_order(actual, expected, closeness);
+    return judge_in_order(actual, expected, closeness, passes);
   const std::vector<int64_t> sizes = permuted(elements).sizes().vec();
   const auto row_major_strides = c10::contiguous_strides(elements.squeeze().sizes());
   for (PairTally::Worst& worst : tally.worst) {

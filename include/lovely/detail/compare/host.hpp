@@ -11,15 +11,11 @@
 #include "lovely/detail/numeric/strided.hpp"
 #include "lovely/detail/reduce/cpu/blocks.hpp"
 #include "lovely/detail/reduce/cpu/doubles.hpp"
+#include "lovely/detail/reduce/cpu/host.hpp"
 #include "lovely/detail/reduce/cpu/isa.hpp"
 #include "lovely/detail/storage/elements.hpp"
 
 LOVELY_BEGIN_DETAIL
-
-struct HostArray {
-  Strided memory;
-  Encoding encoding;
-};
 
 /// Reads blocks of one array, as they are stored or as lanes.
 class PairReader {
@@ -64,11 +60,13 @@ class PairReader {
 /// Judges one block after another.
 class HostJudge {
  public:
-  HostJudge(const HostArray& actual, const HostArray& expected, const Closeness& closeness, Isa isa)
+  HostJudge(const HostArray& actual, const HostArray& expected, const Closeness& closeness, Isa isa,
+            bool scans = false)
       : actual_(actual),
         expected_(expected),
         closeness_(closeness),
         isa_(isa),
+        quiet_kernel_(scans ? quiet_pair_kernel<true>(isa) : quiet_pair_kernel<false>(isa)),
         readers_{{{actual, isa}, {expected, isa}}} {}
 
   /// The worst errors get the index of the block. It may leave out those that `earlier` exceeds.
@@ -79,12 +77,10 @@ class HostJudge {
     });
     const Block actual = readers_[0].lanes(index, count, as_floats);
     const Block expected = readers_[1].lanes(index, count, as_floats);
-    if (as_floats && count == PairReader::kBlock && earlier.count > 0 &&
-        earlier.finite_mismatches == 0) {
-      if (const auto tally = if_quiet(actual, expected, earlier)) return *tally;
-    }
-    PairBlock block =
-        as_floats ? run<float, false>(actual, expected) : run<double, false>(actual, expected);
+    PairBlock block;
+    if (as_floats && count == PairReader::kBlock && is_quiet(actual, expected, earlier, block))
+      return tally_of(block, count);
+    block = as_floats ? run<float, false>(actual, expected) : run<double, false>(actual, expected);
     if (!is_finite(block.error_squares))
       block = as_floats ? run<float, true>(actual, expected) : run<double, true>(actual, expected);
     const bool may_round = either([](Encoding encoding) {
@@ -92,6 +88,11 @@ class HostJudge {
     });
     return is_in_range(block, 800, may_round ? 0x1p53 : infinity()) ? tally_of(block, count)
                                                                     : one_by_one(index, count);
+  }
+
+  /// For a judge that `scans`, and has had `count` pairs. Empty if any went past the quiet kernel.
+  std::optional<std::array<FloatSums, 2>> sums(int64_t count) const {
+    return scanned_ == count ? std::optional(sums_) : std::nullopt;
   }
 
   PairTally one_by_one(int64_t index, int64_t count) {
@@ -113,14 +114,13 @@ class HostJudge {
   }
 
   /// See Note [Quiet pairs].
-  std::optional<PairTally> if_quiet(Block actual, Block expected, const PairTally& earlier) {
-    const JudgeQuietPairs kernel = quiet_pair_kernel(isa_);
-    if (kernel == nullptr || patience_ == 0) return std::nullopt;
-    PairBlock block;
-    const bool is_quiet = kernel(actual, expected, closeness_, earlier.worst[1].error, block);
-    patience_ += is_quiet ? 1 : -1;
-    if (!is_quiet) return std::nullopt;
-    return tally_of(block, PairReader::kBlock);
+  bool is_quiet(Block actual, Block expected, const PairTally& earlier, PairBlock& block) {
+    if (quiet_kernel_ == nullptr || patience_ == 0 || earlier.finite_mismatches > 0) return false;
+    const bool quiet =
+        quiet_kernel_(actual, expected, closeness_, earlier.worst[1].error, block, sums_.data());
+    scanned_ += PairReader::kBlock;
+    patience_ += quiet ? 1 : -1;
+    return quiet;
   }
 
   template <class Lane, bool kSkipNonFinite>
@@ -132,24 +132,34 @@ class HostJudge {
   const HostArray& expected_;
   Closeness closeness_;
   Isa isa_;
+  JudgeQuietPairs quiet_kernel_;
   std::array<PairReader, 2> readers_;
+  std::array<FloatSums, 2> sums_;
+  int64_t scanned_ = 0;
   /// It runs out where few blocks are quiet, as when each has the same worst relative error.
   int patience_ = 8;
 };
 
-/// The arrays have as many elements, and no negative or conjugate bit.
+/// The arrays have as many elements, and no negative or conjugate bit. With `passes`, it scans both
+/// in the same read.
 inline PairTally judge_on_host(const HostArray& actual, const HostArray& expected,
-                               const Closeness& closeness, Parallel parallel,
-                               Isa isa = best_isa()) {
+                               const Closeness& closeness, Parallel parallel, Isa isa = best_isa(),
+                               FirstPasses* passes = nullptr) {
   const Tasks tasks(actual.memory.count());
   std::vector<PairTally> parts(tasks.count());
-  tasks.run(parallel, [&](size_t task, Range range) {
-    HostJudge judge(actual, expected, closeness, isa);
+  const auto judge_task = [&](size_t task, Range range) {
+    HostJudge judge(actual, expected, closeness, isa, /*scans=*/passes != nullptr);
     for (int64_t index = range.begin; index < range.end; index += PairReader::kBlock) {
       parts[task].append(
           judge.quickly(index, std::min(PairReader::kBlock, range.end - index), parts[task]));
     }
-  });
+    return judge.sums(range.end - range.begin);
+  };
+  if (passes != nullptr) {
+    *passes = scan_together(actual, expected, parallel, isa, judge_task);
+  } else {
+    tasks.run(parallel, judge_task);
+  }
   PairTally total;
   for (const PairTally& part : parts) total.append(part);
 

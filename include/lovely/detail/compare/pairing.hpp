@@ -27,8 +27,8 @@ class Pairing {
   explicit Pairing(const Closeness& closeness) : closeness_(closeness) {}
 
   /// The sources have the same shape, and neither or both are nested. Returns false if the shapes
-  /// of their components differ.
-  bool add(const Source& actual, const Source& expected) {
+  /// of their components differ. Two dense ones may fill `passes`, as in `judge_in_order`.
+  bool add(const Source& actual, const Source& expected, FirstPasses* passes) {
     const auto* sparse_actual = dynamic_cast<const SparseSource*>(&actual);
     const auto* sparse_expected = dynamic_cast<const SparseSource*>(&expected);
     if (const auto* nested = dynamic_cast<const NestedSource*>(&actual)) {
@@ -47,7 +47,7 @@ class Pairing {
           [&](const DenseSource& window, const DenseSource& dense) { add_piece(dense, window); });
     } else {
       add_piece(dynamic_cast<const DenseSource&>(actual),
-                dynamic_cast<const DenseSource&>(expected));
+                dynamic_cast<const DenseSource&>(expected), passes);
     }
     return true;
   }
@@ -59,9 +59,10 @@ class Pairing {
 
  private:
   /// The pieces come in row-major order.
-  void add_piece(const DenseSource& actual, const DenseSource& expected) {
+  void add_piece(const DenseSource& actual, const DenseSource& expected,
+                 FirstPasses* passes = nullptr) {
     if (actual.value_count() == 0) return;
-    const PairTally piece = judge_dense(actual, expected, closeness_);
+    const PairTally piece = judge_dense(actual, expected, closeness_, passes);
     const std::array<bool, 2> is_worst = tally_.append(piece);
     for (size_t kind = 0; kind < 2; ++kind) {
       const auto [error, index] = piece.worst[kind];

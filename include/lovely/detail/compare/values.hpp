@@ -48,6 +48,8 @@ struct Obstacle {
 struct JudgedPair {
   Comparison result;
   Obstacle obstacle;
+  /// Either both are null, or they have begun the summaries of the two tensors.
+  FirstPasses passes;
 
   bool is_close() const {
     return obstacle.cause == Obstacle::Cause::None && result.mismatches == 0;
@@ -57,7 +59,8 @@ struct JudgedPair {
 /// Judges two subjects that were opened without kValues.
 class PairJob {
  public:
-  /// Unless `shows_close`, a close pair on a device gets no worst errors, which saves a wait.
+  /// `shows_close` says that even a close pair will be shown, with its summaries. Otherwise one on
+  /// a device gets no worst errors, which saves a wait.
   PairJob(Subject& actual, Subject& expected, const Tolerance& tolerance, bool shows_close)
       : subjects_{&actual, &expected}, tolerance_(tolerance), shows_close_(shows_close) {}
 
@@ -140,7 +143,8 @@ class PairJob {
       return judge_on_device(readback);
     }
     if (Pairing pairing(closeness);
-        are_alike && pairing.add(*subjects_[0]->source, *subjects_[1]->source)) {
+        are_alike && pairing.add(*subjects_[0]->source, *subjects_[1]->source,
+                                 shows_close_ ? &judged.passes : nullptr)) {
       put_counts(pairing.tally());
       put_worst(pairing.worst());
     } else {

@@ -75,6 +75,7 @@ class Batch {
             },
             job.bins);
         job.reduction->set_scratch(scratch_);
+        if (subject.first_pass) job.reduction->go_on_from(std::move(subject.first_pass));
       }
       waits = job.reduction->advance(readback_);
       if (!waits) job.use(*job.reduction);

@@ -21,6 +21,7 @@
 #include "lovely/detail/classify/facts.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/libtorch/scopes.hpp"
+#include "lovely/detail/reduce/cpu/host_reducer.hpp"
 #include "lovely/detail/source/open.hpp"
 #include "lovely/detail/source/source.hpp"
 #include "lovely/stats.hpp"
@@ -55,6 +56,8 @@ struct Subject : Classified {
   std::vector<int64_t> batch_dims;
   /// Set if the source has been reduced already.
   std::optional<Reduced> reduced;
+  /// Set if this has scanned all the values already; a Batch goes on from there.
+  std::unique_ptr<HostReducer> first_pass;
 };
 
 /// The part of opening that needs the program's modes; see Note [Order of scopes].

@@ -63,6 +63,12 @@ class Reduction {
   /// Before it starts, lets a device take fewer and larger chunks.
   void set_scratch(int64_t bytes) { scratch_ = bytes; }
 
+  /// Before it starts, gives it a reducer that has scanned the whole source, which is on the host.
+  void go_on_from(std::unique_ptr<HostReducer> first_pass) {
+    host_.emplace(std::move(first_pass));
+    has_started_ = true;
+  }
+
   /// Once `advance` has returned false.
   const Stats& stats() const { return stats_; }
   /// Those of `own_bins` or of the chosen edges; empty if they were not counted.

@@ -98,7 +98,6 @@ LOVELY_LEAF uint64_t first_lanes(size_t count) {
 #include "lovely/detail/reduce/cpu/kernels/vectors.inc"
 #include "lovely/detail/reduce/cpu/kernels/avx512_scan.inc"
 #include "lovely/detail/reduce/cpu/kernels/avx512_count.inc"
-#include "lovely/detail/reduce/cpu/kernels/avx512_pairs.inc"
 #include "lovely/detail/reduce/cpu/kernels/direct.inc"
 #include "lovely/detail/reduce/cpu/kernels/quiet_pairs.inc"
 // clang-format on

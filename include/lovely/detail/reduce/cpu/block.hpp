@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "lovely/detail/config.hpp"
@@ -78,9 +79,18 @@ struct PairBlock {
   double expected_squares = 0;
 };
 
+/// Of floats, with no shift. If one of them is not finite, neither is `squares`.
+struct FloatSums {
+  float min = std::numeric_limits<float>::max();
+  float max = std::numeric_limits<float>::lowest();
+  int64_t zeros = 0;
+  double sum = 0;
+  double squares = 0;
+};
+
 /// See Note [Quiet pairs].
 using JudgeQuietPairs = bool (*)(Block actual, Block expected, Closeness, double worst_relative,
-                                 PairBlock&);
+                                 PairBlock&, FloatSums* of_both);
 
 /// Converts a block of stored elements to lanes.
 using Widen = void (*)(Block, char* lanes);

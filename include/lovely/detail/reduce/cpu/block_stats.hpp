@@ -30,9 +30,13 @@ class BlockStats {
   std::optional<Stats> directly(const DirectKernels& direct, Block stored) const {
     if (!direct.can_take(stored) || expect_non_finite_ || origin_.as<double>() != 0)
       return std::nullopt;
-    const BlockSums sums = direct.scan(stored);
+    return of_unshifted(direct.scan(stored));
+  }
+
+  /// Empty if the values must be scanned again, by `of`.
+  std::optional<Stats> of_unshifted(const BlockSums& sums) const {
     if (!is_finite(sums.squares) || (sums.min != sums.max && cancels(sums))) return std::nullopt;
-    Stats stats = counts_and_range(sums, stored.count);
+    Stats stats = counts_and_range(sums, static_cast<size_t>(sums.finite));
     if (sums.min != sums.max)
       stats.moments = moments_around({}, sums.sum, sums.squares, sums.finite, 0);
     return stats;

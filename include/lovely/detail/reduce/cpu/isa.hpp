@@ -36,18 +36,19 @@ inline DirectKernels direct_kernels([[maybe_unused]] Isa isa, [[maybe_unused]] E
 }
 
 /// May be null.
-inline JudgeQuietPairs quiet_pair_kernel([[maybe_unused]] Isa isa) {
+template <bool kScans>
+JudgeQuietPairs quiet_pair_kernel([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  if (isa == Isa::Avx512) return avx512::judge_quiet_pairs;
-  if (isa == Isa::Avx2) return avx2::judge_quiet_pairs;
+  if (isa == Isa::Avx512) return avx512::judge_quiet_pairs<kScans>;
+  if (isa == Isa::Avx2) return avx2::judge_quiet_pairs<kScans>;
 #endif
   return nullptr;
 }
 
+/// It is bound by the divider, which AVX-512 does not widen.
 template <class Lane, bool kSkipNonFinite>
 auto pair_kernel([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  if (isa == Isa::Avx512 && !kSkipNonFinite) return avx512::judge_finite_pairs<Lane>;
   if (isa >= Isa::Avx2) return avx2::judge_pairs<Lane, kSkipNonFinite>;
 #endif
   return baseline::judge_pairs<Lane, kSkipNonFinite>;

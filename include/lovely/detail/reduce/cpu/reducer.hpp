@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -65,6 +66,7 @@ class CpuReducer {
  public:
   explicit CpuReducer(Encoding encoding)
       : host_(make_host_reducer(encoding, run_on_torch_threads)) {}
+  explicit CpuReducer(std::unique_ptr<HostReducer> host) : host_(std::move(host)) {}
 
   void scan(const at::Tensor& part, int64_t repeats) {
     host_->scan(strided_memory(part, Strided::Order::Memory), repeats);

@@ -37,20 +37,34 @@ class VectorReducer final : public HostReducer {
   void scan(const Strided& memory, int64_t repeats) override {
     const Tasks tasks(memory.count());
     std::vector<Stats> parts(tasks.count());
-    tasks.run(parallel_, [&](size_t index, Range range) {
-      BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
-      BlockStats blocks(kernels_, kind_);
-      std::optional<Stats> part;
-      const auto add = [&](const Stats& more) { part = part ? merge(*part, more) : more; };
-      for (Block block = reader.next(); block.count > 0; block = reader.next()) {
-        if (const std::optional<Stats> stats = blocks.directly(direct_, block)) {
-          add(*stats);
-        } else {
-          reader.for_each_as_lanes(block, [&](Block lanes) { add(blocks.of(lanes)); });
-        }
+    tasks.run(parallel_, [&](size_t index, Range range) { parts[index] = of_task(memory, range); });
+    add_tasks(parts, repeats);
+  }
+
+  /// This and `add_tasks` are the two halves of `scan`. Any thread may call this one. The `known`
+  /// sums of the range mostly spare it the read.
+  Stats of_task(const Strided& memory, Range range, const FloatSums* known = nullptr) const {
+    BlockStats blocks(kernels_, kind_);
+    if (known != nullptr) {
+      if (const std::optional<Stats> stats =
+              blocks.of_unshifted({Number(known->min), Number(known->max), range.end - range.begin,
+                                   0, 0, known->zeros, known->sum, known->squares}))
+        return *stats;
+    }
+    BlockReader reader(memory, range, kernels_.lane_size, kernels_.widen);
+    std::optional<Stats> part;
+    const auto add = [&](const Stats& more) { part = part ? merge(*part, more) : more; };
+    for (Block block = reader.next(); block.count > 0; block = reader.next()) {
+      if (const std::optional<Stats> stats = blocks.directly(direct_, block)) {
+        add(*stats);
+      } else {
+        reader.for_each_as_lanes(block, [&](Block lanes) { add(blocks.of(lanes)); });
       }
-      if (part) parts[index] = *part;
-    });
+    }
+    return part.value_or(Stats());
+  }
+
+  void add_tasks(const std::vector<Stats>& parts, int64_t repeats) {
     for (const Stats& part : parts) stats_ = merge(stats_, repeated(part, repeats));
   }
 
