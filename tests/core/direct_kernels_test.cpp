@@ -156,5 +156,42 @@ TEST_CASE("Direct kernels call pairs quiet only if none is a mismatch or a worse
   }
 }
 
+TEST_CASE("Direct kernels find the range and the sums of both sides of the pairs") {
+  const detail::DefaultFloatEnvironment environment;
+  Random random(24);
+  for (const detail::Isa isa : available_isas()) {
+    const detail::JudgeQuietPairs kernel = detail::quiet_pair_kernel<true>(isa);
+    for (int round = 0; kernel != nullptr && round < 40; ++round) {
+      // Small whole numbers have exact sums, in any order.
+      std::array<std::vector<float>, 2> sides;
+      std::array<detail::FloatSums, 2> right;
+      for (size_t side = 0; side < 2; ++side) {
+        const size_t below_zero = pick(random, 3) * 50;
+        while (sides[side].size() < 192) {
+          const float x = sides[side].emplace_back(static_cast<float>(pick(random, 99)) -
+                                                   static_cast<float>(below_zero));
+          const detail::FloatSums old = right[side];
+          right[side] = {std::min(old.min, x), std::max(old.max, x), old.zeros + (x == 0 ? 1 : 0),
+                         old.sum + x, old.squares + x * x};
+        }
+      }
+      std::array<detail::FloatSums, 2> found;
+      for (size_t first = 0; first < 192; first += 64) {
+        detail::PairBlock block;
+        kernel({reinterpret_cast<const char*>(&sides[0][first]), 64},
+               {reinterpret_cast<const char*>(&sides[1][first]), 64}, {0, 0, false}, 0, block,
+               found.data());
+      }
+      const auto fields = [](const detail::FloatSums& sums) {
+        return std::array<double, 5>{sums.min, sums.max, static_cast<double>(sums.zeros), sums.sum,
+                                     sums.squares};
+      };
+      CAPTURE(isa, round);
+      CHECK(fields(found[0]) == fields(right[0]));
+      CHECK(fields(found[1]) == fields(right[1]));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lovely::test

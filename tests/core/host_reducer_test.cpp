@@ -127,6 +127,37 @@ TEMPLATE_TEST_CASE("Values on and beside the edges land in the right bins", "", 
   }
 }
 
+TEST_CASE("Each instruction set counts floats at any few edges as a plain loop does") {
+  const detail::DefaultFloatEnvironment environment;
+  Random random(12);
+  for (int round = 0; round < 6 * kRecipes; ++round) {
+    const auto values = sample<float>(
+        round % kRecipes, round < kRecipes ? 20001 : 2 + awkward_length(random), random);
+    for (const detail::Isa isa : available_isas()) {
+      const auto reducer = detail::make_host_reducer({Scalar::F32}, run_in_order, isa);
+      reducer->scan(memory_of(values), 1);
+      const Stats stats = reducer->stats();
+      // The edges are values, so that each has one on it.
+      detail::Edges edges;
+      for (size_t tries = round % 2 == 0 ? 31 : 1 + pick(random, 34); tries > 0; --tries) {
+        const double x = values[pick(random, values.size())];
+        if (detail::is_finite(x) && x > stats.min->as<double>()) edges.emplace_back(x);
+      }
+      if (edges.empty()) continue;
+      std::sort(edges.begin(), edges.end(), detail::is_less);
+      detail::EdgeCounts right;
+      for (const Number edge : edges) {
+        right.push_back(std::count_if(values.begin(), values.end(), [&](double x) {
+          return !detail::is_nan(x) && x >= edge.as<double>();
+        }));
+      }
+      reducer->count(memory_of(values), 1, edges);
+      CAPTURE(round, isa, edges.size());
+      CHECK(reducer->edge_counts(edges) == right);
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("Each instruction set judges pairs as a plain loop does", "", float, double) {
   std::mt19937_64 random(7);
   std::normal_distribution<TestType> normal;
@@ -199,13 +230,13 @@ TEST_CASE("The quick test finds a NaN or an Inf at any place, and nothing else")
   const auto check = [](auto largest, auto infinite, uint64_t exponents) {
     using Bits = decltype(largest);
     constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));
-    for (const auto are_finite : {detail::baseline::are_finite, detail::are_finite_on_host}) {
+    for (const detail::Isa isa : available_isas()) {
       int wrong = 0;
-      for (size_t count = 1; count < 150; ++count) {
+      for (size_t count = 1; count < 300; ++count) {
         std::vector<Bits> values(count, count % 2 == 0 ? largest : largest | kSign);
         const auto is_sound = [&] {
-          return are_finite(reinterpret_cast<const char*>(values.data()), count * sizeof(Bits),
-                            exponents);
+          return detail::are_finite_on_host(reinterpret_cast<const char*>(values.data()),
+                                            count * sizeof(Bits), exponents, isa);
         };
         wrong += is_sound() ? 0 : 1;
         for (Bits& value : values) {

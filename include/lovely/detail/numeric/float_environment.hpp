@@ -16,12 +16,14 @@ class DefaultFloatEnvironment {
   DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
 
 #if defined(__x86_64__)
-  // Only the SSE register matters here, and fegetenv would also save the slow x87 state.
-  DefaultFloatEnvironment() { __builtin_ia32_ldmxcsr(kDefaultControl); }
+  // Only the SSE register matters here, and fegetenv would also save the slow x87 state. The flags
+  // stay as they are, since a write that changes the register stalls Intel's processors.
+  DefaultFloatEnvironment() { __builtin_ia32_ldmxcsr(kDefaultControl | (saved_ & kFlags)); }
   ~DefaultFloatEnvironment() { __builtin_ia32_ldmxcsr(saved_); }
 
  private:
   static constexpr unsigned kDefaultControl = 0x1f80;
+  static constexpr unsigned kFlags = 0x3f;
   unsigned saved_ = __builtin_ia32_stmxcsr();
 #else
   DefaultFloatEnvironment() {

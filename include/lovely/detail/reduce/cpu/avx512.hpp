@@ -98,7 +98,9 @@ LOVELY_LEAF uint64_t first_lanes(size_t count) {
 #include "lovely/detail/reduce/cpu/kernels/vectors.inc"
 #include "lovely/detail/reduce/cpu/kernels/avx512_scan.inc"
 #include "lovely/detail/reduce/cpu/kernels/avx512_count.inc"
+#include "lovely/detail/reduce/cpu/kernels/avx512_search.inc"
 #include "lovely/detail/reduce/cpu/kernels/direct.inc"
+#include "lovely/detail/reduce/cpu/kernels/finite.inc"
 #include "lovely/detail/reduce/cpu/kernels/quiet_pairs.inc"
 // clang-format on
 
@@ -109,6 +111,7 @@ inline Kernels kernels_for(Scalar scalar) {
   if (kernels.lane_size == sizeof(float) && kernels.lane == Scalar::F32) {
     kernels.scan_finite = scan_floats;
     kernels.count_edges = count_with_ruler<float>;
+    kernels.count_few_edges = count_few_edges;
   }
   if (scalar == Scalar::F64) kernels.count_edges = count_with_ruler<double>;
   return kernels;

@@ -107,6 +107,8 @@ struct DirectKernels {
   void (*count)(Block, const Binning&, int64_t* counts) = nullptr;
 };
 
+inline constexpr size_t kFewEdges = 31;
+
 /// One instruction set's kernels for one encoding.
 struct Kernels {
   size_t lane_size = 0;
@@ -124,6 +126,8 @@ struct Kernels {
   Widen widen_complex64 = nullptr;
   /// The type of the lanes.
   Scalar lane = Scalar::F32;
+  /// As `count_edges`, for up to kFewEdges edges. Only lanes of floats may have it.
+  void (*count_few_edges)(Block, const float* edges, size_t edge_count, int64_t* counts) = nullptr;
 };
 
 LOVELY_END_DETAIL

@@ -38,9 +38,12 @@ LOVELY_PART_API FirstPasses scan_together(const HostArray& first, const HostArra
   return {std::move(of_first), std::move(of_second)};
 }
 
-LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents) {
+LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents,
+                                        [[maybe_unused]] std::optional<Isa> isa) {
 #if defined(__x86_64__)
-  if (best_isa() >= Isa::Avx2) return avx2::are_finite(data, bytes, exponents);
+  if (!isa) isa = best_isa();
+  if (isa == Isa::Avx512) return avx512::are_finite(data, bytes, exponents);
+  if (isa == Isa::Avx2) return avx2::are_finite(data, bytes, exponents);
 #endif
   return baseline::are_finite(data, bytes, exponents);
 }

@@ -37,7 +37,8 @@ LOVELY_PART_API FirstPasses scan_together(const HostArray& first, const HostArra
                                           Parallel parallel, Isa isa, const SharedRead& read);
 
 /// See kernels/finite.inc.
-LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents);
+LOVELY_PART_API bool are_finite_on_host(const char* data, size_t bytes, uint64_t exponents,
+                                        std::optional<Isa> isa = std::nullopt);
 
 LOVELY_END_DETAIL
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -82,6 +83,13 @@ class VectorReducer final : public HostReducer {
       add_counts(counts_,
                  count_blocks(memory, kEdges, count_lanes, direct_binning(edges, memory.count())),
                  repeats);
+    } else if (edges.size() <= kFewEdges && kernels_.count_few_edges != nullptr) {
+      std::array<float, kFewEdges> limits{};
+      std::transform(edges.begin(), edges.end(), limits.begin(), edge_as<float>);
+      const auto count_lanes = [&](Block lanes, int64_t* counts) {
+        kernels_.count_few_edges(lanes, limits.data(), edges.size(), counts);
+      };
+      add_counts(counts_, count_blocks(memory, edges.size(), count_lanes), repeats);
     } else {
       if (!bin_counter_) bin_counter_ = bin_counter(kernels_.lane, edges);
       add_counts(counts_, counts_above(count_blocks(memory, edges.size() + 1, bin_counter_)),
