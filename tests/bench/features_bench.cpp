@@ -9,6 +9,9 @@
 #include <lovely/trace.hpp>
 
 #include "bench/measure.hpp"
+#include "lovely/detail/storage/access.hpp"
+#include "lovely/detail/storage/elements.hpp"
+#include "support/host.hpp"
 #include "support/tensor_samples.hpp"
 
 namespace lovely::bench {
@@ -106,6 +109,25 @@ void helpers(const at::Tensor& x) {
       });
 }
 
+/// Both passes of the reducer alone, with each instruction set that the processor has.
+void instruction_sets(const at::Tensor& x) {
+  fmt::print(
+      "\n| Kernels | float32 | in the cache | float16 | complex64 |\n|---|--:|--:|--:|--:|\n");
+  const std::array cases{x, x.narrow(0, 0, 1 << 20), x.to(at::kHalf), at::complex(x, x.flip(0))};
+  for (const detail::Isa isa : test::available_isas()) {
+    fmt::print("| {} |", std::array{"Baseline", "AVX2", "AVX-512"}[static_cast<size_t>(isa)]);
+    for (const at::Tensor& t : cases) {
+      const Job passes = [&] {
+        test::both_passes(
+            *detail::make_host_reducer(detail::dtype_of(t).encoding(), test::run_in_order, isa),
+            detail::strided_memory(t, detail::Strided::Order::Memory));
+      };
+      fmt::print(" {:.1f} R |", ratio(passes, [&] { x.narrow(0, 0, t.numel()).sum(); }));
+    }
+    fmt::print("\n");
+  }
+}
+
 /// Each case at two sizes ten times apart.
 void growth() {
   fmt::print("\n| Case | Sizes | Time for each item, large over small |\n|---|---|--:|\n");
@@ -181,6 +203,7 @@ void run_features() {
   comparisons(x);
   summaries(x);
   helpers(x);
+  instruction_sets(x);
   growth();
 }
 

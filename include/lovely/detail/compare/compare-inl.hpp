@@ -44,13 +44,18 @@ inline std::string problem_text(const Obstacle& obstacle, const Summary& actual,
   return "";
 }
 
+/// Slices and the verbose form need all of `summarize`.
+inline bool can_batch_summaries(const Options& options) {
+  return options.depth <= 0 && !options.verbose;
+}
+
 /// Adds what a reader needs to the numbers. `tensors` has the two of each pair.
 inline std::vector<Comparison> explained(std::vector<JudgedPair> pairs, const Tensors& tensors,
                                          const Options& options) {
   // Judging a large pair has taken more memory than this.
   constexpr int64_t kScratch = int64_t{128} << 20;
   std::vector<Summary> summaries;
-  if (options.depth > 0 || options.verbose) {
+  if (!can_batch_summaries(options)) {
     for (const at::Tensor& t : tensors) summaries.push_back(summarize(t, options));
   } else {
     summaries = inspect_all(tensors, kAutograd | (options.verbose_grad ? kGradient : 0),
@@ -77,7 +82,7 @@ inline void add_tensor_pairs(ContainerComparison& result,
   Tensors tensors;
   for (const Join::TensorPair& pair : pairs)
     tensors.insert(tensors.end(), {pair.actual->tensor, pair.expected->tensor});
-  std::vector<JudgedPair> judged = compare_values(tensors, tolerance, /*shows_close=*/false);
+  std::vector<JudgedPair> judged = compare_values(tensors, tolerance, ShownIfClose::Nothing);
   std::vector<JudgedPair> differing;
   tensors.clear();
   for (size_t i = 0; i < pairs.size(); ++i) {
@@ -131,8 +136,11 @@ LOVELY_API Comparison compare(const at::Tensor& actual, const at::Tensor& expect
   detail::check_tolerance(tolerance);
   const Options shown = detail::report_options("compare", options);
   const detail::Tensors both{actual, expected};
-  return std::move(detail::explained(detail::compare_values(both, tolerance, /*shows_close=*/true),
-                                     both, shown)[0]);
+  const auto if_close = detail::can_batch_summaries(shown)
+                            ? detail::ShownIfClose::ErrorsAndSummaries
+                            : detail::ShownIfClose::Errors;
+  return std::move(
+      detail::explained(detail::compare_values(both, tolerance, if_close), both, shown)[0]);
 }
 
 LOVELY_API ContainerComparison detail::compare_contents(const Contents& actual,

@@ -90,7 +90,7 @@ class HostJudge {
                                                                     : one_by_one(index, count);
   }
 
-  /// For a judge that `scans`, and has had `count` pairs. Empty if any went past the quiet kernel.
+  /// For a judge that `scans`, and has had `count` pairs. Empty unless the quiet kernel read all.
   std::optional<std::array<FloatSums, 2>> sums(int64_t count) const {
     return scanned_ == count ? std::optional(sums_) : std::nullopt;
   }

@@ -56,13 +56,20 @@ struct JudgedPair {
   }
 };
 
+/// What the caller will show of a pair that is close.
+enum class ShownIfClose {
+  /// A pair on a device then gets no worst errors, which saves a wait.
+  Nothing,
+  Errors,
+  /// The summaries will go on from the pair's `passes`.
+  ErrorsAndSummaries,
+};
+
 /// Judges two subjects that were opened without kValues.
 class PairJob {
  public:
-  /// `shows_close` says that even a close pair will be shown, with its summaries. Otherwise one on
-  /// a device gets no worst errors, which saves a wait.
-  PairJob(Subject& actual, Subject& expected, const Tolerance& tolerance, bool shows_close)
-      : subjects_{&actual, &expected}, tolerance_(tolerance), shows_close_(shows_close) {}
+  PairJob(Subject& actual, Subject& expected, const Tolerance& tolerance, ShownIfClose shown)
+      : subjects_{&actual, &expected}, tolerance_(tolerance), shown_(shown) {}
 
   /// Returns whether it needs a fetch and another call.
   bool advance(Readback& readback) {
@@ -143,8 +150,9 @@ class PairJob {
       return judge_on_device(readback);
     }
     if (Pairing pairing(closeness);
-        are_alike && pairing.add(*subjects_[0]->source, *subjects_[1]->source,
-                                 shows_close_ ? &judged.passes : nullptr)) {
+        are_alike &&
+        pairing.add(*subjects_[0]->source, *subjects_[1]->source,
+                    shown_ == ShownIfClose::ErrorsAndSummaries ? &judged.passes : nullptr)) {
       put_counts(pairing.tally());
       put_worst(pairing.worst());
     } else {
@@ -157,7 +165,8 @@ class PairJob {
     if (on_device_->advance(readback)) return true;
     const PairTally tally = on_device_->tally();
     put_counts(tally);
-    if (tally.worst[0].error < 0 || (judged.is_close() && !shows_close_)) return false;
+    if (tally.worst[0].error < 0 || (judged.is_close() && shown_ == ShownIfClose::Nothing))
+      return false;
     for (size_t i = 0; i < copies_.size(); ++i)
       copies_[i] = readback.request(dense(i % 2)->element_of(tally.worst[i / 2].index).values());
     next_ = &PairJob::take_worst_values;
@@ -200,7 +209,7 @@ class PairJob {
 
   std::array<Subject*, 2> subjects_;
   const Tolerance& tolerance_;
-  bool shows_close_;
+  ShownIfClose shown_;
   bool (PairJob::*next_)(Readback&) = &PairJob::start;
   /// Of both small tensors, or of both values of both worst errors.
   std::array<Readback::Ticket, 4> copies_;
@@ -209,7 +218,7 @@ class PairJob {
 
 /// In `subjects`, each actual one is followed by the expected one. It waits at most three times.
 inline std::vector<JudgedPair> judge_subjects(std::vector<Subject>& subjects,
-                                              const Tolerance& tolerance, bool shows_close) {
+                                              const Tolerance& tolerance, ShownIfClose shown) {
   std::vector<JudgedPair> judged(subjects.size() / 2);
   std::list<std::pair<size_t, PairJob>> waiting;
   Readback readback;
@@ -220,7 +229,7 @@ inline std::vector<JudgedPair> judge_subjects(std::vector<Subject>& subjects,
   };
   for (size_t i = 0; i < judged.size(); ++i) {
     if (is_done(waiting.emplace_back(
-            i, PairJob(subjects[2 * i], subjects[2 * i + 1], tolerance, shows_close))))
+            i, PairJob(subjects[2 * i], subjects[2 * i + 1], tolerance, shown))))
       waiting.pop_back();
   }
   while (!waiting.empty()) {
@@ -261,7 +270,7 @@ inline std::vector<size_t> transposed_among(const std::vector<Subject>& subjects
         tried.push_back(pair);
       });
     }
-    const std::vector<JudgedPair> judged = judge_subjects(parts, tolerance, false);
+    const std::vector<JudgedPair> judged = judge_subjects(parts, tolerance, ShownIfClose::Nothing);
     for (size_t i = 0; i < tried.size(); ++i) {
       if (judged[i].is_close()) pairs.push_back(tried[i]);
     }
@@ -271,9 +280,9 @@ inline std::vector<size_t> transposed_among(const std::vector<Subject>& subjects
 
 /// In `tensors`, each actual one is followed by the expected one.
 inline std::vector<JudgedPair> compare_values(const Tensors& tensors, const Tolerance& tolerance,
-                                              bool shows_close) {
+                                              ShownIfClose shown) {
   return inspect_all(tensors, kFactsOnly, [&](std::vector<Subject>& subjects) {
-    std::vector<JudgedPair> judged = judge_subjects(subjects, tolerance, shows_close);
+    std::vector<JudgedPair> judged = judge_subjects(subjects, tolerance, shown);
     std::vector<size_t> differing;
     for (size_t i = 0; i < judged.size(); ++i) {
       if (judged[i].result.mismatches > 0 || judged[i].obstacle.cause == Obstacle::Cause::Shapes)

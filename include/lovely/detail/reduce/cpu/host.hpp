@@ -31,8 +31,8 @@ using FirstPasses = std::array<std::unique_ptr<HostReducer>, 2>;
 /// Does other work on a task's range of two arrays. It may return the sums of both.
 using SharedRead = std::function<std::optional<std::array<FloatSums, 2>>(size_t task, Range)>;
 
-/// Scans two arrays of as many elements, neither of float8. Each range is read from memory once, by
-/// `read`.
+/// Scans two arrays of as many elements, neither of float8. It calls `read` for each range. Unless
+/// that gives usable sums, it then scans the range itself, mostly from the cache.
 LOVELY_PART_API FirstPasses scan_together(const HostArray& first, const HostArray& second,
                                           Parallel parallel, Isa isa, const SharedRead& read);
 

@@ -1,7 +1,7 @@
 // The second pass over floats for up to kFewEdges edges, which fit in two registers. Each lane
 // finds its bin by a binary search there.
 
-/// `edges` has +Inf after the last. A NaN, and a lane that is not `present`, gets bin 0.
+/// `edges` ascend, and are padded with +Inf. A NaN, and a lane that is not `present`, gets bin 0.
 LOVELY_LEAF LOVELY_TARGET __m512i searched_bins(const char* data, __mmask16 present,
                                                 const float* edges) {
   const Vec<float> x = _mm512_maskz_loadu_ps(present, data);
@@ -20,8 +20,9 @@ LOVELY_LEAF LOVELY_TARGET __m512i searched_bins(const char* data, __mmask16 pres
 
 LOVELY_KERNEL LOVELY_TARGET void count_few_edges(Block block, const float* edges, size_t edge_count,
                                                  int64_t* counts) {
-  float padded[48];
-  for (size_t i = 0; i < 48; ++i)
+  constexpr size_t kPadded = 48;  // Each step loads 32 edges, from as far in as the sixteenth.
+  float padded[kPadded];
+  for (size_t i = 0; i < kPadded; ++i)
     padded[i] = i < edge_count ? edges[i] : static_cast<float>(__builtin_inf());
   constexpr size_t kRun = 32;
   Vec<uint32_t> bins[kRun];

@@ -1,8 +1,9 @@
 // Note [Quiet pairs]
 // Most blocks of two close tensors have no mismatch, and no relative error worse than an earlier
 // one. Floats can show that, twice as many at a time as doubles and with no division, if each bound
-// is lowered by more than they can round. A quiet error is also less than half the expected value,
-// which makes the subtraction exact. That leaves time to scan both tensors in the same read.
+// is lowered by more than they can round. A quiet error must also be under half the expected value:
+// the subtraction is then exact, so the floats give the worst absolute error too. The kernel is so
+// light that it can scan both tensors for their summaries while it waits for memory.
 
 /// Below the bound by a margin; 0 if it is too small for a float to keep that.
 inline float lowered(double bound) {
