@@ -160,6 +160,24 @@ def test_weights_that_a_models_index_does_not_name_are_checked_too(lovely, tmp_p
     assert status == 1 and f'not finite in "model/{stale}"' in error
 
 
+@pytest.mark.parametrize(
+    "present, missing",
+    [((1, 2, 3), None), ((0, 1, 2), None), ((1, 3), 2), ((1, 2), 3), ((3,), 1), ((0, 1), 2)],
+)
+def test_shards_without_an_index_beside_a_model_must_be_complete(
+    lovely, tmp_path, present, missing
+):
+    folder, shard = tmp_path / "model", "model-00001-of-00001.safetensors"
+    folder.mkdir()
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
+    names = [f"ema-0000{number}-of-00003.safetensors" for number in present]
+    for name in [shard, "model-00002-of-00002.safetensors", "epoch-3-of-9.safetensors", *names]:
+        safetensors.torch.save_file({"w": torch.ones(2)}, folder / name)
+    cause = f'lovely: the shard "model/ema-0000{missing}-of-00003.safetensors" is missing\n'
+    assert lovely("--fail-on-nan", "model")[::2] == ((2, cause) if missing else (0, ""))
+    assert lovely("--fail-on-nan", f"model/{names[0]}")[::2] == (0, "")
+
+
 def test_other_files_beside_a_model_do_not_keep_it_from_being_compared(lovely, tmp_path):
     for folder, value in (("a", 1.0), ("b", 2.0)):
         (tmp_path / folder).mkdir()

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <lovely/detail/format/json_writer.hpp>
 #include <lovely/load.hpp>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ bool is_naturally_before(const std::string& a, const std::string& b);
 /// A file stands for itself. A folder stands for the model that it is, if it is one, and for all
 /// the other models and files of tensors under it.
 std::vector<std::string> files_behind(const std::string& path);
+
+/// Of each set of shards among them that no index lists, the first that is missing, if one is.
+std::set<std::string> missing_shards(const std::vector<std::string>& files);
 
 /// Whether it has the usual name of the model in a folder.
 bool is_main_model(const std::filesystem::path& file);

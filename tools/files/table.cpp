@@ -76,12 +76,20 @@ int print_table(const std::string& path, const Request& request) {
 
 int print_tables(const Request& request) {
   std::vector<std::string> paths;
+  std::set<std::string> missing;
   for (const std::string& path : request.paths) {
-    for (std::string& file : files_behind(path)) paths.push_back(std::move(file));
+    const std::vector<std::string> files = files_behind(path);
+    paths.insert(paths.end(), files.begin(), files.end());
+    // One who names a shard wants only that one.
+    if (files != std::vector{path}) missing.merge(missing_shards(files));
   }
-  return for_each_file(paths,
-                       !request.as_json && (paths.size() > 1 || paths[0] != request.paths[0]),
-                       [&](const std::string& path) { return print_table(path, request); });
+  int status =
+      for_each_file(paths, !request.as_json && (paths.size() > 1 || paths[0] != request.paths[0]),
+                    [&](const std::string& path) { return print_table(path, request); });
+  for (const std::string& shard : missing)
+    status =
+        complain("the shard " + detail::quoted_path(std::filesystem::path(shard)) + " is missing");
+  return status;
 }
 
 }  // namespace lovely::command
