@@ -160,21 +160,39 @@ def test_weights_that_a_models_index_does_not_name_are_checked_too(lovely, tmp_p
     assert status == 1 and f'not finite in "model/{stale}"' in error
 
 
+@pytest.mark.parametrize("is_beside_a_model", [False, True])
 @pytest.mark.parametrize(
-    "present, missing",
-    [((1, 2, 3), None), ((0, 1, 2), None), ((1, 3), 2), ((1, 2), 3), ((3,), 1), ((0, 1), 2)],
+    "pattern, present, missing",
+    [
+        ("ema-{:05}-of-00003.safetensors", (1, 2, 3), None),
+        ("ema-{:05}-of-00003.safetensors", (0, 1, 2), None),
+        ("ema-{:05}-of-00003.safetensors", (0, 1), 2),
+        ("ema-{:05}-of-00003.fp16.safetensors", (1, 2), 3),
+        ("ema_{:03}_of_003.pt", (3,), 1),
+        ("ema-{}-of-3.bin", (1, 3), 2),
+        ("ema-{}-of-10.bin", range(1, 11), None),
+        ("ema-{:02}-of-10.bin", range(1, 11), None),
+        ("epoch-{}-of-9.pt", (3,), None),
+    ],
 )
-def test_shards_without_an_index_beside_a_model_must_be_complete(
-    lovely, tmp_path, present, missing
+def test_shards_without_an_index_must_be_complete(
+    lovely, tmp_path, is_beside_a_model, pattern, present, missing
 ):
     folder, shard = tmp_path / "model", "model-00001-of-00001.safetensors"
     folder.mkdir()
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
-    names = [f"ema-0000{number}-of-00003.safetensors" for number in present]
-    for name in [shard, "model-00002-of-00002.safetensors", "epoch-3-of-9.safetensors", *names]:
-        safetensors.torch.save_file({"w": torch.ones(2)}, folder / name)
-    cause = f'lovely: the shard "model/ema-0000{missing}-of-00003.safetensors" is missing\n'
-    assert lovely("--fail-on-nan", "model")[::2] == ((2, cause) if missing else (0, ""))
+    names = [pattern.format(number) for number in present]
+    if is_beside_a_model:
+        index = json.dumps({"weight_map": {"w": shard}})
+        (folder / "model.safetensors.index.json").write_text(index)
+        names += [shard, "model-00002-of-00002.safetensors"]
+    for name in names:
+        save = safetensors.torch.save_file if name.endswith(".safetensors") else torch.save
+        save({"w": torch.ones(2)}, folder / name)
+    expected = (0, "")
+    if missing:
+        expected = (2, f'lovely: the shard "model/{pattern.format(missing)}" is missing\n')
+    assert lovely("--fail-on-nan", "model")[::2] == expected
+    assert lovely("diff", "model", "model")[::2] == expected
     assert lovely("--fail-on-nan", f"model/{names[0]}")[::2] == (0, "")
 
 

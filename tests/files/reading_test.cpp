@@ -276,13 +276,22 @@ TEST_CASE("Many open files leave the program its descriptors") {
 }
 
 TEST_CASE("A lone shard is not taken for the model") {
-  for (const char* name : {"model-1-of-2.safetensors", "pytorch_model-00001-of-00002.bin"}) {
+  for (const char* name : {"model-1-of-2.safetensors", "model-00001-of-00011.safetensors",
+                           "pytorch_model-00001-of-00002.bin"}) {
     const Folder folder;
     folder.with(name, safetensors_with("{}", 0));
     CHECK_THAT(error_of([&] { (void)load(folder / ""); }),
                ContainsSubstring("a shard may be missing"));
     folder.with("head.safetensors", safetensors_with("{}", 0));
     CHECK_THAT(error_of([&] { (void)load(folder / ""); }), ContainsSubstring(name));
+  }
+}
+
+TEST_CASE("The only shard of a model needs no index") {
+  for (const char* name : {"model-1-of-1.safetensors", "model-00001-of-00001.safetensors"}) {
+    const Folder folder;
+    lovely::save(at::ones({2}), folder / name);
+    CHECK(load(folder / "").names().size() == 1);
   }
 }
 

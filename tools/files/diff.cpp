@@ -128,6 +128,7 @@ int print_diff(const Request& request) {
   if (!fs::is_directory(request.paths[0], unknown) || !fs::is_directory(request.paths[1], unknown))
     return diff_files(request, false);
   std::map<std::string, std::array<std::string, 2>> sides;
+  std::vector<std::string> in_folders;
   for (size_t side = 0; side < 2; ++side) {
     const std::string& folder = request.paths[side];
     for (const fs::path file : files_behind(folder)) {
@@ -138,6 +139,7 @@ int print_diff(const Request& request) {
         if (sides[parent][side].empty()) name = parent;
       }
       sides[name][side] = file;
+      if (file != folder) in_folders.push_back(file);
     }
   }
   const auto diff_pair = [&](const std::string& name, bool is_one_of_many) -> int {
@@ -153,8 +155,9 @@ int print_diff(const Request& request) {
   names.reserve(sides.size());
   for (const auto& side : sides) names.push_back(side.first);
   std::sort(names.begin(), names.end(), is_naturally_before);
-  return for_each_file(names, !request.as_json,
-                       [&](const std::string& name) { return diff_pair(name, true); });
+  const int status = for_each_file(names, !request.as_json,
+                                   [&](const std::string& name) { return diff_pair(name, true); });
+  return std::max(status, complain_of_missing_shards(in_folders));
 }
 
 }  // namespace lovely::command

@@ -1,11 +1,7 @@
 // Finds the files and the models in a folder, and runs a job on each.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <lovely/detail/format/text.hpp>
-#include <optional>
-#include <regex>
 #include <set>
 
 #include "jobs.hpp"
@@ -16,13 +12,6 @@ namespace {
 bool ends_with_any(const std::string& name, std::initializer_list<const char*> endings) {
   return std::any_of(endings.begin(), endings.end(),
                      [&](const char* ending) { return detail::ends_with(name, ending); });
-}
-
-/// Such a file is only a part of a model, and the model is broken if nothing lists its parts.
-bool is_part(const std::filesystem::path& file) {
-  const std::string name = file.filename();
-  return name == ".metadata" || detail::ends_with(name, ".distcp") ||
-         (name.find("-of-0") != std::string::npos && ends_with_any(name, {".safetensors", ".bin"}));
 }
 
 /// Other programs have files with this ending too, so only the usual names are taken on trust.
@@ -43,28 +32,8 @@ bool is_one_model(const std::filesystem::path& folder,
   const auto is_chunks = [](const std::filesystem::path& file) {
     return file.extension() == ".distcp";
   };
-  return has(is_chunks) || (has(is_part) && !has(is_index)) ||
+  return has(is_chunks) || (exists(folder / ".metadata") && !has(is_index)) ||
          ((has(is_main_model) || has(is_index)) && !detail::files_read_for(folder).empty());
-}
-
-/// For a shard such as "ema-00001-of-00003.bin", the first of its set that is not there.
-std::optional<std::filesystem::path> missing_beside(const std::filesystem::path& file) {
-  static const std::regex shard_name(R"((.+)-(\d{5,6})(-of-(\d{5,6})(\.safetensors|\.bin)))");
-  const std::string name = file.filename();
-  std::smatch parts;
-  if (!std::regex_match(name, parts, shard_name)) return std::nullopt;
-  const std::filesystem::path folder = file.parent_path();
-  // With an index of its own name, it is only left over from an earlier save of that model.
-  if (exists(folder / (parts.str(1) + parts.str(5) + ".index.json"))) return std::nullopt;
-  const auto shard = [&](int number) {
-    return folder / fmt::format("{}-{:0{}}{}", parts.str(1), number, parts.length(2), parts.str(3));
-  };
-  // Some writers count from 0.
-  const int last = std::stoi(parts.str(4)) - (exists(shard(0)) ? 1 : 0);
-  for (int number = 1; number <= last; ++number) {
-    if (!exists(shard(number))) return shard(number);
-  }
-  return std::nullopt;
 }
 
 void add_files(const std::filesystem::path& folder, std::vector<std::string>& files,
@@ -111,14 +80,6 @@ std::vector<std::string> files_behind(const std::string& path) {
     add_files(path, files, seen);
   std::sort(files.begin(), files.end(), is_naturally_before);
   return files.empty() ? std::vector{path} : files;
-}
-
-std::set<std::string> missing_shards(const std::vector<std::string>& files) {
-  std::set<std::string> missing;
-  for (const std::string& file : files) {
-    if (const auto shard = missing_beside(file)) missing.insert(*shard);
-  }
-  return missing;
 }
 
 int for_each_file(const std::vector<std::string>& names, bool with_titles,

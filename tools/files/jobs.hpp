@@ -6,7 +6,6 @@
 #include <iostream>
 #include <lovely/detail/format/json_writer.hpp>
 #include <lovely/load.hpp>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -28,8 +27,9 @@ bool is_naturally_before(const std::string& a, const std::string& b);
 /// the other models and files of tensors under it.
 std::vector<std::string> files_behind(const std::string& path);
 
-/// Of each set of shards among them that no index lists, the first that is missing, if one is.
-std::set<std::string> missing_shards(const std::vector<std::string>& files);
+/// For files that were found in a folder. It names the first gap in each set of shards among them,
+/// and returns the status.
+int complain_of_missing_shards(const std::vector<std::string>& files);
 
 /// Whether it has the usual name of the model in a folder.
 bool is_main_model(const std::filesystem::path& file);

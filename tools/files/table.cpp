@@ -76,20 +76,18 @@ int print_table(const std::string& path, const Request& request) {
 
 int print_tables(const Request& request) {
   std::vector<std::string> paths;
-  std::set<std::string> missing;
+  std::vector<std::string> in_folders;
   for (const std::string& path : request.paths) {
-    const std::vector<std::string> files = files_behind(path);
-    paths.insert(paths.end(), files.begin(), files.end());
-    // One who names a shard wants only that one.
-    if (files != std::vector{path}) missing.merge(missing_shards(files));
+    for (const std::string& file : files_behind(path)) {
+      paths.push_back(file);
+      // One who names a shard wants only that one.
+      if (file != path) in_folders.push_back(file);
+    }
   }
-  int status =
+  const int status =
       for_each_file(paths, !request.as_json && (paths.size() > 1 || paths[0] != request.paths[0]),
                     [&](const std::string& path) { return print_table(path, request); });
-  for (const std::string& shard : missing)
-    status =
-        complain("the shard " + detail::quoted_path(std::filesystem::path(shard)) + " is missing");
-  return status;
+  return std::max(status, complain_of_missing_shards(in_folders));
 }
 
 }  // namespace lovely::command

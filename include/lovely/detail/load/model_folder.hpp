@@ -32,6 +32,12 @@ inline bool is_shard_name(const std::string& name) {
   return false;
 }
 
+/// Whether the name is like "model-00001-of-00001.safetensors".
+inline bool is_only_shard(const std::string& name) {
+  const size_t count = name.find_first_not_of('0', name.rfind("of") + 3);
+  return count != std::string::npos && name.substr(count) == "1.safetensors";
+}
+
 /// The one index or file of weights in a model's folder. To guess among several could open the
 /// wrong weights, but the hub's `.bin` beside a `.safetensors` is the same model.
 inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
@@ -54,8 +60,7 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
   const auto is_index = [](const std::string& name) { return ends_with(name, ".index.json"); };
   if (!shards.empty() && std::none_of(names.begin(), names.end(), is_index)) {
     const std::string& first = *shards.begin();
-    if (names.empty() && shards.size() == 1 && ends_with(first, "1-of-1.safetensors"))
-      return folder / first;
+    if (names.empty() && shards.size() == 1 && is_only_shard(first)) return folder / first;
     refuse("a shard may be missing: it is a folder with the shard " + quoted_text(first) +
            ", but no index");
   }
