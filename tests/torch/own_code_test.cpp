@@ -170,6 +170,61 @@ TEST_CASE("A kernel's NaN is found whatever comes before or after") {
   }
 }
 
+TEST_CASE("A kernel's NaN is found in a part of a tensor that no operator takes") {
+  // The larger one is too large to be read at each check.
+  for (const int64_t columns : {4, 1 << 17}) {
+    at::Tensor kept;
+    const auto verdict_after = [&](const std::function<void()>& use) {
+      return own_verdict([&](const NanTracer&) {
+        (kept = at::zeros({3, columns})).data_ptr<float>()[columns + 2] = NAN;
+        use();
+      });
+    };
+    const std::vector<std::function<void()>> pass_it_by{
+        [&] { kept[0].exp(); }, [&] { kept.select(1, 1) * kept.select(1, 3); },
+        [&] { kept[2].clone(); },
+        [&] {
+          kept[0].expand({3, columns}).sum();
+        },
+        [&] {
+          for (int step = 0; step < 100; ++step) kept[0].sum();
+        }};
+    const std::vector<std::function<void()>> clean_it{
+        [&] { kept[1].nan_to_num(); }, [&] { kept.select(1, 2).nan_to_num() + kept[0][0]; },
+        [&] { kept.t().nan_to_num(); },
+        [&] {
+          const NanTracer::Exempt guard;
+          kept[1].exp();
+        }};
+    for (size_t i = 0; i < pass_it_by.size(); ++i) {
+      CAPTURE(columns, i);
+      CHECK(verdict_after(pass_it_by[i]) ==
+            "NaN written through a pointer, after aten::zeros, in result at [1, 2]");
+    }
+    for (size_t i = 0; i < clean_it.size(); ++i) {
+      CAPTURE(columns, i);
+      CHECK(verdict_after(clean_it[i]) == "none");
+    }
+  }
+
+  at::Tensor buffer;
+  CHECK_THAT(own_verdict([&](const NanTracer& tracer) {
+               buffer = at::zeros({2, 2});
+               for (const float value : {1.0F, NAN}) {
+                 tracer.check();
+                 buffer.data_ptr<float>()[3] = value;
+                 buffer[0].sum();
+               }
+             }),
+             EndsWith("at [1, 1]"));
+  // What was only allocated is no finding, though in this mode it is full of NaN.
+  at::globalContext().setDeterministicAlgorithms(true, false);
+  CHECK(own_verdict([&](const NanTracer&) {
+          (buffer = at::empty({2, 2}))[0].fill_(1).sum();
+        }) == "none");
+  at::globalContext().setDeterministicAlgorithms(false, false);
+}
+
 TEST_CASE("A hand-written optimizer's NaN is found in the model") {
   for (const bool in_gradient : {false, true}) {
     torch::nn::Linear model(2, 1);

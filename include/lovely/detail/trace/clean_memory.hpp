@@ -16,6 +16,29 @@
 
 namespace lovely::detail {
 
+/// Where a view lies in its storage.
+struct StoragePart {
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  int64_t offset;
+
+  bool operator==(const StoragePart& other) const {
+    return offset == other.offset && sizes == other.sizes && strides == other.strides;
+  }
+};
+
+/// Empty if it has all of its storage, or is no plain view of one.
+inline std::optional<StoragePart> part_of_storage(const at::Tensor& t) {
+  const c10::TensorImpl& impl = impl_of(t);
+  if (storage_of(t) == nullptr || impl.has_symbolic_sizes_strides() || impl.is_nested() ||
+      impl.is_python_dispatch() ||
+      (static_cast<size_t>(impl.numel()) * impl.itemsize() == storage_of(t)->nbytes() &&
+       impl.is_non_overlapping_and_dense()))
+    return std::nullopt;
+  return StoragePart{c10::DimVector(impl.sizes()), c10::DimVector(impl.strides()),
+                     impl.storage_offset()};
+}
+
 /// Safe on any thread.
 class CleanMemory {
  public:
@@ -29,11 +52,19 @@ class CleanMemory {
     NodeNumber made = {};
   };
 
+  /// Memory of which operators have taken only these parts, if any.
+  struct Untaken {
+    WeakMemory memory;
+    Entry entry;
+    std::vector<StoragePart> taken_parts;
+  };
+
   void add(const at::Tensor& t, Entry entry) {
     std::optional<Entry> held(std::move(entry));
     List& list = lists_.get();
     const bool is_new = states_.update(t, [&](State& state) {
       std::swap(state.entry, held);
+      state.was_given_once = false;
       return state.enter(list);
     });
     if (is_new) list.add(t);
@@ -50,8 +81,27 @@ class CleanMemory {
     return entry;
   }
 
-  /// An operator has computed with it, and so has shown any NaN that matters.
+  /// An operator has computed with it, and so has shown any NaN that matters in that view. Memory
+  /// that is taken in very many parts counts as taken whole.
   void mark_taken(const at::Tensor& t) {
+    constexpr size_t kMostParts = 64;
+    constexpr size_t kMostBytesReadAgain = size_t{1} << 20U;
+    states_.visit(memory_of(t), [&](State& state) {
+      if (state.is_taken || !state.entry) return;
+      std::optional<StoragePart> part = part_of_storage(t);
+      std::vector<StoragePart>& parts = state.taken_parts;
+      if (!part || t.scalar_type() != state.entry->dtype || parts.size() == kMostParts ||
+          state.was_given_once) {
+        state.is_taken = true;
+      } else if (std::find(parts.begin(), parts.end(), *part) == parts.end()) {
+        parts.push_back(std::move(*part));
+        state.is_given_once = storage_of(t)->nbytes() > kMostBytesReadAgain;
+      }
+    });
+  }
+
+  /// The same for all of its storage.
+  void excuse(const at::Tensor& t) {
     states_.visit(memory_of(t), [](State& state) { state.is_taken = true; });
   }
 
@@ -63,19 +113,20 @@ class CleanMemory {
     if (is_new) list.add(t);
   }
 
-  /// What this thread has made and no operator has taken. Only the latest few are given again by
-  /// the next call, or a program that keeps a tensor of each step would take quadratic time.
-  std::vector<std::pair<WeakMemory, Entry>> untaken() {
+  /// What this thread has made and no operator has taken whole. Only the latest few are given again
+  /// by the next call, or a program that keeps a tensor of each step would take quadratic time.
+  std::vector<Untaken> untaken() {
     constexpr size_t kGivenAgain = 64;
     List& list = lists_.get();
-    std::vector<std::pair<WeakMemory, Entry>> found;
+    std::vector<Untaken> found;
     std::vector<WeakMemory> kept;
     for (auto memory = list.memories.rbegin(); memory != list.memories.rend(); ++memory) {
       states_.visit(memory->key(), [&](State& state) {
         if (state.list != &list) return;
         const bool is_open = state.entry && !state.is_taken && !memory->is_freed();
-        if (is_open) found.emplace_back(*memory, *state.entry);
-        if (is_open && found.size() <= kGivenAgain) {
+        if (is_open) found.push_back({*memory, *state.entry, state.taken_parts});
+        state.was_given_once |= is_open && state.is_given_once;
+        if (is_open && !state.is_given_once && found.size() <= kGivenAgain) {
           kept.push_back(*memory);
         } else {
           state.list = nullptr;
@@ -105,12 +156,18 @@ class CleanMemory {
   struct State {
     std::optional<Entry> entry;
     bool is_taken = false;
+    /// A data set or a cache that is taken slice by slice is too large to read at each check, or
+    /// after each write to a slice.
+    bool is_given_once = false;
+    bool was_given_once = false;
+    std::vector<StoragePart> taken_parts;
     /// The list that has it, if one does. It is only compared.
     const List* list = nullptr;
 
     /// It has been written. Returns whether that list lacks it.
     bool enter(const List& own) {
-      is_taken = false;
+      is_taken = is_given_once = false;
+      taken_parts.clear();
       return std::exchange(list, &own) != &own;
     }
   };

@@ -115,7 +115,7 @@ class RawWriteJudge {
     forget_written();
     for (const Operand& input : running_.arguments) {
       if (input.is_read && role_.is_collective) state_.clean.forget(input.tensor);
-      if (input.is_read && !role_.allocates) state_.clean.mark_taken(input.tensor);
+      if (input.is_read && !role_.allocates) state_.clean.excuse(input.tensor);
     }
   }
 
@@ -185,21 +185,34 @@ class RawWriteJudge {
   bool is_all_new_ = false;
 };
 
+/// `all` is a flat view of a whole storage.
+inline bool has_written_nan_outside(const TraceState& state, const at::Tensor& all,
+                                    const std::vector<StoragePart>& parts) {
+  if (is_plainly_finite(all)) return false;
+  const at::Tensor written = with_written_nan(state, all);
+  if (!written.defined()) return false;
+  const at::Tensor rest = from_dense_values(written, [&](const at::Tensor& values) {
+    at::Tensor copy = values.clone();
+    for (const StoragePart& part : parts)
+      copy.as_strided(part.sizes, part.strides, part.offset).fill_(0);
+    return copy;
+  });
+  return rest.defined() && has_nan(summary_in_operator(rest, state.printing, false));
+}
+
 /// Reads what no operator has taken, and the model's tensors and their gradients. Those of another
 /// thread could be in the middle of a change, so it leaves them.
 inline void judge_untaken(TraceState& state) {
   settle_waiting(state);
-  for (const auto& [memory, entry] : state.clean.untaken()) {
+  for (const auto& [memory, entry, taken_parts] : state.clean.untaken()) {
     const c10::Storage storage = memory.storage();
     const at::Tensor t = tensor_behind(entry.tensor);
     if (state.done || !storage) continue;
-    if (t.defined() && memory_of(t) == memory.key()) {
-      judge_clean_memory(state, entry, t);
-    } else {
-      const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(entry.dtype));
-      judge_clean_memory(state, entry, view_of_storage(storage, entry.dtype, {count}, {1}, 0),
-                         false);
-    }
+    const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(entry.dtype));
+    const at::Tensor all = view_of_storage(storage, entry.dtype, {count}, {1}, 0);
+    if (!taken_parts.empty() && !has_written_nan_outside(state, all, taken_parts)) continue;
+    const bool has_shape = t.defined() && memory_of(t) == memory.key();
+    judge_clean_memory(state, entry, has_shape ? t : all, has_shape);
   }
   if (next_node_number().thread != state.home_thread || state.thread().frame != nullptr) return;
   for (const at::Tensor& t : with_gradients(state.named)) {
