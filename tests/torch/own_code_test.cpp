@@ -181,8 +181,13 @@ TEST_CASE("A kernel's NaN is found in a part of a tensor that no operator takes"
       });
     };
     const std::vector<std::function<void()>> pass_it_by{
-        [&] { kept[0].exp(); }, [&] { kept.select(1, 1) * kept.select(1, 3); },
+        [&] { kept[0].exp(); },
+        [&] { kept.select(1, 1) * kept.select(1, 3); },
         [&] { kept[2].clone(); },
+        [&] {
+          kept.data_ptr<float>()[1] = NAN;
+          kept[0].nan_to_num();
+        },
         [&] {
           kept[0].expand({3, columns}).sum();
         },
@@ -191,7 +196,7 @@ TEST_CASE("A kernel's NaN is found in a part of a tensor that no operator takes"
         }};
     const std::vector<std::function<void()>> clean_it{
         [&] { kept[1].nan_to_num(); }, [&] { kept.select(1, 2).nan_to_num() + kept[0][0]; },
-        [&] { kept.t().nan_to_num(); },
+        [&] { kept.t().nan_to_num(); }, [&] { kept[0].copy_(kept[1].nan_to_num()).sum(); },
         [&] {
           const NanTracer::Exempt guard;
           kept[1].exp();
@@ -208,6 +213,31 @@ TEST_CASE("A kernel's NaN is found in a part of a tensor that no operator takes"
   }
 
   at::Tensor buffer;
+  CHECK_THAT(own_verdict([&](const NanTracer& tracer) {
+               buffer = at::zeros({4});
+               std::vector<at::Tensor> sliced;
+               for (int step = 0; step < 70; ++step) {
+                 sliced.emplace_back(at::zeros({2}))[0].exp();
+                 tracer.check();
+               }
+               buffer.data_ptr<float>()[3] = NAN;
+             }),
+             EndsWith("at [3]"));
+  CHECK_THAT(own_verdict([&](const NanTracer&) {
+               (buffer = at::empty_strided({65, 2}, {1, 65}).zero_()).data_ptr<float>()[64] = NAN;
+               for (int step = 0; step < 100; ++step) buffer[step % 64].sum();
+             }),
+             EndsWith("at [64, 0]"));
+  CHECK(own_verdict([&](const NanTracer&) {
+          (buffer = at::zeros({2, 4}))[0].view(at::kInt).fill_(-1);
+          buffer[1].sum();
+        }) == "none");
+  // The owner of borrowed memory may do as it likes with it afterwards.
+  std::vector<float> owned(4);
+  CHECK(own_verdict([&](const NanTracer&) {
+          (buffer = at::from_blob(owned.data(), {2, 2}).zero_())[0].sum();
+          owned[3] = NAN;
+        }) == "none");
   CHECK_THAT(own_verdict([&](const NanTracer& tracer) {
                buffer = at::zeros({2, 2});
                for (const float value : {1.0F, NAN}) {

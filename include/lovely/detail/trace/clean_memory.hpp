@@ -13,6 +13,7 @@
 #include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/calls/storages.hpp"
 #include "lovely/detail/calls/threads.hpp"
+#include "lovely/detail/storage/access.hpp"
 
 namespace lovely::detail {
 
@@ -64,8 +65,7 @@ class CleanMemory {
     List& list = lists_.get();
     const bool is_new = states_.update(t, [&](State& state) {
       std::swap(state.entry, held);
-      state.was_given_once = false;
-      return state.enter(list);
+      return state.enter(list, /*is_whole=*/true);
     });
     if (is_new) list.add(t);
   }
@@ -82,21 +82,20 @@ class CleanMemory {
   }
 
   /// An operator has computed with it, and so has shown any NaN that matters in that view. Memory
-  /// that is taken in very many parts counts as taken whole.
+  /// that is written in parts, or taken in very many, counts as taken whole. So does borrowed
+  /// memory, which its owner may free once it is used.
   void mark_taken(const at::Tensor& t) {
     constexpr size_t kMostParts = 64;
     constexpr size_t kMostBytesReadAgain = size_t{1} << 20U;
     states_.visit(memory_of(t), [&](State& state) {
       if (state.is_taken || !state.entry) return;
-      std::optional<StoragePart> part = part_of_storage(t);
+      std::optional<StoragePart> part = state.was_written_whole ? part_of_storage(t) : std::nullopt;
       std::vector<StoragePart>& parts = state.taken_parts;
-      if (!part || t.scalar_type() != state.entry->dtype || parts.size() == kMostParts ||
-          state.was_given_once) {
-        state.is_taken = true;
-      } else if (std::find(parts.begin(), parts.end(), *part) == parts.end()) {
-        parts.push_back(std::move(*part));
-        state.is_given_once = storage_of(t)->nbytes() > kMostBytesReadAgain;
-      }
+      state.is_taken = !part || t.scalar_type() != state.entry->dtype || is_borrowed(t);
+      if (state.is_taken || std::find(parts.begin(), parts.end(), *part) != parts.end()) return;
+      parts.push_back(std::move(*part));
+      state.is_taken = parts.size() > kMostParts;
+      state.is_given_once = storage_of(t)->nbytes() > kMostBytesReadAgain;
     });
   }
 
@@ -105,18 +104,21 @@ class CleanMemory {
     states_.visit(memory_of(t), [](State& state) { state.is_taken = true; });
   }
 
-  /// This thread has written it.
+  /// This thread has written a part of it.
   void mark_untaken(const at::Tensor& t) {
     List& list = lists_.get();
     bool is_new = false;
-    states_.visit(memory_of(t), [&](State& state) { is_new = state.enter(list); });
+    states_.visit(memory_of(t),
+                  [&](State& state) { is_new = state.enter(list, /*is_whole=*/false); });
     if (is_new) list.add(t);
   }
 
   /// What this thread has made and no operator has taken whole. Only the latest few are given again
   /// by the next call, or a program that keeps a tensor of each step would take quadratic time.
   std::vector<Untaken> untaken() {
-    constexpr size_t kGivenAgain = 64;
+    // Each kind has its own places, so that sliced tensors do not push out the unused ones.
+    int places_for_unused = 64;
+    int places_for_sliced = 16;
     List& list = lists_.get();
     std::vector<Untaken> found;
     std::vector<WeakMemory> kept;
@@ -125,8 +127,8 @@ class CleanMemory {
         if (state.list != &list) return;
         const bool is_open = state.entry && !state.is_taken && !memory->is_freed();
         if (is_open) found.push_back({*memory, *state.entry, state.taken_parts});
-        state.was_given_once |= is_open && state.is_given_once;
-        if (is_open && !state.is_given_once && found.size() <= kGivenAgain) {
+        int& places = state.taken_parts.empty() ? places_for_unused : places_for_sliced;
+        if (is_open && !state.is_given_once && places-- > 0) {
           kept.push_back(*memory);
         } else {
           state.list = nullptr;
@@ -156,16 +158,16 @@ class CleanMemory {
   struct State {
     std::optional<Entry> entry;
     bool is_taken = false;
-    /// A data set or a cache that is taken slice by slice is too large to read at each check, or
-    /// after each write to a slice.
+    bool was_written_whole = false;
+    /// A data set that is taken batch by batch is too large to read at each check.
     bool is_given_once = false;
-    bool was_given_once = false;
     std::vector<StoragePart> taken_parts;
     /// The list that has it, if one does. It is only compared.
     const List* list = nullptr;
 
     /// It has been written. Returns whether that list lacks it.
-    bool enter(const List& own) {
+    bool enter(const List& own, bool is_whole) {
+      was_written_whole = is_whole;
       is_taken = is_given_once = false;
       taken_parts.clear();
       return std::exchange(list, &own) != &own;

@@ -72,9 +72,11 @@ inline void note_clean(TraceState& state, const at::Tensor& t, const CallRef& ma
   }
 }
 
-/// Publishes the finding if `t`, which lies in the memory of `entry`, has a NaN.
+/// Publishes the finding if `t`, which lies in the memory of `entry`, has a NaN. If `suspects` is
+/// defined, the finding has the place of its first NaN instead.
 inline void judge_clean_memory(TraceState& state, const CleanMemory::Entry& entry,
-                               const at::Tensor& t, bool has_shape = true) {
+                               const at::Tensor& t, bool has_shape = true,
+                               const at::Tensor& suspects = {}) {
   if (is_plainly_finite(t)) return;
   if (custom_maker_of(t) != nullptr) {
     if (const auto finding = custom_forward_finding(state, t)) publish(state, *finding);
@@ -92,6 +94,7 @@ inline void judge_clean_memory(TraceState& state, const CleanMemory::Entry& entr
   finding->is_borrowed = is_borrowed(t);
   finding->call.outputs[0].parameter =
       ModelNames(state.named, state.thread().frame == nullptr).of(t);
+  if (suspects.defined()) finding->index = first_bad_index(suspects, {Bad::Nan});
   if (!has_shape) finding->index.reset();
   publish(state, *finding);
 }
@@ -162,6 +165,10 @@ class RawWriteJudge {
   void without_floats() {
     const auto is_float = [](const Operand& operand) { return can_hold_nan(operand.tensor); };
     if (running_.is_still_writing) return forget_written();
+    // Integers that lie among floats may have the bits of a NaN.
+    for (const Operand& argument : running_.arguments) {
+      if (argument.is_written && !is_float(argument)) state_.clean.forget(argument.tensor);
+    }
     if (role_.tests_for_nan ||
         std::any_of(running_.results.begin(), running_.results.end(), is_float))
       return;
@@ -185,19 +192,21 @@ class RawWriteJudge {
   bool is_all_new_ = false;
 };
 
-/// `all` is a flat view of a whole storage.
-inline bool has_written_nan_outside(const TraceState& state, const at::Tensor& all,
-                                    const std::vector<StoragePart>& parts) {
-  if (is_plainly_finite(all)) return false;
-  const at::Tensor written = with_written_nan(state, all);
-  if (!written.defined()) return false;
+/// Undefined if `t`, which has all of its storage, has no written NaN outside those parts of it.
+/// Otherwise a copy that has only such NaN.
+inline at::Tensor with_written_nan_outside(const TraceState& state, const at::Tensor& t,
+                                           const std::vector<StoragePart>& parts) {
+  if (is_plainly_finite(t)) return {};
+  const at::Tensor written = with_written_nan(state, t);
+  if (!written.defined()) return {};
   const at::Tensor rest = from_dense_values(written, [&](const at::Tensor& values) {
-    at::Tensor copy = values.clone();
+    at::Tensor copy = values.new_empty_strided(t.sizes(), t.strides()).copy_(values);
     for (const StoragePart& part : parts)
       copy.as_strided(part.sizes, part.strides, part.offset).fill_(0);
     return copy;
   });
-  return rest.defined() && has_nan(summary_in_operator(rest, state.printing, false));
+  return rest.defined() && has_nan(summary_in_operator(rest, state.printing, false)) ? rest
+                                                                                     : at::Tensor();
 }
 
 /// Reads what no operator has taken, and the model's tensors and their gradients. Those of another
@@ -209,10 +218,15 @@ inline void judge_untaken(TraceState& state) {
     const at::Tensor t = tensor_behind(entry.tensor);
     if (state.done || !storage) continue;
     const auto count = static_cast<int64_t>(storage.nbytes() / c10::elementSize(entry.dtype));
-    const at::Tensor all = view_of_storage(storage, entry.dtype, {count}, {1}, 0);
-    if (!taken_parts.empty() && !has_written_nan_outside(state, all, taken_parts)) continue;
-    const bool has_shape = t.defined() && memory_of(t) == memory.key();
-    judge_clean_memory(state, entry, has_shape ? t : all, has_shape);
+    const bool has_shape =
+        t.defined() && memory_of(t) == memory.key() && (taken_parts.empty() || !part_of_storage(t));
+    const at::Tensor all = has_shape ? t : view_of_storage(storage, entry.dtype, {count}, {1}, 0);
+    if (taken_parts.empty()) {
+      judge_clean_memory(state, entry, all, has_shape);
+    } else if (const at::Tensor rest = with_written_nan_outside(state, all, taken_parts);
+               rest.defined()) {
+      judge_clean_memory(state, entry, all, has_shape, rest);
+    }
   }
   if (next_node_number().thread != state.home_thread || state.thread().frame != nullptr) return;
   for (const at::Tensor& t : with_gradients(state.named)) {
