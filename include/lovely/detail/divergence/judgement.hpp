@@ -46,8 +46,10 @@ struct Judgement {
   /// The part that is furthest beyond its limit, or nearest to it.
   std::optional<Divergence::Part> worst;
   bool matches = false;
-  /// It matches only without its few worst columns.
+  /// Its few worst columns take it near its limit, or beyond.
   bool is_unlucky = false;
+  /// Most of its rows are right, so it is the counterpart and no tensor on the way to that.
+  bool is_mostly_right = false;
   /// Why a match may be none. Else "".
   std::string doubt;
 
@@ -142,10 +144,14 @@ class Judging {
     const ErrorLimits& limits = result_.limits;
     const double error = result_.error();
     result_.matches = error <= std::max(limits.whole, limits.unclear);
-    if (result_.matches && error > limits.whole)
-      doubt(fmt::format("its error is {:.1e}, which may be noise or a bug", error));
-    judge_parts();
-    if (!result_.matches && result_.measured && error <= 0.3) excuse_few_columns();
+    if (result_.matches && error > limits.whole) {
+      if (follows_measured_noise())
+        result_.limits.whole = error;
+      else
+        doubt(fmt::format("its error is {:.1e}, which may be noise or a bug", error));
+    }
+    const double share = judge_parts();
+    if (share > 0.5 && result_.measured && error <= 0.3) excuse_few_columns(share);
     if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
         !noise_.has_threshold())
       judge_addition(*base);
@@ -160,7 +166,39 @@ class Judging {
 
   void doubt(const std::string& cause) { result_.doubt = cause + ": " + noise_advice(result_); }
 
-  void judge_parts() {
+  /// Where a model magnifies noise, it does so in one direction. An error that lies along the
+  /// original's own is thus noise, unless it is nearly as large as that of a wholly wrong layer.
+  bool follows_measured_noise() const {
+    if (!result_.measured || result_.error() > 0.7) return false;
+    const double cosine = unobserved([&] {
+      const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), true).flatten();
+      const auto error_of = [&](const at::Tensor& t) {
+        return on_host(t, true).flatten().sub(expected);
+      };
+      const at::Tensor ours = error_of(actual_);
+      const at::Tensor theirs = error_of(tokens_of(narrow_, reference_, place_));
+      return ours.dot(theirs).div(ours.norm().mul(theirs.norm())).item<double>();
+    });
+    // Among few values, two errors line up by chance.
+    return actual_.numel() >= 64 && is_finite(cosine) && magnitude(cosine) > 0.9;
+  }
+
+  /// Part of a limit is for a port that rounds more than the original. One whose usual row shows
+  /// that it does not gets less, so that a single wrong token stands out sooner.
+  double room_of_rows(const std::vector<Part>& parts) const {
+    std::vector<double> ratios;
+    for (size_t i = 0; i < parts.size() && parts[i].axis == Part::kRow; ++i) {
+      const double ratio = parts[i].error / known_.parts[i].error;
+      if (is_finite(ratio)) ratios.push_back(ratio);
+    }
+    if (ratios.size() < 4) return 1;
+    const auto median = ratios.begin() + static_cast<ptrdiff_t>(ratios.size() / 2);
+    std::nth_element(ratios.begin(), median, ratios.end());
+    return std::clamp(0.6 * *median, 0.6, 1.0);
+  }
+
+  /// Returns the largest share of its limit that the whole or a part takes.
+  double judge_parts() {
     const std::vector<Part> parts = std::exchange(result_.difference.parts, {});
     const bool is_measured = result_.measured && known_.parts.size() == parts.size();
     // The noise of one part is a single draw, so it is taken to be at least that of its kind.
@@ -171,9 +209,11 @@ class Judging {
     const double jump = noise_.measured_jump(reference_);
     const double least =
         std::max(result_.limits.part, result_.doubt.empty() ? 0 : 2 * result_.limits.unclear);
+    const double room_for_rows = is_measured ? room_of_rows(parts) : 1;
     const Part* worst = nullptr;
     double worst_limit = 0;
     double worst_share = 0;
+    int64_t lead_of_right_rows = 0;
     for (size_t i = 0; i < parts.size(); ++i) {
       const double own =
           is_measured ? std::max(known_.parts[i].error, usual[kind(parts[i])].relative()) : 0;
@@ -182,24 +222,29 @@ class Judging {
       const double limit =
           std::max({least, jump * own,
                     is_column && result_.matches ? std::min(8 * result_.error(), 0.3) : 0}) *
-          chance_for(parts[i].count);
+          chance_for(parts[i].count) * (parts[i].axis == Part::kRow ? room_for_rows : 1);
+      if (parts[i].axis == Part::kRow) lead_of_right_rows += parts[i].error <= limit / 2 ? 1 : -1;
       if (parts[i].error == 0 || !is_finite(limit) || parts[i].error / limit <= worst_share)
         continue;
       worst = &parts[i];
       worst_limit = limit;
       worst_share = worst->error / limit;
     }
-    if (worst == nullptr) return;
+    result_.is_mostly_right = lead_of_right_rows > 1;
+    const double share = std::max(worst_share, result_.error() / result_.limits.whole);
+    if (worst == nullptr) return share;
     // Where the whole departs, a part is worth naming only if it stands out.
     const bool stands_out = worst->error > 3 * result_.error() || !is_finite(worst->error);
     if (result_.matches ? worst_share > 1 : stands_out)
       result_.worst = {part_text(*worst, reference_, place_), worst->error, worst_limit};
     result_.matches &= worst_share <= 1;
+    return share;
   }
 
   /// A language model has a few neurons that magnify any noise, each into a few columns. Whether
-  /// one of them does so is chance, so the original's own 16-bit run may not show it.
-  void excuse_few_columns() {
+  /// one of them does so is chance, so the original's own 16-bit run may not show it. Even
+  /// if this layer stays within its `share` of the limit, the next ones inherit the error.
+  void excuse_few_columns(double share) {
     const int64_t width = reference_.sizes.empty() ? 0 : reference_.sizes.back();
     // A column that is wrong in many rows is no chance.
     if (width < 256 || (result_.worst && result_.worst->name.rfind("column", 0) == 0 &&
@@ -215,10 +260,10 @@ class Judging {
           difference_from(mended.index_copy_(-1, few, expected.index_select(-1, few)));
     });
     result_.matches = result_.error() <= result_.limits.whole;
-    judge_parts();
-    const bool matches = result_.matches;
+    const double mended_share = judge_parts();
+    const bool is_explained = whole.matches ? mended_share < share / 2 : result_.matches;
     result_ = whole;
-    if (!matches) return;
+    if (!is_explained) return;
     result_.matches = result_.is_unlucky = true;
     result_.worst.reset();
     result_.limits.whole = std::max(result_.limits.whole, result_.error());

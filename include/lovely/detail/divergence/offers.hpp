@@ -143,6 +143,7 @@ class Offers {
  private:
   static constexpr ptrdiff_t kBehind = 8;
   static constexpr ptrdiff_t kAhead = 16;
+  static constexpr ptrdiff_t kMostCaches = 512;
   /// Each output is compared in full with this many entries at most, which keeps the cost linear
   /// where a residual stream makes all of them alike.
   static constexpr size_t kMostCompared = 4;
@@ -173,7 +174,7 @@ class Offers {
 
   /// Without names, any entry may come far out of its order. With them, a cache does, or a module.
   bool may_lie_far(const SizeClass& size_class, const InModel& place) const {
-    return names_.model() == nullptr || size_class.has_cache || place.is_exact;
+    return names_.model() == nullptr || !size_class.caches.empty() || place.is_exact;
   }
 
   /// A chunk of a prompt starts the model again, so it may also be one of the first layers.
@@ -247,8 +248,10 @@ class Offers {
       const bool is_named = is_its_own_call(entry, candidate);
       // Most pairs are far apart, and are dropped here at little cost.
       if (!is_named && candidate.output.numel == entry.reference.numel &&
-          entry.reference.best_layout(candidate.seen->sample).second >= kRelated)
+          entry.reference.best_layout(candidate.seen->sample).second >= kRelated) {
+        if (auto offer = spoilt_by_a_token(index, candidate)) offers.push_back(std::move(*offer));
         return;
+      }
       for (Offer& offer : estimated(index, candidate)) {
         offer.counterpart.is_own_call = is_named;
         if (is_named || offer.counterpart.is_related()) offers.push_back(std::move(offer));
@@ -266,9 +269,29 @@ class Offers {
           (names_.model() == nullptr || offers.empty() || !is_close(offers[0])))
         for_each_around(size_class.by_key, std::pair(search_key(candidate.seen->sample), size_t{0}),
                         kBehind, kBehind, [&](const auto& keyed) { consider(keyed.second); });
+      // Caches are listed far from where they are made, and noise or one wrong token moves a key.
+      for_each_around(size_class.caches, size_t{0}, 0, kMostCaches, [&](size_t index) {
+        if (!pass_.entries[index].match) consider(index);
+      });
     }
     for_each_partly(candidate.output, consider);
     return offers;
+  }
+
+  /// The offer for a cache, or for the next layer in 16 bits, if only its estimate is far off.
+  std::optional<Offer> spoilt_by_a_token(size_t index, const Candidate& candidate) const {
+    const Entry& entry = pass_.entries[index];
+    const bool is_next = is_narrow(candidate.output.epsilon) && index + 2 >= pass_.cursor &&
+                         index < pass_.cursor + 4;
+    if (!(is_next || entry.role() == Role::Cache) || entry.match) return std::nullopt;
+    const Sample& sample = candidate.seen->sample;
+    for (size_t layout = 0; layout < entry.reference.layouts.size(); ++layout) {
+      if (!agrees_mostly(sample, entry.reference.layouts[layout].sample)) continue;
+      Counterpart ours{candidate.id, candidate.output.call, candidate.seen, {layout}, kRelated};
+      ours.agrees_mostly = true;
+      return Offer{index, std::move(ours)};
+    }
+    return std::nullopt;
   }
 
   static bool is_its_own_call(const Entry& entry, const Candidate& candidate) {

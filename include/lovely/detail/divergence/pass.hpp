@@ -37,9 +37,11 @@ struct Counterpart {
   /// Its operator takes the parameters of the very module, so it is the counterpart, right or
   /// wrong.
   bool is_own_call = false;
+  /// One wrong token can spoil the estimate, but it leaves most of the sample right.
+  bool agrees_mostly = false;
 
   double error() const { return judgement ? judgement->error() : estimate; }
-  bool is_related() const { return std::min(error(), estimate) < kRelated; }
+  bool is_related() const { return agrees_mostly || std::min(error(), estimate) < kRelated; }
 };
 
 struct Entry {
@@ -91,7 +93,7 @@ struct SizeClass {
   std::vector<size_t> in_order;
   /// By the search key of each layout.
   std::vector<std::pair<double, size_t>> by_key;
-  bool has_cache = false;
+  std::vector<size_t> caches;
 };
 
 /// What each output of the run is first held against. An Entry is too large to look through
@@ -178,7 +180,7 @@ inline void add_entry(Pass& pass, Reference reference, const Names& names,
   }
   if (entry.base) pass.entries[*entry.base].is_base = true;
   size_class.in_order.push_back(index);
-  size_class.has_cache |= entry.role() == Role::Cache;
+  if (entry.role() == Role::Cache) size_class.caches.push_back(index);
   for (const Reference::Layout& layout : own.layouts)
     size_class.by_key.emplace_back(search_key(layout.sample), index);
 }

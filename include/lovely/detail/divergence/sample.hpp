@@ -58,6 +58,14 @@ inline double estimated_error(const Sample& actual, const Sample& expected, doub
   return std::sqrt(squares / static_cast<double>(expected.size()));
 }
 
+/// Whether most values are within a fifth of theirs. Zeros agree by chance, and do not count.
+inline bool agrees_mostly(const Sample& actual, const Sample& expected) {
+  size_t wrong = 0;
+  for (size_t i = 0; i < expected.size() && 2 * wrong < expected.size(); ++i)
+    wrong += magnitude(actual[i] - expected[i]) < magnitude(expected[i]) / 5 ? 0 : 1;
+  return 2 * wrong < expected.size();
+}
+
 /// Of the finite values.
 inline double root_mean_square(const Sample& sample) {
   double largest = 0x1p-1000;

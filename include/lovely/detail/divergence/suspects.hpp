@@ -44,6 +44,20 @@ class Suspects {
     return flow_.has(id) ? witnesses_[flow_.original(id) - flow_.begin()] : std::nullopt;
   }
 
+  /// The first sum of its size that takes the output before `end`, as a residual block's does.
+  std::optional<size_t> sum_with(size_t id, size_t end) const {
+    const auto is_it = [&](size_t argument) {
+      return flow_.has(argument) && flow_.original(argument) == flow_.original(id);
+    };
+    for (size_t next = id + 1; next < std::min(end, id + kFarthest); ++next) {
+      const Output& output = flow_[next];
+      if (output.numel == flow_[id].numel && is_sum(output.op()) &&
+          std::any_of(output.arguments.begin(), output.arguments.end(), is_it))
+        return next;
+    }
+    return std::nullopt;
+  }
+
   bool is_free(size_t id) const { return !flow_[flow_.original(id)].taken; }
 
   /// The outputs that have the entry's size, and match no other.

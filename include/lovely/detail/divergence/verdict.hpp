@@ -75,6 +75,9 @@ class Verdict {
     const Entry& entry = pass_.entries[i];
     if (entry.repeats) return "";
     if (matches(i)) return entry.worst_judgement().doubt;
+    if (items_[i].is_noisy)
+      return "it has no match, but the original's own 16-bit run is far off there too: check the "
+             "port in float32";
     if (!is_narrow_ || !entry.is_layer() || !items_[i].after) return "";
     // The next match would look the same if a small branch were missing from the sum before it.
     const Judgement& next = *pass_.entries[*items_[i].after].match->judgement;
@@ -92,6 +95,8 @@ class Verdict {
  private:
   struct Item {
     bool matches = false;
+    /// It would depart, but so would the original in the port's dtype.
+    bool is_noisy = false;
     /// Its call has also given another result.
     std::optional<Counterpart> rival;
     /// The nearest entries before and after it that are evidence.
@@ -165,7 +170,8 @@ class Verdict {
         if (const auto related = suspects_.related(i, {begin, flow_.end()}))
           departure_ = {i, related};
       } else if (entry.is_layer() && (!is_excused(i) || spreads_from(k))) {
-        departure_ = blame_from(k);
+        items_[i].is_noisy = is_lost_in_noise(i);
+        if (!items_[i].is_noisy) departure_ = blame_from(k);
       }
     }
     if (departure_ && !items_[departure_->entry].before) blame_inputs();
@@ -220,11 +226,36 @@ class Verdict {
     const Entry& later = pass_.entries[*witness];
     const Judgement& judged = *later.match->judgement;
     if (3 * judged.error() > suspect.error() || !judged.is_steady()) return false;
+    if (is_narrow_ && suspect.is_related() && is_hidden_from(*witness, reference, suspect))
+      return false;
     // A sum passes an error on at its full size, so its own must be clearly smaller.
     const bool passes_it_on = later.reference.numel == reference.numel &&
                               is_sum(flow_[flow_.original(output_of(*witness))].op());
     return !passes_it_on ||
            2 * judged.error() * judged.difference.size < suspect.error() * reference.scale;
+  }
+
+  /// In 16 bits, a later match can hide one wrong token, or a wrong branch of a residual stream.
+  bool is_hidden_from(size_t witness, const Reference& reference,
+                      const Counterpart& suspect) const {
+    if (suspect.judgement && suspect.judgement->is_mostly_right) return true;
+    const std::optional<size_t> sum = suspects_.sum_with(*suspect.output, output_of(witness));
+    if (!sum) return false;
+    const auto& seen = flow_[*sum].seen;
+    return !seen || 3 * pass_.entries[witness].match->error() * root_mean_square(seen->sample) >
+                        suspect.error() * reference.scale;
+  }
+
+  /// The original's own 16-bit run is so far off there that the port's need not resemble it.
+  bool is_lost_in_noise(size_t i) const {
+    const Reference& reference = pass_.entries[i].reference;
+    const at::Tensor narrow = in_dtype_of(reference, pass_.epsilon);
+    if (!narrow.defined() || is_left_out(i)) return false;
+    const at::Tensor expected = reference.values();
+    const double error = unobserved([&] {
+      return difference_between(narrow, expected, reference.mask, reference.scale).error;
+    });
+    return is_finite(error) && error > kRelated / 2;
   }
 
   /// Of the layers without a match around that place, the first that is wrong and not just fused.

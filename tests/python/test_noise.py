@@ -1,0 +1,163 @@
+"""Verdicts in bfloat16 where the noise was measured, on errors of a known size and direction."""
+
+import copy
+
+import bridge
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from test_record import record
+from torch import nn
+
+WIDTH = 256
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "reference.safetensors"
+
+
+def noise(rows, size):
+    """Each row has that root mean square."""
+    return nn.functional.normalize(torch.randn(rows, WIDTH)) * WIDTH**0.5 * size
+
+
+class Fixed(nn.Module):
+    def __init__(self, values):
+        super().__init__()
+        self.values = values
+
+    def forward(self, x):
+        return x[:1, :1] * 0 + self.values.to(x.dtype)
+
+
+def verdict(path, layers):
+    """Each layer is its values, the error of the original in bfloat16, and that of the port."""
+    rows = len(layers[0][0])
+    layers = [*layers, (noise(rows, 1), noise(rows, 0.01), noise(rows, 0.01))]
+    model, x = nn.Sequential(*(Fixed(values) for values, _, _ in layers)), torch.ones(1, 1)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    stored = {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
+    for index, (values, error, _) in enumerate(layers):
+        stored[f"bfloat16:{index}"] = (values + error).bfloat16()
+    safetensors.torch.save_file(stored, path, metadata)
+    # The halves keep the port's constants from passing for its layers.
+    halves = [((values + error) / 2).bfloat16() for values, _, error in layers]
+
+    given = x.bfloat16()
+    report = bridge.trace(path, lambda: [(given + 1) * half for half in halves])
+    if report["matches"]:
+        assert {row["status"] for row in report["rows"]} == {"matches"}
+    return (
+        "passes" if report["matches"] else "unclear" if report["cannot_tell"] else report["first"]
+    )
+
+
+def test_a_neuron_that_stays_within_its_limit_gives_the_next_layer_room(path):
+    spike = noise(1, 0.01)
+    spike[0, 7] += 0.06 * WIDTH**0.5
+    after = noise(1, 1), noise(1, 0.01), noise(1, 0.1)
+    assert verdict(path, [(noise(1, 1), noise(1, 0.01), spike), after]) == "passes"
+    assert verdict(path, [(noise(1, 1), noise(1, 0.01), noise(1, 0.06)), after]) == "1"
+
+
+def test_a_large_error_is_noise_only_along_the_originals_own(path):
+    values, own = noise(1, 1), noise(1, 0.15)
+    assert verdict(path, [(values, own, 2.4 * own)]) == "passes"
+    assert verdict(path, [(values, own, noise(1, 0.36))]) == "unclear"
+    assert verdict(path, [(values, -0.2 * values, -values)]) != "passes"
+
+
+def test_a_layer_that_the_original_loses_too_is_no_departure(path):
+    values, error = noise(1, 1), noise(1, 0.8)
+    layers = [(values, noise(1, 0.8), error), (noise(1, 1), noise(1, 0.1), noise(1, 0.28))]
+    assert verdict(path, layers) == "unclear"
+    assert verdict(path, [(values, noise(1, 0.01), error), layers[1]]) == "0"
+
+
+def test_one_row_stands_out_sooner_than_a_port_that_rounds_more_throughout(path):
+    values, own, error = noise(8, 1), noise(8, 0.01), noise(8, 0.01)
+    error[3] *= 6
+    assert verdict(path, [(values, own, noise(8, 0.055))]) == "passes"
+    assert verdict(path, [(values, own, error)]) == "0"
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.branch, self.mlp = nn.Linear(WIDTH, WIDTH, False), nn.Linear(WIDTH, WIDTH)
+        self.branch.weight.data *= 0.03
+        self.damage = 1
+
+    def forward(self, x):
+        x = x + self.branch(self.before(x).tanh() * self.damage)
+        return x + self.mlp(self.after(x).roll(1, -1).tanh())
+
+
+@pytest.mark.parametrize("rows", [1, 3, 12])
+def test_a_wrong_token_in_a_small_branch_is_not_excused_by_the_stream_after_it(path, rows):
+    model = nn.Sequential(Block(), Block(), Block()).requires_grad_(False)
+    x = torch.randn(1, rows, WIDTH)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = copy.deepcopy(model).bfloat16(), x.bfloat16()
+    assert bridge.trace(path, lambda: port(given))["matches"]
+    port[1].damage = torch.ones_like(given)
+    port[1].damage[0, -1] += noise(1, 0.3)[0]
+    assert bridge.trace(path, lambda: port(given))["first"] == "1.branch"
+
+
+class DeepCache:
+    def __init__(self, depth):
+        self.values = [None] * depth
+
+
+class Deep(nn.Module):
+    """Nothing reads its cache, so only the cache itself can show a stale token."""
+
+    def __init__(self, depth):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(32, 32, False) for _ in range(depth))
+        for layer in self.layers:
+            nn.init.orthogonal_(layer.weight)
+        self.stale = None
+
+    def forward(self, x, cache):
+        for index, layer in enumerate(self.layers):
+            # A real block has many operators between two caches.
+            for _ in range(8):
+                x = x.neg()
+            x, old = layer(x), cache.values[index]
+            new = -old[:, -1:] if old is not None and index == self.stale else x
+            cache.values[index] = new if old is None else torch.cat([old, new], 1)
+        return x, cache
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("prompt", [4, 30])
+def test_each_cache_of_a_deep_model_is_compared(path, dtype, prompt):
+    depth = 120
+    model = Deep(depth).requires_grad_(False)
+    inputs = torch.randn(1, prompt, 32), torch.randn(1, 1, 32)
+
+    def run(model, inputs):
+        cache = DeepCache(depth)
+        for x in inputs:
+            model(x, cache)
+
+    with record(model, path, noise=torch.bfloat16):
+        run(model, inputs)
+    port, given = copy.deepcopy(model).to(dtype), [x.to(dtype) for x in inputs]
+    report = bridge.trace(path, lambda: run(port, given))
+    assert report["matches"], bridge.trace(path, lambda: run(port, given), as_json=False)
+    caches = [row["status"] for row in report["rows"] if row["name"].startswith("cache:")]
+    assert caches == ["matches"] * depth
+    for port.stale in (40, 90, 119):
+        first = bridge.trace(path, lambda: run(port, given))["first"]
+        assert first == f"cache:output.1.values.{port.stale}"
