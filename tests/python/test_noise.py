@@ -73,6 +73,14 @@ def test_a_large_error_is_noise_only_along_the_originals_own(path):
     assert verdict(path, [(values, -0.2 * values, -values)]) != "passes"
 
 
+@pytest.mark.parametrize("fill", [-1e9, -torch.inf])
+def test_a_mask_does_not_line_two_errors_up(path, fill):
+    values, own = noise(1, 1), noise(1, 0.12)
+    values[0, -5:] = fill
+    assert verdict(path, [(values, own, noise(1, 0.36))]) == "unclear"
+    assert verdict(path, [(values, own, 3 * own)]) == "passes"
+
+
 def test_a_layer_that_the_original_loses_too_is_no_departure(path):
     values, error = noise(1, 1), noise(1, 0.8)
     layers = [(values, noise(1, 0.8), error), (noise(1, 1), noise(1, 0.1), noise(1, 0.28))]
@@ -88,29 +96,87 @@ def test_one_row_stands_out_sooner_than_a_port_that_rounds_more_throughout(path)
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, factor):
         super().__init__()
         self.before, self.after = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
         self.branch, self.mlp = nn.Linear(WIDTH, WIDTH, False), nn.Linear(WIDTH, WIDTH)
-        self.branch.weight.data *= 0.03
-        self.damage = 1
+        self.branch.weight.data *= 0.03 / (factor or 1)
+        self.factor, self.damage = factor, 1
 
     def forward(self, x):
-        x = x + self.branch(self.before(x).tanh() * self.damage)
+        branch = self.branch(self.before(x).tanh() * self.damage)
+        x = x + (self.factor * branch if self.factor else branch)
         return x + self.mlp(self.after(x).roll(1, -1).tanh())
 
 
 @pytest.mark.parametrize("rows", [1, 3, 12])
-def test_a_wrong_token_in_a_small_branch_is_not_excused_by_the_stream_after_it(path, rows):
-    model = nn.Sequential(Block(), Block(), Block()).requires_grad_(False)
+@pytest.mark.parametrize("factor", [None, 0.22])
+@pytest.mark.parametrize("damage", [0.3, 0.7])
+def test_the_stream_does_not_excuse_a_wrong_token_in_a_small_branch(path, rows, factor, damage):
+    model = nn.Sequential(*(Block(factor) for _ in range(3))).requires_grad_(False)
     x = torch.randn(1, rows, WIDTH)
     with record(model, path, noise=torch.bfloat16):
         model(x)
     port, given = copy.deepcopy(model).bfloat16(), x.bfloat16()
     assert bridge.trace(path, lambda: port(given))["matches"]
     port[1].damage = torch.ones_like(given)
-    port[1].damage[0, -1] += noise(1, 0.3)[0]
+    port[1].damage[0, -1] += noise(1, damage)[0]
     assert bridge.trace(path, lambda: port(given))["first"] == "1.branch"
+
+
+class PostNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branch, self.norm = nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
+        nn.init.normal_(self.branch.weight, std=0.02)
+        nn.init.normal_(self.branch.bias, std=0.02)
+
+    def forward(self, x):
+        return self.norm(x + self.branch(x.tanh()))
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_a_bias_that_is_added_to_the_stream_is_no_bug(path, is_last):
+    model = nn.Sequential(*(PostNorm() for _ in range(4))).requires_grad_(False)
+    x = torch.randn(1, 12, WIDTH)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    blocks, given = copy.deepcopy(model).bfloat16(), x.bfloat16()
+
+    def port():
+        x = given
+        for block in blocks:
+            product, bias = x.tanh() @ block.branch.weight.T, block.branch.bias
+            x = block.norm(product + x + bias if is_last else x + bias + product)
+
+    assert bridge.trace(path, port)["matches"], bridge.trace(path, port, as_json=False)
+
+
+class Masked(nn.Linear):
+    def forward(self, x, mask):
+        return super().forward(x) * mask
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branch, self.norm = Masked(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
+
+    def forward(self, x, mask):
+        return self.norm(x + self.branch(x, mask))
+
+    def fused(self, x, mask):
+        return self.norm(x.addcmul(nn.Linear.forward(self.branch, x), mask))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_padding_that_the_sum_masks_is_no_bug(path, dtype):
+    model = Padded().requires_grad_(False)
+    inputs = torch.randn(1, 16, WIDTH), (torch.arange(16) < 14).float().view(1, 16, 1)
+    with record(model, path, noise=dtype):
+        model(*inputs)
+    port, given = copy.deepcopy(model).to(dtype), [t.to(dtype) for t in inputs]
+    assert bridge.trace(path, lambda: port.fused(*given))["matches"]
 
 
 class DeepCache:

@@ -48,7 +48,7 @@ struct Judgement {
   bool matches = false;
   /// Its few worst columns take it near its limit, or beyond.
   bool is_unlucky = false;
-  /// Most of its rows are right, so it is the counterpart and no tensor on the way to that.
+  /// Most of its rows are right, as where one token is wrong.
   bool is_mostly_right = false;
   /// Why a match may be none. Else "".
   std::string doubt;
@@ -173,7 +173,8 @@ class Judging {
     const double cosine = unobserved([&] {
       const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), true).flatten();
       const auto error_of = [&](const at::Tensor& t) {
-        return on_host(t, true).flatten().sub(expected);
+        const at::Tensor error = on_host(t, true).flatten().sub(expected);
+        return error.masked_fill(expected.gt(reference_.mask).logical_not(), 0);
       };
       const at::Tensor ours = error_of(actual_);
       const at::Tensor theirs = error_of(tokens_of(narrow_, reference_, place_));

@@ -44,18 +44,48 @@ class Suspects {
     return flow_.has(id) ? witnesses_[flow_.original(id) - flow_.begin()] : std::nullopt;
   }
 
-  /// The first sum of its size that takes the output before `end`, as a residual block's does.
-  std::optional<size_t> sum_with(size_t id, size_t end) const {
-    const auto is_it = [&](size_t argument) {
-      return flow_.has(argument) && flow_.original(argument) == flow_.original(id);
+  /// Where an output is added to a residual stream: the sum, and the term that it takes.
+  struct Join {
+    size_t sum;
+    size_t term;
+  };
+
+  /// The first sum before `end` that takes the output, or a multiple of it.
+  std::optional<Join> join_of(size_t id, size_t end) const {
+    size_t term = id;
+    const auto is_term = [&](size_t argument) {
+      return flow_.has(argument) && flow_.original(argument) == flow_.original(term);
     };
     for (size_t next = id + 1; next < std::min(end, id + kFarthest); ++next) {
       const Output& output = flow_[next];
-      if (output.numel == flow_[id].numel && is_sum(output.op()) &&
-          std::any_of(output.arguments.begin(), output.arguments.end(), is_it))
-        return next;
+      if (output.numel != flow_[id].numel ||
+          std::none_of(output.arguments.begin(), output.arguments.end(), is_term))
+        continue;
+      const std::string op = output.op();
+      if (is_sum(op)) return Join{next, term};
+      if (op.rfind("aten::mul", 0) == 0 || op.rfind("aten::div", 0) == 0) term = next;
     }
     return std::nullopt;
+  }
+
+  /// Whether a bias is added to the stream beside the join, so that the output may lack it.
+  bool has_bias_beside(size_t id, Join join, size_t end) const {
+    const auto is_bias = [&](size_t argument) {
+      return flow_.has(argument) && flow_[argument].given != nullptr &&
+             flow_[argument].numel == flow_[id].width;
+    };
+    const auto adds_bias = [&](size_t sum) {
+      if (!flow_.has(sum) || flow_[sum].numel != flow_[id].numel) return false;
+      const OutputList& terms = flow_[sum].arguments;
+      return (flow_[sum].op() == "aten::add" || flow_[sum].op() == "aten::add_") &&
+             std::any_of(terms.begin(), terms.end(), is_bias);
+    };
+    for (size_t later = join.sum + 1; later < std::min(end, join.sum + 8); ++later) {
+      if (adds_bias(later)) return true;
+    }
+    const OutputList& terms = flow_[join.sum].arguments;
+    return std::any_of(terms.begin(), terms.end(),
+                       [&](size_t term) { return term != join.term && adds_bias(term); });
   }
 
   bool is_free(size_t id) const { return !flow_[flow_.original(id)].taken; }

@@ -226,8 +226,7 @@ class Verdict {
     const Entry& later = pass_.entries[*witness];
     const Judgement& judged = *later.match->judgement;
     if (3 * judged.error() > suspect.error() || !judged.is_steady()) return false;
-    if (is_narrow_ && suspect.is_related() && is_hidden_from(*witness, reference, suspect))
-      return false;
+    if (is_narrow_ && is_hidden_from(*witness, reference, suspect)) return false;
     // A sum passes an error on at its full size, so its own must be clearly smaller.
     const bool passes_it_on = later.reference.numel == reference.numel &&
                               is_sum(flow_[flow_.original(output_of(*witness))].op());
@@ -238,12 +237,18 @@ class Verdict {
   /// In 16 bits, a later match can hide one wrong token, or a wrong branch of a residual stream.
   bool is_hidden_from(size_t witness, const Reference& reference,
                       const Counterpart& suspect) const {
-    if (suspect.judgement && suspect.judgement->is_mostly_right) return true;
-    const std::optional<size_t> sum = suspects_.sum_with(*suspect.output, output_of(witness));
-    if (!sum) return false;
-    const auto& seen = flow_[*sum].seen;
-    return !seen || 3 * pass_.entries[witness].match->error() * root_mean_square(seen->sample) >
-                        suspect.error() * reference.scale;
+    // An unrelated tensor has an error of 1 or more.
+    if (!suspect.is_related() && suspect.error() > 0.9) return false;
+    const size_t id = *suspect.output;
+    const auto join = suspects_.join_of(id, output_of(witness));
+    if (!join) return suspect.judgement && suspect.judgement->is_mostly_right;
+    if (suspects_.has_bias_beside(id, *join, output_of(witness))) return false;
+    const auto& sum = flow_[join->sum].seen;
+    const auto& term = flow_[join->term].seen;
+    if (!sum || !term) return true;
+    const double size = join->term == id ? reference.scale : root_mean_square(term->sample);
+    return 3 * pass_.entries[witness].match->error() * root_mean_square(sum->sample) >
+           suspect.error() * size;
   }
 
   /// The original's own 16-bit run is so far off there that the port's need not resemble it.
