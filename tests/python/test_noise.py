@@ -81,6 +81,21 @@ def test_a_mask_does_not_line_two_errors_up(path, fill):
     assert verdict(path, [(values, own, 3 * own)]) == "passes"
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e6, -1e9])
+def test_a_mask_does_not_hide_the_scores_beside_it(path, fill):
+    values, own = noise(4, 1), noise(4, 0.01)
+    values[:, WIDTH // 2 :] += fill
+    assert verdict(path, [(values, own, noise(4, 0.01))]) == "passes"
+    assert verdict(path, [(values, own, noise(4, 0.4))]) == "0"
+
+
+def test_values_that_are_merely_very_low_are_no_mask(path):
+    values, error = noise(4, 1), torch.zeros(4, WIDTH)
+    values[:, WIDTH // 2 :] = -1e4 - 1e4 * torch.rand(4, WIDTH // 2)
+    error[:, WIDTH // 2 :] = -5e3
+    assert verdict(path, [(values, noise(4, 0.01), error)]) == "0"
+
+
 def test_a_layer_that_the_original_loses_too_is_no_departure(path):
     values, error = noise(1, 1), noise(1, 0.8)
     layers = [(values, noise(1, 0.8), error), (noise(1, 1), noise(1, 0.1), noise(1, 0.28))]

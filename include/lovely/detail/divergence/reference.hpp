@@ -76,10 +76,26 @@ inline Sample without_mask(Sample sample, double mask) {
   return sample;
 }
 
+/// A mask may be as mild as -1e4. It then shows as several values at one depth, far below all the
+/// others. Returns a bound that lies between the two.
+inline std::optional<double> mild_mask_in(Sample sample) {
+  sample.erase(std::remove_if(sample.begin(), sample.end(), [](double x) { return !is_finite(x); }),
+               sample.end());
+  const auto is_deep = [](double x) { return x <= kMildestMask; };
+  if (std::count_if(sample.begin(), sample.end(), is_deep) < 4) return std::nullopt;
+  std::sort(sample.begin(), sample.end());
+  const auto rest = std::partition_point(sample.begin(), sample.end(), is_deep);
+  const double top = *(rest - 1);
+  if (rest == sample.end() || sample[0] < 1.02 * top || *rest < top / 10) return std::nullopt;
+  return std::min(0.9 * top, kMildestMask);
+}
+
 inline void add_layouts(Reference& reference, Sample own) {
   // Data that is merely huge has large positive values too.
-  if (reference.epsilon > 0 && !(*std::max_element(own.begin(), own.end()) >= -kMildestMask))
-    reference.mask = reference.kept.scalar_type() == c10::kHalf ? -6.5e4 : -0.99e9;
+  if (reference.epsilon > 0 && !(*std::max_element(own.begin(), own.end()) >= -kMildestMask)) {
+    const double usual = reference.kept.scalar_type() == c10::kHalf ? -6.5e4 : -0.99e9;
+    reference.mask = std::max(usual, mild_mask_in(own).value_or(usual));
+  }
   for (Axes& axes : orders_of_axes(reference.sizes.size())) {
     const auto sample = [&] {
       return values_at(reference.kept, places_before_permuting(sample_places(reference.numel),
