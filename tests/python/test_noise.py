@@ -66,6 +66,16 @@ def test_a_neuron_that_stays_within_its_limit_gives_the_next_layer_room(path):
     assert verdict(path, [(noise(1, 1), noise(1, 0.01), noise(1, 0.06)), after]) == "1"
 
 
+def test_only_the_token_that_a_neuron_hit_gets_room(path):
+    spike = noise(8, 0.01)
+    spike[2, 7] += 0.12 * WIDTH**0.5
+    first = noise(8, 1), noise(8, 0.01), spike
+    for row, expected in [(2, "passes"), (5, "1")]:
+        error = noise(8, 0.017)
+        error[row] = noise(1, 0.11)
+        assert verdict(path, [first, (noise(8, 1), noise(8, 0.01), error)]) == expected
+
+
 def test_a_large_error_is_noise_only_along_the_originals_own(path):
     values, own = noise(1, 1), noise(1, 0.15)
     assert verdict(path, [(values, own, 2.4 * own)]) == "passes"

@@ -90,6 +90,7 @@ inline void take_offer(Run& run, Offer offer, const Candidate& candidate) {
     run.flow[run.flow.original(candidate.id)].taken = judged.error();
     run.noise.note_match(entry.reference, judged.origin, judged.difference, judged.measured,
                          judged.is_unlucky);
+    if (!judged.noisy_rows.empty()) run.noise.note_noisy_rows(judged.noisy_rows);
     pass.epsilon = std::max(pass.epsilon, judged.origin.epsilon);
   }
   Offers(pass, run.names, run.noise).accept(std::move(offer), candidate);

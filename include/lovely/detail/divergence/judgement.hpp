@@ -48,6 +48,8 @@ struct Judgement {
   bool matches = false;
   /// Its few worst columns take it near its limit, or beyond.
   bool is_unlucky = false;
+  /// For each row, whether it is clearly noisier than the original's. Empty if not measured.
+  std::vector<bool> noisy_rows;
   /// Most of its rows are right, as where one token is wrong.
   bool is_mostly_right = false;
   /// Why a match may be none. Else "".
@@ -211,6 +213,13 @@ class Judging {
     const double least =
         std::max(result_.limits.part, result_.doubt.empty() ? 0 : 2 * result_.limits.unclear);
     const double room_for_rows = is_measured ? room_of_rows(parts) : 1;
+    const auto rows = static_cast<size_t>(std::count_if(
+        parts.begin(), parts.end(), [&](const Part& part) { return kind(part) == 0; }));
+    const auto room_of = [&](size_t i) {
+      if (i >= rows) return 1.0;
+      return is_measured && rows > 1 && noise_.is_spared(reference_, i, rows) ? 0.5 : room_for_rows;
+    };
+    result_.noisy_rows.assign(is_measured ? rows : 0, false);
     const Part* worst = nullptr;
     double worst_limit = 0;
     double worst_share = 0;
@@ -223,7 +232,8 @@ class Judging {
       const double limit =
           std::max({least, jump * own,
                     is_column && result_.matches ? std::min(8 * result_.error(), 0.3) : 0}) *
-          chance_for(parts[i].count) * (parts[i].axis == Part::kRow ? room_for_rows : 1);
+          chance_for(parts[i].count) * room_of(i);
+      if (i < result_.noisy_rows.size()) result_.noisy_rows[i] = parts[i].error > 4 * own;
       if (parts[i].axis == Part::kRow) lead_of_right_rows += parts[i].error <= limit / 2 ? 1 : -1;
       if (parts[i].error == 0 || !is_finite(limit) || parts[i].error / limit <= worst_share)
         continue;
@@ -252,11 +262,15 @@ class Judging {
                         result_.worst->error > 0.15))
       return;
     const Judgement whole = result_;
+    std::vector<bool> hit_rows;
     unobserved([&] {
       const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), false);
       at::Tensor mended = on_host(actual_, false).clone().view(expected.sizes());
-      const at::Tensor few =
-          std::get<1>(mended.sub(expected).square().view({-1, width}).sum(0).topk(width / 100 + 2));
+      const at::Tensor squares = mended.sub(expected).square().view({-1, width});
+      const at::Tensor few = std::get<1>(squares.sum(0).topk(width / 100 + 2));
+      const at::Tensor in_few = squares.index_select(1, few).sum(1);
+      const at::Tensor is_hit = in_few.gt(in_few.max().div(10));
+      hit_rows.assign(is_hit.data_ptr<bool>(), is_hit.data_ptr<bool>() + is_hit.numel());
       result_.difference =
           difference_from(mended.index_copy_(-1, few, expected.index_select(-1, few)));
     });
@@ -267,6 +281,8 @@ class Judging {
     if (!is_explained) return;
     result_.matches = result_.is_unlucky = true;
     result_.worst.reset();
+    for (size_t i = 0; i < std::min(hit_rows.size(), result_.noisy_rows.size()); ++i)
+      result_.noisy_rows[i] = result_.noisy_rows[i] || hit_rows[i];
     result_.limits.whole = std::max(result_.limits.whole, result_.error());
   }
 

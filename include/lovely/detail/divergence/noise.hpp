@@ -10,6 +10,7 @@
 #include <tuple>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/difference.hpp"
@@ -70,6 +71,18 @@ class Noise {
   double measured_jump(const Reference& reference) const {
     const bool is_unlucky = reference.role() == Role::Cache ? was_unlucky_ : unlucky_layers_ > 0;
     return jump_.value_or(6) * (is_unlucky ? 2 : 1);
+  }
+
+  /// Whether that row of `count` has escaped the neuron, and so has no claim to the doubled room.
+  bool is_spared(const Reference& reference, size_t row, size_t count) const {
+    return reference.role() != Role::Cache && noisy_rows_.size() == count && !noisy_rows_[row];
+  }
+
+  /// Call it after `note_match`, with the rows of that match that are noisier than the original's.
+  void note_noisy_rows(const std::vector<bool>& rows) {
+    if (unlucky_layers_ == 0) return noisy_rows_.clear();
+    if (rows.size() != noisy_rows_.size()) noisy_rows_ = rows;
+    for (size_t i = 0; i < rows.size(); ++i) noisy_rows_[i] = noisy_rows_[i] || rows[i];
   }
 
   ErrorLimits limits(const Reference& reference, const Origin& origin) const {
@@ -214,6 +227,7 @@ class Noise {
   std::unordered_map<std::string, double> by_layer_;
   int unlucky_layers_ = 0;
   bool was_unlucky_ = false;
+  std::vector<bool> noisy_rows_;
   const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;
