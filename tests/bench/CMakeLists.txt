@@ -42,7 +42,9 @@ if(LOVELY_TEST_PYTHON AND NOT lovely_load_lacks)
   target_compile_options(divergence_bench PRIVATE -O2 -g1)
   list(APPEND commands COMMAND "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/language_models.py"
     "${CMAKE_CURRENT_BINARY_DIR}/divergence_bench")
-  list(APPEND programs load_bench divergence_bench)
+  list(APPEND commands COMMAND "${CMAKE_COMMAND}" -E env "LOVELY_BRIDGE=$<TARGET_FILE:python_bridge>"
+    "${LOVELY_TEST_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/port_verdicts.py")
+  list(APPEND programs load_bench divergence_bench python_bridge)
 endif()
 
 if(LOVELY_TEST_PYTHON AND TARGET lovely_command)

@@ -39,6 +39,46 @@ at::Tensor some_images(int64_t seed) {
   return at::arange(16 * 192.0).add(seed).square().sin().view({16, 3, 8, 8});
 }
 
+/// One attention over tokens so alike that a key more or less is far below the noise of 16 bits.
+struct Attending : nn::Module {
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& mask, bool is_fused) {
+    const at::Tensor h = in(x);
+    if (is_fused) return out(at::scaled_dot_product_attention(h, h, h, mask));
+    return out((h.matmul(h.transpose(1, 2)) / 4).masked_fill(~mask, -1e4).softmax(-1).matmul(h));
+  }
+
+  nn::Linear in = register_module("in", nn::Linear(16, 16));
+  nn::Linear out = register_module("out", nn::Linear(16, 16));
+};
+
+TEST_CASE("A Recorder's file has the masks, which a 16-bit run must keep") {
+  const Folder folder;
+  const at::Tensor x = some_images(0).reshape({-1, 32, 16}).div(16).add(1);
+  const at::Tensor causal = at::ones({32, 32}, at::kBool).tril();
+  const at::Tensor leaky = causal.clone();
+  leaky[30][31] = true;
+  for (const bool is_fused : {false, true}) {
+    torch::manual_seed(0);
+    const auto net = std::make_shared<Attending>();
+    {
+      const Recorder recorder(net);
+      recorder.save(folder / "run", net->forward(x, causal, is_fused));
+    }
+    net->to(at::kBFloat16);
+    const at::Tensor given = x.to(at::kBFloat16);
+    const auto check = [&](const at::Tensor& mask, const DivergenceOptions& options = {}) {
+      const DivergenceTracer tracer(load(folder / "run"), net, options);
+      return tracer.report(net->forward(given, mask, !is_fused));
+    };
+    CHECK(first_of(check(causal)) == "none");
+    CHECK(check(causal).not_compared.empty());
+    CHECK(first_of(check(leaky)) == "out");
+    CHECK_THAT(to_string(check(leaky)),
+               ContainsSubstring("lets query 30 see more keys than the recorded 31"));
+    CHECK(first_of(check(leaky, {0.02})) == "none");
+  }
+}
+
 TEST_CASE("A Recorder's file checks a refactor, another dtype and another device") {
   const Folder folder;
   const at::Tensor x = some_images(0);

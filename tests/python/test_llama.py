@@ -1,5 +1,7 @@
 """A small Llama with a KV cache, recorded here, against its port in examples/llama.hpp."""
 
+import itertools
+
 import bridge
 import pytest
 import safetensors.torch
@@ -144,11 +146,36 @@ def test_each_bug_is_caught_at_its_place(model, tmp_path, dtype, has_model, only
     assert "row 3" in check("mask", 2, 3, 1, ".self_attn.o_proj")["text"]
     check("position", 0, PROMPT + 2, 4, ".self_attn.o_proj")
     if only_blocks and dtype == torch.bfloat16:
-        # One stale value changes a whole block by less than its noise, so it shows in a later pass.
+        # One stale value changes a whole block by less than its noise, so only the cache shows it.
         report = bridge.check_llama(path, "follow", "stale", 1, PROMPT + 1, has_model)
-        assert report["first"].startswith("model.layers.1#")
+        assert report["first"] == "cache:output.cache.values.1"
     else:
         check("stale", 1, PROMPT + 1, 4, ".self_attn.o_proj")
+
+
+@DTYPES
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_wrong_token_in_any_chunk_departs_at_its_block(model, tmp_path, dtype, has_model):
+    bridge.load_llama(model.path, SIZES, dtype)
+    path = recorded(model, tmp_path / "prefill", 1, 0)
+    for block, token in itertools.product(range(BLOCKS), (0, 2, 4, 6, 8)):
+        report = bridge.check_llama(path, "chunks", "mask", block, token, has_model)
+        assert report["first"] == f"model.layers.{block}.self_attn.o_proj", report["text"]
+
+
+@DTYPES
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_prompt_may_repeat_its_chunks(model, tmp_path, dtype, has_model):
+    bridge.load_llama(model.path, SIZES, dtype)
+    path = tmp_path / "prefill"
+    for ids in ([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 1, 2, 3, 4], [5, 6, 7, 8] * 3 + [5, 6]):
+        with record(model, path, noise=torch.bfloat16):
+            model(input_ids=torch.tensor([ids]), cache=GrowingCache())
+        report = bridge.check_llama(path, "chunks", has_model=has_model)
+        assert report["matches"], report["text"]
+        assert {row["status"] for row in report["rows"]} == {"matches"}, report["text"]
+        report = bridge.check_llama(path, "chunks", "mask", 2, 9, has_model)
+        assert report["first"] == "model.layers.2.self_attn.o_proj", report["text"]
 
 
 def test_a_cache_is_recorded_once_and_checked(model, tmp_path):

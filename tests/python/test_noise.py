@@ -4,19 +4,11 @@ import copy
 
 import bridge
 import pytest
-import safetensors
-import safetensors.torch
 import torch
-from test_record import record
+from test_record import record, rewritten
 from torch import nn
 
 WIDTH = 256
-
-
-@pytest.fixture
-def path(tmp_path):
-    torch.manual_seed(0)
-    return tmp_path / "reference.safetensors"
 
 
 def noise(rows, size):
@@ -40,12 +32,9 @@ def verdict(path, layers):
     model, x = nn.Sequential(*(Fixed(values) for values, _, _ in layers)), torch.ones(1, 1)
     with record(model, path, noise=torch.bfloat16):
         model(x)
-    with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata()
-    stored = {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
-    for index, (values, error, _) in enumerate(layers):
-        stored[f"bfloat16:{index}"] = (values + error).bfloat16()
-    safetensors.torch.save_file(stored, path, metadata)
+    with rewritten(path) as (stored, _):
+        for index, (values, error, _) in enumerate(layers):
+            stored[f"bfloat16:{index}"] = (values + error).bfloat16()
     # The halves keep the port's constants from passing for its layers.
     halves = [((values + error) / 2).bfloat16() for values, _, error in layers]
 
@@ -63,7 +52,48 @@ def test_a_neuron_that_stays_within_its_limit_gives_the_next_layer_room(path):
     spike[0, 7] += 0.06 * WIDTH**0.5
     after = noise(1, 1), noise(1, 0.01), noise(1, 0.1)
     assert verdict(path, [(noise(1, 1), noise(1, 0.01), spike), after]) == "passes"
-    assert verdict(path, [(noise(1, 1), noise(1, 0.01), noise(1, 0.06)), after]) == "1"
+    assert verdict(path, [(noise(1, 1), noise(1, 0.01), noise(1, 0.01)), after]) == "1"
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_inherited_noise_passes_but_cannot_climb_by_steps(path, rows):
+    def with_errors(*sizes):
+        errors = [torch.cat([noise(1, size), noise(rows - 1, 0.01)]) for size in sizes]
+        return verdict(path, [(noise(rows, 1), noise(rows, 0.01), error) for error in errors])
+
+    assert with_errors(0.03, 0.06, 0.12) == "passes"
+    assert with_errors(0.01, 0.01, 0.12) == "2"
+    assert with_errors(0.03, 0.06, 0.12, 0.22) == "3"
+    assert with_errors(0.03, 0.06, *[0.01] * 70, 0.12) == "72"
+
+
+def test_a_wholly_wrong_token_does_not_pass_where_the_original_is_noisy(path):
+    values, own, error = noise(32, 1), noise(32, 0.02), noise(32, 0.02)
+    own[5] = noise(1, 0.25)
+    for size, expected in [(0.5, "passes"), (1, "unclear")]:
+        error[5] = noise(1, size)
+        assert verdict(path, [(values, own, error)]) == expected
+
+
+def test_a_layer_after_one_in_doubt_is_not_blamed(path):
+    after = noise(1, 1), noise(1, 0.01), noise(1, 0.28)
+    assert verdict(path, [(noise(1, 1), noise(1, 0.15), noise(1, 0.36)), after]) == "unclear"
+    assert verdict(path, [(noise(1, 1), noise(1, 0.15), noise(1, 0.15)), after]) == "1"
+
+
+def test_a_neuron_that_goes_far_off_is_no_departure(path):
+    spike = noise(1, 0.01)
+    spike[0, 7] += 0.4 * WIDTH**0.5
+    assert verdict(path, [(noise(1, 1), noise(1, 0.01), spike)]) == "unclear"
+
+
+@pytest.mark.parametrize("width", [WIDTH, 10000])
+def test_only_logits_may_have_more_noise_in_an_offset(path, width):
+    values, own, error = (torch.randn(1, width) * size for size in (1, 0.01, 0.01))
+    expected = "0" if width == WIDTH else "passes"
+    assert verdict(path, [(values, own, error + 0.09)]) == expected
+    assert verdict(path, [(values, own, error * 9)]) == "0"
+    assert verdict(path, [(values, own, error + 0.16)]) == "0"
 
 
 def test_only_the_token_that_a_neuron_hit_gets_room(path):
@@ -149,6 +179,35 @@ def test_the_stream_does_not_excuse_a_wrong_token_in_a_small_branch(path, rows, 
     assert bridge.trace(path, lambda: port(given))["first"] == "1.branch"
 
 
+class Pooling(nn.Linear):
+    def __init__(self, pool):
+        super().__init__(WIDTH, WIDTH)
+        self.pool = pool
+
+    def forward(self, x):
+        return super().forward(self.pool(x))
+
+
+POOLS = {
+    "view": lambda x: x[:, -1],
+    "copy": lambda x: x[:, [-1]],
+    "mean": lambda x: x.tanh()[:, 6:].mean(1),
+}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_layer_that_drops_a_wrong_token_does_not_confirm_it(path, pool):
+    model = nn.Sequential(nn.Linear(WIDTH, WIDTH), Pooling(POOLS[pool])).requires_grad_(False)
+    x = torch.randn(1, 12, WIDTH)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = copy.deepcopy(model).bfloat16(), x.bfloat16()
+    scale = torch.ones(12, 1, dtype=torch.bfloat16)
+    assert bridge.trace(path, lambda: port(given * scale))["matches"]
+    scale[3] = 0.5
+    assert bridge.trace(path, lambda: port(given * scale))["first"] == "0"
+
+
 class PostNorm(nn.Module):
     def __init__(self):
         super().__init__()
@@ -230,18 +289,42 @@ class Deep(nn.Module):
         return x, cache
 
 
+def run(model, inputs):
+    cache = DeepCache(len(model.layers))
+    for x in inputs:
+        model(x, cache)
+
+
+def test_a_cache_beyond_those_that_are_searched_is_no_pass(path):
+    model = Deep(600).requires_grad_(False)
+    inputs = torch.randn(1, 4, 32), torch.randn(1, 1, 32)
+    with record(model, path):
+        run(model, inputs)
+    assert bridge.trace(path, lambda: run(model, inputs))["matches"]
+    for model.stale in (520, 560, 599):
+        assert not bridge.trace(path, lambda: run(model, inputs))["matches"]
+
+
+def test_a_stale_token_departs_where_the_original_is_noisy_too(path):
+    model = Deep(2).requires_grad_(False)
+    inputs = torch.randn(1, 30, 32), torch.randn(1, 1, 32)
+    with record(model, path, noise=torch.bfloat16):
+        run(model, inputs)
+    name = "cache:output.1.values.1"
+    with rewritten(path) as (stored, _):
+        stored["bfloat16:" + name][0, -1] += 0.25 * torch.randn(32)
+    port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
+    assert bridge.trace(path, lambda: run(port, given))["matches"]
+    port.stale = 1
+    assert bridge.trace(path, lambda: run(port, given))["first"] == name
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("prompt", [4, 30])
 def test_each_cache_of_a_deep_model_is_compared(path, dtype, prompt):
     depth = 120
     model = Deep(depth).requires_grad_(False)
     inputs = torch.randn(1, prompt, 32), torch.randn(1, 1, 32)
-
-    def run(model, inputs):
-        cache = DeepCache(depth)
-        for x in inputs:
-            model(x, cache)
-
     with record(model, path, noise=torch.bfloat16):
         run(model, inputs)
     port, given = copy.deepcopy(model).to(dtype), [x.to(dtype) for x in inputs]

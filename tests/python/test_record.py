@@ -1,6 +1,7 @@
 """The recorder, and the tracer on what it records of PyTorch's own layers."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import shutil
@@ -18,14 +19,18 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "include/lovely/python"))
 from lovely_record import record
 
 
-@pytest.fixture
-def path(tmp_path):
-    torch.manual_seed(0)
-    return tmp_path / "reference.safetensors"
-
-
 def names_in(path):
     return list(bridge.load(path)[0])
+
+
+@contextlib.contextmanager
+def rewritten(path):
+    """The tensors and the metadata of a recording, which are saved again after the block."""
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    stored = {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
+    yield stored, metadata
+    safetensors.torch.save_file(stored, path, metadata)
 
 
 def has_hooks(model):

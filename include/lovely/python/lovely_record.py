@@ -12,6 +12,7 @@ import copy
 import dataclasses
 import enum
 import fnmatch
+import inspect
 import numbers
 import os
 import tempfile
@@ -25,6 +26,7 @@ from typing import Any, Union
 
 import safetensors.torch
 import torch
+from torch.nn import functional
 
 __all__ = ["record"]
 
@@ -32,6 +34,7 @@ Filter = Union[str, Iterable[str], Callable[[str], bool]]
 Named = list[tuple[str, torch.Tensor]]
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, type, torch.dtype, torch.device)
+_PRODUCTS = ("matmul", "__matmul__", "bmm", "baddbmm", "einsum")
 
 
 @contextmanager
@@ -88,6 +91,8 @@ def record(
         if not (name.startswith("output.") and is_excluded(name) and not is_excluded("output"))
     }
     metadata = {"lovely.weights": recording.weights}
+    if masks := recording.masks.text():
+        metadata["lovely.masks"] = masks
     if recording.tape.unrecorded:
         metadata["lovely.unrecorded"] = "\n".join(recording.tape.unrecorded)
     _save(tensors, metadata, Path(path))
@@ -152,6 +157,106 @@ class _Tape:
             self.add(_layer_name(name), output)
 
 
+class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Counts the keys that each query of an attention sees, as detail/divergence/masks.hpp does."""
+
+    def __init__(self, tape: _Tape) -> None:
+        super().__init__()
+        self._tape = tape
+        # The counts of each attention, and the place on the tape of the tensor after it.
+        self._found: list[tuple[str, int]] = []
+        # Only the softmax of a product is an attention. These are the sizes of the latest.
+        self._products: set[int] = set()
+
+    def text(self) -> str:
+        names = [name for name, _ in self._tape.items]
+        return "\n".join(f"{counts}\t{names[at]}" for counts, at in self._found if at < len(names))
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        _types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
+        result = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        is_of_note = name in _PRODUCTS or name == "softmax" or "attention" in name
+        if is_of_note and result is not NotImplemented:
+            # A tensor that is nested, or batched by vmap, cannot be read here.
+            with suppress(RuntimeError), torch.no_grad():
+                self._note(function, result, args, kwargs or {})
+        return result
+
+    def _note(
+        self,
+        function: Callable[..., Any],
+        result: torch.Tensor,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        def arguments(*names: str) -> dict[str, Any]:
+            return {**dict(zip(names, args)), **kwargs}
+
+        if function.__name__ in _PRODUCTS:
+            self._products.add(result.numel())
+        elif function.__name__ == "softmax":
+            given = arguments("input", "dim")
+            is_attention = result.dim() >= 3 and result.numel() in self._products
+            if is_attention and given.get("dim") in (-1, result.dim() - 1):
+                self._add(given["input"], result.shape)
+        elif function is functional.scaled_dot_product_attention:
+            given = arguments("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+            shape = (*result.shape[:-1], given["key"].size(-2))
+            mask = given.get("attn_mask")
+            if given.get("is_causal"):
+                is_past = torch.ones(shape[-2:], dtype=torch.bool, device=result.device).tril()
+                mask = is_past if mask is None else _as_bias(mask) + _as_bias(is_past)
+            self._add(torch.zeros(1) if mask is None else _as_bias(mask), shape)
+        elif function is functional.multi_head_attention_forward:
+            given = arguments(*inspect.signature(function).parameters)
+            if given["bias_k"] is None and not given["add_zero_attn"]:
+                self._add(*_bias_of_multi_head(given))
+
+    def _add(self, scores: torch.Tensor, shape: tuple[int, ...]) -> None:
+        """`scores` broadcasts to `shape`, which ends with the queries and the keys."""
+        self._products.clear()
+        scores = scores.expand(*(scores.shape[:-2]), *shape[-2:])
+        top = scores.amax(-1, keepdim=True)
+        least, most = (
+            (is_seen & (top > -9e3)).sum(-1).expand(shape[:-1]).flatten().tolist()
+            for is_seen in (scores >= top - 60, scores > top.clamp(max=0) - 8e3)
+        )
+        queries: dict[int, int] = {}
+        for count, query in {(n, row % shape[-2]) for row, n in enumerate(most)}:
+            queries[count] = -1 if count in queries or shape[-2] == 1 else query
+        at_least, at_most = Counter(least), Counter(most)
+        counts = (
+            f"{n} {at_least[n]} {at_most[n]} {queries.get(n, -1)}"
+            for n in sorted(at_least | at_most)
+        )
+        self._found.append((" ".join(counts), len(self._tape.items)))
+
+
+def _as_bias(mask: torch.Tensor) -> torch.Tensor:
+    """True stands for a key that is seen."""
+    return torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
+
+
+def _bias_of_multi_head(given: dict[str, Any]) -> tuple[torch.Tensor, tuple[int, ...]]:
+    """What nn.MultiheadAttention adds to its scores, and their shape."""
+    query, heads = given["query"], given["num_heads"]
+    shape = (query.size(1) if query.dim() == 3 else 1, heads, len(query), len(given["key"]))
+    bias = torch.zeros(1, device=query.device)
+    for name in ("attn_mask", "key_padding_mask"):
+        if (mask := given.get(name)) is not None:
+            mask = _as_bias(~mask if mask.dtype == torch.bool else mask)
+            if name == "key_padding_mask":
+                mask = mask.reshape(-1, 1, 1, shape[-1])
+            bias = bias + (mask.reshape(shape) if mask.dim() == 3 else mask)
+    return bias, shape
+
+
 class _Twin:
     """A copy of the model in 16 bits, which repeats each call on the same inputs."""
 
@@ -207,6 +312,8 @@ class _Recording:
         self, model: torch.nn.Module, chosen: dict[str, torch.nn.Module], noise: torch.dtype | None
     ) -> None:
         self.tape = _Tape()
+        self.masks = _Masks(self.tape)
+        self._in_pass = ExitStack()
         self.weights = "\n".join(
             _weight_line(f"{_layer_name(name)}.{key}", weight)
             for name, module in chosen.items()
@@ -232,6 +339,7 @@ class _Recording:
             warnings.warn("lovely_record: a dropout is active; call model.eval()", stacklevel=4)
 
     def start(self, undo: ExitStack) -> None:
+        undo.push(self._in_pass)
         self.tape.hook_outputs(self._model, self._chosen, undo)
         if self._twin:
             self._twin.tape.hook_outputs(self._twin.model, self._chosen, undo)
@@ -317,11 +425,13 @@ class _Recording:
         if self._twin:
             self._twin.run(name, args, kwargs)
         self._random_state = _random_state()
+        self._in_pass.enter_context(self.masks)
 
     def _leave(self, name: str, _module: object, _args: object, output: object) -> None:
         self._depth -= 1
         if self._depth > 0 or _is_in_backward():
             return
+        self._in_pass.close()
         self._is_random |= not all(map(torch.equal, self._random_state, _random_state()))
         if self._twin:
             self._twin.note_output(output)

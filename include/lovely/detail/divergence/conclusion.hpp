@@ -165,6 +165,12 @@ inline void add_missing_pass(DraftDivergence& draft, const Run& run) {
                                            run.recording.passes.size()));
 }
 
+inline void end_in_doubt(DraftDivergence& draft) {
+  if (draft.has_ended() || draft.doubt.empty()) return;
+  draft.report.problem = draft.doubt;
+  draft.report.cannot_tell = true;
+}
+
 /// `result` is null if the program has given none.
 inline DraftDivergence conclusion_of(const Run& run, const std::vector<ResultTensor>* result) {
   DraftDivergence draft = run.draft;
@@ -183,8 +189,11 @@ inline DraftDivergence conclusion_of(const Run& run, const std::vector<ResultTen
   std::optional<Outcome> changed = run.changed;
   const auto outcomes =
       result != nullptr ? outcomes_of(run, *result) : std::vector<std::optional<Outcome>>();
-  take_unseen_results(last, outcomes);
+  // A pass that the run has abandoned is not mended by its result.
+  if (!run.has_stopped) take_unseen_results(last, outcomes);
   judge_pass(run, last, draft, changed);
+  // Noise has kept the pass from its end, so nothing after that was followed.
+  if (!last.is_complete()) end_in_doubt(draft);
   if (!draft.has_ended() && last.number + 1 < run.recording.passes.size())
     add_missing_pass(draft, run);
   for (size_t i = 0; !draft.has_ended() && i < run.recording.returned.size(); ++i)
@@ -198,10 +207,7 @@ inline DraftDivergence conclusion_of(const Run& run, const std::vector<ResultTen
     report.problem = "the recording has a result, so give report() all of the port's";
   if (!draft.has_ended() && result == nullptr && changed) put_outcome(draft, *changed);
   if (!draft.has_ended() && !draft.has_layer) report.problem = "no layer was matched";
-  if (!draft.has_ended() && !draft.doubt.empty()) {
-    report.problem = draft.doubt;
-    report.cannot_tell = true;
-  }
+  end_in_doubt(draft);
   return draft;
 }
 

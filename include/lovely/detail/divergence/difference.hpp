@@ -38,16 +38,21 @@ struct Squares {
   }
 };
 
+/// The lower one of an even count; 0 if there are none.
+inline double median_of(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto median = values.begin() + static_cast<ptrdiff_t>((values.size() - 1) / 2);
+  std::nth_element(values.begin(), median, values.end());
+  return *median;
+}
+
 /// Of those that are not zero; 0 if all are.
 inline double median_size(const std::vector<Squares>& all) {
   std::vector<double> sizes;
   for (const Squares& part : all) {
     if (part.size > 0) sizes.push_back(part.size);
   }
-  if (sizes.empty()) return 0;
-  const auto median = sizes.begin() + static_cast<ptrdiff_t>((sizes.size() - 1) / 2);
-  std::nth_element(sizes.begin(), median, sizes.end());
-  return *median;
+  return median_of(std::move(sizes));
 }
 
 /// A row, or all the values with one index along an axis.

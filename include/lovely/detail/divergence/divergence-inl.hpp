@@ -18,14 +18,6 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// "" if the file has no such text.
-inline std::string text_in(const Contents& contents, const std::string& key) {
-  for (const NamedValue& named : contents.values) {
-    if (named.name == key && named.value.isString()) return named.value.toStringRef();
-  }
-  return "";
-}
-
 class RunningTrace final : public Tracing {
  public:
   RunningTrace(const TracedReference& reference, const Contents* model,

@@ -87,10 +87,11 @@ inline void take_offer(Run& run, Offer offer, const Candidate& candidate) {
   const Entry& entry = pass.entries[offer.entry];
   const Judgement& judged = *offer.counterpart.judgement;
   if (entry.is_layer()) {
-    run.flow[run.flow.original(candidate.id)].taken = judged.error();
+    Output& original = run.flow[run.flow.original(candidate.id)];
+    original.taken = judged.error();
+    original.entry = offer.entry;
     run.noise.note_match(entry.reference, judged.origin, judged.difference, judged.measured,
-                         judged.is_unlucky);
-    if (!judged.noisy_rows.empty()) run.noise.note_noisy_rows(judged.noisy_rows);
+                         judged.ratios);
     pass.epsilon = std::max(pass.epsilon, judged.origin.epsilon);
   }
   Offers(pass, run.names, run.noise).accept(std::move(offer), candidate);
@@ -173,6 +174,7 @@ inline void examine(Run& run, size_t id, const at::Tensor& t, Opened opened,
   if (!sequel.judgement) sequel.seen = nullptr;
   if (sequel.judgement && sequel.judgement->matches) {
     run.flow[id].taken = sequel.error();
+    run.flow[id].entry = *interest.as_sequel;
     entry.match = std::move(sequel);
   } else {
     entry.sequels.push_back(std::move(sequel));

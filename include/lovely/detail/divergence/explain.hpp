@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
@@ -27,6 +28,7 @@ struct DraftDivergence {
   /// The first match that may be none, and why.
   std::string doubt;
   bool has_layer = false;
+  bool has_unchecked_mask = false;
   /// That of the coarsest dtype among the layers so far.
   double epsilon = 0;
 
@@ -141,7 +143,8 @@ inline void explain(DraftDivergence& draft, Divergence::Row& row, const Pass& pa
                                                 : nullptr;
   put_departure(draft, row, reference, ours, actual);
   if (ours && ours->judgement && is_narrow(ours->judgement->origin.epsilon) &&
-      !ours->judgement->measured && ours->error() < 0.3 && reference.role() != Role::Input)
+      !ours->judgement->measured && ours->error() < 0.3 && reference.role() != Role::Input &&
+      departure.hint.empty())
     hints.push_back("16-bit noise is only estimated here; to be sure, " +
                     noise_advice(*ours->judgement));
   if (reference.role() == Role::Input)
@@ -199,6 +202,10 @@ inline void add_rows(DraftDivergence& draft, const Pass& pass, const Verdict& ve
       report.hints.push_back("both sides have NaN from " + row.name + " on");
   }
   report.not_compared.insert(report.not_compared.end(), pass.skipped.begin(), pass.skipped.end());
+  if (verdict.unchecked_mask() && !std::exchange(draft.has_unchecked_mask, true))
+    report.not_compared.push_back(
+        {"the attention mask before " + pass.entries[*verdict.unchecked_mask()].reference.name(),
+         "the port has no softmax of as many rows there"});
   if (first) explain(draft, report.rows[*first], pass, verdict, flow, weights);
   if (!pass.damage.empty() && !first) report.problem = "in the reference, " + pass.damage;
   if (verdict.is_reordered() && pass.number == 0)

@@ -17,6 +17,7 @@
 #include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/calls/storages.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/masks.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/libtorch/internals.hpp"
 #include "lovely/summary.hpp"
@@ -85,10 +86,13 @@ struct Output {
   bool is_plain_view = false;
   /// It is a given tensor that an earlier pass has met.
   bool is_old = false;
-  /// If it is the counterpart of a layer, its error as that.
+  /// If it is the counterpart of a layer, its error as that, and the layer's place in its pass.
   std::optional<double> taken = std::nullopt;
+  size_t entry = 0;
   bool is_input = false;
   std::shared_ptr<const Sighting> seen = nullptr;
+  /// Set for an attention whose mask is checked.
+  std::shared_ptr<const KeyCounts> keys = nullptr;
 
   std::string op() const { return call ? call->op->name : ""; }
 };

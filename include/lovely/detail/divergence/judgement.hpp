@@ -46,14 +46,14 @@ struct Judgement {
   /// The part that is furthest beyond its limit, or nearest to it.
   std::optional<Divergence::Part> worst;
   bool matches = false;
-  /// Its few worst columns take it near its limit, or beyond.
-  bool is_unlucky = false;
-  /// For each row, whether it is clearly noisier than the original's. Empty if not measured.
-  std::vector<bool> noisy_rows;
+  /// Set if the noise was measured.
+  NoiseRatios ratios;
   /// Most of its rows are right, as where one token is wrong.
   bool is_mostly_right = false;
   /// Why a match may be none. Else "".
   std::string doubt;
+  /// The doubt is of a large error that measured noise may explain. Later layers inherit it.
+  bool is_far_off = false;
 
   double error() const { return difference.error; }
   bool is_steady() const { return error() <= limits.steady; }
@@ -114,10 +114,13 @@ inline at::Tensor in_dtype_of(const Reference& reference, double epsilon) {
   return values.defined() && values.sizes() == reference.sizes ? values : at::Tensor();
 }
 
+inline std::string noise_advice(double epsilon, bool is_measured) {
+  return !is_narrow(epsilon) ? "check fewer steps, or set a threshold"
+         : is_measured       ? "check the port in float32"
+                             : "record with the option noise, or check the port in float32";
+}
 inline std::string noise_advice(const Judgement& judgement) {
-  return !is_narrow(judgement.origin.epsilon) ? "check fewer steps, or set a threshold"
-         : judgement.measured                 ? "check the port in float32"
-                              : "record with the option noise, or check the port in float32";
+  return noise_advice(judgement.origin.epsilon, judgement.measured.has_value());
 }
 
 class Judging {
@@ -150,10 +153,10 @@ class Judging {
       if (follows_measured_noise())
         result_.limits.whole = error;
       else
-        doubt(fmt::format("its error is {:.1e}, which may be noise or a bug", error));
+        doubt_error(error);
     }
-    const double share = judge_parts();
-    if (share > 0.5 && result_.measured && error <= 0.3) excuse_few_columns(share);
+    judge_parts();
+    if (!result_.matches && result_.measured && error <= kWhollyWrong) excuse_few_directions();
     if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
         !noise_.has_threshold())
       judge_addition(*base);
@@ -161,6 +164,9 @@ class Judging {
   }
 
  private:
+  /// A tensor that is unrelated has an error of about 1.
+  static constexpr double kWhollyWrong = 0.7;
+
   Difference difference_from(const at::Tensor& t) const {
     return difference_between(t, tokens_of(expected_, reference_, place_), reference_.mask,
                               reference_.scale);
@@ -168,10 +174,15 @@ class Judging {
 
   void doubt(const std::string& cause) { result_.doubt = cause + ": " + noise_advice(result_); }
 
+  void doubt_error(double error, const std::string& where = "") {
+    doubt(fmt::format("its error is {:.1e}{}, which may be noise or a bug", error, where));
+    result_.is_far_off = result_.measured.has_value();
+  }
+
   /// Where a model magnifies noise, it does so in one direction. An error that lies along the
   /// original's own is thus noise, unless it is nearly as large as that of a wholly wrong layer.
   bool follows_measured_noise() const {
-    if (!result_.measured || result_.error() > 0.7) return false;
+    if (!result_.measured || result_.error() > kWhollyWrong) return false;
     const double cosine = unobserved([&] {
       const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), true).flatten();
       const auto error_of = [&](const at::Tensor& t) {
@@ -186,54 +197,75 @@ class Judging {
     return actual_.numel() >= 64 && is_finite(cosine) && magnitude(cosine) > 0.9;
   }
 
-  /// Part of a limit is for a port that rounds more than the original. One whose usual row shows
-  /// that it does not gets less, so that a single wrong token stands out sooner.
-  double room_of_rows(const std::vector<Part>& parts) const {
+  /// How many times noisier than the original's the port's usual row is; infinite if it has few.
+  double usual_ratio(const std::vector<Part>& parts) const {
     std::vector<double> ratios;
     for (size_t i = 0; i < parts.size() && parts[i].axis == Part::kRow; ++i) {
       const double ratio = parts[i].error / known_.parts[i].error;
       if (is_finite(ratio)) ratios.push_back(ratio);
     }
-    if (ratios.size() < 4) return 1;
-    const auto median = ratios.begin() + static_cast<ptrdiff_t>(ratios.size() / 2);
-    std::nth_element(ratios.begin(), median, ratios.end());
-    return std::clamp(0.6 * *median, 0.6, 1.0);
+    return ratios.size() < 4 ? infinity() : median_of(std::move(ratios));
   }
 
-  /// Returns the largest share of its limit that the whole or a part takes.
-  double judge_parts() {
-    const std::vector<Part> parts = std::exchange(result_.difference.parts, {});
-    const bool is_measured = result_.measured && known_.parts.size() == parts.size();
-    // The noise of one part is a single draw, so it is taken to be at least that of its kind.
-    Squares usual[2];
-    const auto kind = [](const Part& part) { return part.axis == Part::kRow ? 0 : 1; };
-    for (size_t i = 0; is_measured && i < parts.size(); ++i)
-      usual[kind(parts[i])].add(known_.parts[i].error, 1);
+  /// The row of the reference that a row of the placement is.
+  size_t row_of(const Part& part) const {
+    if (place_.count == 0) return static_cast<size_t>(part.index);
+    const int64_t tokens = reference_.sizes[*reference_.token_axis()];
+    return static_cast<size_t>(part.index / place_.count * tokens + place_.first +
+                               part.index % place_.count);
+  }
+
+  /// The limit of each part, before its chance. It notes the rows' ratios too.
+  std::vector<double> limits_of(const std::vector<Part>& parts) {
+    std::vector<double> limits(parts.size(), result_.limits.part);
+    if (!result_.measured) return limits;
     const double jump = noise_.measured_jump(reference_);
-    const double least =
-        std::max(result_.limits.part, result_.doubt.empty() ? 0 : 2 * result_.limits.unclear);
-    const double room_for_rows = is_measured ? room_of_rows(parts) : 1;
-    const auto rows = static_cast<size_t>(std::count_if(
-        parts.begin(), parts.end(), [&](const Part& part) { return kind(part) == 0; }));
-    const auto room_of = [&](size_t i) {
-      if (i >= rows) return 1.0;
-      return is_measured && rows > 1 && noise_.is_spared(reference_, i, rows) ? 0.5 : room_for_rows;
-    };
-    result_.noisy_rows.assign(is_measured ? rows : 0, false);
+    const double least = result_.limits.measured;
+    NoiseRatios& ratios = result_.ratios = {result_.error() / least};
+    if (parts.empty() || known_.parts.size() != parts.size()) {
+      std::fill(limits.begin(), limits.end(), jump * least);
+      return limits;
+    }
+    ratios.row_count = static_cast<size_t>(reference_.numel / reference_.sizes.back());
+    // The noise of one part is a single draw, so it is taken to be at least that of its kind.
+    Squares of_kind[2];
+    const auto kind = [](const Part& part) { return part.axis == Part::kRow ? 0 : 1; };
+    for (const Part& part : known_.parts) of_kind[kind(part)].add(part.error, 1);
+    const double usual = usual_ratio(parts);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const double own =
+          std::max({known_.parts[i].error, of_kind[kind(parts[i])].relative(), least});
+      limits[i] = jump * own;
+      if (parts[i].axis != Part::kRow) continue;
+      const size_t row = row_of(parts[i]);
+      limits[i] = noise_.measured_jump(reference_, row, ratios.row_count, usual) * own;
+      // A cache is a copy of what has matched, so a row that is wholly wrong there is no noise.
+      const double ceiling = std::max(kWhollyWrong, 2 * own);
+      if (reference_.role() == Role::Cache) {
+        limits[i] = std::min(limits[i], ceiling / chance_for(parts[i].count));
+      } else if (parts[i].error > ceiling && result_.doubt.empty()) {
+        doubt_error(parts[i].error, " in " + part_text(parts[i], reference_, place_));
+      }
+      ratios.rows.emplace_back(row, is_finite(own) ? parts[i].error / own : 1);
+    }
+    return limits;
+  }
+
+  void judge_parts() {
+    const std::vector<Part> parts = std::exchange(result_.difference.parts, {});
+    const double least = result_.doubt.empty() ? 0 : 2 * result_.limits.unclear;
+    const std::vector<double> limits = limits_of(parts);
     const Part* worst = nullptr;
     double worst_limit = 0;
     double worst_share = 0;
     int64_t lead_of_right_rows = 0;
     for (size_t i = 0; i < parts.size(); ++i) {
-      const double own =
-          is_measured ? std::max(known_.parts[i].error, usual[kind(parts[i])].relative()) : 0;
       // The noise of a few tokens gathers in some columns.
       const bool is_column = parts[i].axis + 1 == static_cast<int>(reference_.sizes.size());
       const double limit =
-          std::max({least, jump * own,
+          std::max({least, limits[i],
                     is_column && result_.matches ? std::min(8 * result_.error(), 0.3) : 0}) *
-          chance_for(parts[i].count) * room_of(i);
-      if (i < result_.noisy_rows.size()) result_.noisy_rows[i] = parts[i].error > 4 * own;
+          chance_for(parts[i].count);
       if (parts[i].axis == Part::kRow) lead_of_right_rows += parts[i].error <= limit / 2 ? 1 : -1;
       if (parts[i].error == 0 || !is_finite(limit) || parts[i].error / limit <= worst_share)
         continue;
@@ -242,47 +274,44 @@ class Judging {
       worst_share = worst->error / limit;
     }
     result_.is_mostly_right = lead_of_right_rows > 1;
-    const double share = std::max(worst_share, result_.error() / result_.limits.whole);
-    if (worst == nullptr) return share;
+    if (worst == nullptr) return;
     // Where the whole departs, a part is worth naming only if it stands out.
     const bool stands_out = worst->error > 3 * result_.error() || !is_finite(worst->error);
     if (result_.matches ? worst_share > 1 : stands_out)
       result_.worst = {part_text(*worst, reference_, place_), worst->error, worst_limit};
     result_.matches &= worst_share <= 1;
-    return share;
   }
 
-  /// A language model has a few neurons that magnify any noise, each into a few columns. Whether
-  /// one of them does so is chance, so the original's own 16-bit run may not show it. Even
-  /// if this layer stays within its `share` of the limit, the next ones inherit the error.
-  void excuse_few_columns(double share) {
+  /// A language model has a few neurons that magnify any noise, each into a few columns, and its
+  /// logits have most of theirs in one offset. The size of either is chance, so the original's own
+  /// 16-bit run may not show it.
+  void excuse_few_directions() {
     const int64_t width = reference_.sizes.empty() ? 0 : reference_.sizes.back();
     // A column that is wrong in many rows is no chance.
     if (width < 256 || (result_.worst && result_.worst->name.rfind("column", 0) == 0 &&
                         result_.worst->error > 0.15))
       return;
+    const bool may_be_logits = width >= 8192;
+    const double largest_offset = result_.limits.whole * result_.difference.size;
     const Judgement whole = result_;
-    std::vector<bool> hit_rows;
     unobserved([&] {
       const at::Tensor expected = on_host(tokens_of(expected_, reference_, place_), false);
       at::Tensor mended = on_host(actual_, false).clone().view(expected.sizes());
+      if (may_be_logits) {
+        const at::Tensor offsets = std::get<0>(mended.sub(expected).median(-1, true));
+        mended.sub_(offsets.clamp(-largest_offset, largest_offset));
+      }
       const at::Tensor squares = mended.sub(expected).square().view({-1, width});
       const at::Tensor few = std::get<1>(squares.sum(0).topk(width / 100 + 2));
-      const at::Tensor in_few = squares.index_select(1, few).sum(1);
-      const at::Tensor is_hit = in_few.gt(in_few.max().div(10));
-      hit_rows.assign(is_hit.data_ptr<bool>(), is_hit.data_ptr<bool>() + is_hit.numel());
       result_.difference =
           difference_from(mended.index_copy_(-1, few, expected.index_select(-1, few)));
     });
     result_.matches = result_.error() <= result_.limits.whole;
-    const double mended_share = judge_parts();
-    const bool is_explained = whole.matches ? mended_share < share / 2 : result_.matches;
-    result_ = whole;
-    if (!is_explained) return;
-    result_.matches = result_.is_unlucky = true;
+    judge_parts();
+    if (!std::exchange(result_, whole).matches) return;
+    result_.matches = true;
     result_.worst.reset();
-    for (size_t i = 0; i < std::min(hit_rows.size(), result_.noisy_rows.size()); ++i)
-      result_.noisy_rows[i] = result_.noisy_rows[i] || hit_rows[i];
+    if (result_.error() > 0.3) return doubt_error(result_.error());
     result_.limits.whole = std::max(result_.limits.whole, result_.error());
   }
 

@@ -98,13 +98,15 @@ class DivergenceListener final : public Listener {
                       [](const Operand& each) { return each.is_written && each.is_parameter; }))
         listener.has_updated_ = true;
       if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
-      if (is_followed_) arguments_ = listener.started(running, place_);
+      if (!is_followed_) return;
+      arguments_ = listener.started(running, place_);
+      if (is_attention(running.call->op->name)) keys_ = listener.keys_seen(running, arguments_);
     }
 
     void finish(const RunningCall& running) override {
       if (listener_.bits_) listener_.check_bits(running);
       if (is_followed_ && !running.threw)
-        listener_.finished(running, std::move(arguments_), place_);
+        listener_.finished(running, std::move(arguments_), place_, std::move(keys_));
     }
 
    private:
@@ -112,6 +114,7 @@ class DivergenceListener final : public Listener {
     bool is_followed_;
     InModel place_;
     OutputList arguments_;
+    std::shared_ptr<const KeyCounts> keys_;
   };
 
   /// An error, such as that of a file that has changed, ends the check and not the program.
@@ -181,6 +184,17 @@ class DivergenceListener final : public Listener {
     return ids;
   }
 
+  /// Null unless the mask of that attention is checked.
+  std::shared_ptr<const KeyCounts> keys_seen(const RunningCall& running,
+                                             const OutputList& arguments) {
+    bool is_checked = false;
+    locked([&] {
+      for (const size_t id : arguments)
+        is_checked |= run_->flow.has(id) && run_->checks_masks(run_->flow[id].epsilon);
+    });
+    return is_checked ? std::make_shared<KeyCounts>(key_counts_of(running)) : nullptr;
+  }
+
   void note_module(int32_t module) {
     for (Pass* pass : {&run_->current, run_->next ? &*run_->next : nullptr}) {
       for (int32_t each = module; pass != nullptr && !pass->used_modules[static_cast<size_t>(each)];
@@ -189,7 +203,8 @@ class DivergenceListener final : public Listener {
     }
   }
 
-  void finished(const RunningCall& running, OutputList arguments, const InModel& place) {
+  void finished(const RunningCall& running, OutputList arguments, const InModel& place,
+                std::shared_ptr<const KeyCounts> keys) {
     bool writes = false;
     const auto outputs = outputs_of(running, writes);
     const c10::SmallVector<Measured, 2> places(outputs.begin(), outputs.end());
@@ -204,6 +219,7 @@ class DivergenceListener final : public Listener {
         return;
       }
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
+      if (!places.empty()) flow[first].keys = std::move(keys);
       for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
         if (const Interest interest = interest_in_output(*run_, first + i, writes, place))
           looks.push_back({outputs[i], first + i, interest});

@@ -10,10 +10,10 @@
 #include <tuple>
 #include <unordered_map>
 #include <utility>
-#include <vector>
 
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/lead.hpp"
 #include "lovely/detail/divergence/reference.hpp"
 #include "lovely/detail/inspect/inspect.hpp"
 #include "lovely/detail/libtorch/message.hpp"
@@ -55,6 +55,8 @@ struct ErrorLimits {
   double steady = 0;
   /// For a part, before its chance.
   double part = 0;
+  /// Where the noise was measured, the least that any part is taken to have.
+  double measured = 0;
 };
 
 /// Learns from the tensors that match, in their order.
@@ -66,23 +68,20 @@ class Noise {
   bool has_threshold() const { return threshold_.has_value(); }
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
-  /// Two correct runs in 16 bits can be that far apart in their noise. Where a neuron has magnified
-  /// the port's, the layers get twice the room until that has faded. A cache keeps it for good.
+  /// How many times the measured noise an error may be. See Note [The lead]. A cache has the rows
+  /// of all passes, which no layer has magnified since.
   double measured_jump(const Reference& reference) const {
-    const bool is_unlucky = reference.role() == Role::Cache ? was_unlucky_ : unlucky_layers_ > 0;
-    return jump_.value_or(6) * (is_unlucky ? 2 : 1);
+    const double lead =
+        reference.role() == Role::Cache ? lead_.highest_ever() / 2 : lead_.of_any_row();
+    return jump_.value_or(6) * std::max(kShareForRows * lead, 1.0);
   }
 
-  /// Whether that row of `count` has escaped the neuron, and so has no claim to the doubled room.
-  bool is_spared(const Reference& reference, size_t row, size_t count) const {
-    return reference.role() != Role::Cache && noisy_rows_.size() == count && !noisy_rows_[row];
-  }
-
-  /// Call it after `note_match`, with the rows of that match that are noisier than the original's.
-  void note_noisy_rows(const std::vector<bool>& rows) {
-    if (unlucky_layers_ == 0) return noisy_rows_.clear();
-    if (rows.size() != noisy_rows_.size()) noisy_rows_ = rows;
-    for (size_t i = 0; i < rows.size(); ++i) noisy_rows_[i] = noisy_rows_[i] || rows[i];
+  /// The same for one row of `count`. Part of the jump is for a port that rounds more than the
+  /// original. If its `usual` row does not, a single wrong token stands out sooner.
+  double measured_jump(const Reference& reference, size_t row, size_t count, double usual) const {
+    if (reference.role() == Role::Cache) return measured_jump(reference);
+    return jump_.value_or(6) *
+           std::max(kShareForRows * lead_.of_row(row, count), std::min(kShareForRows * usual, 1.0));
   }
 
   ErrorLimits limits(const Reference& reference, const Origin& origin) const {
@@ -136,12 +135,12 @@ class Noise {
     const double usual = known == by_layer_.end() ? 0 : known->second;
     const double noise = std::max({measured, usual, origin.epsilon / 4});
     const double limit = measured_jump(reference) * noise * chance_for(reference.numel);
-    return {std::min(limit, 0.3), std::min(limit, 2.0), limit / 3,
-            measured_jump(reference) * noise};
+    return {std::min(limit, 0.3), std::min(limit, 2.0), limit / 3, 0, noise};
   }
 
+  /// `ratios` is for a match whose noise was `measured`.
   void note_match(const Reference& reference, const Origin& origin, const Difference& difference,
-                  std::optional<double> measured, bool is_unlucky = false) {
+                  std::optional<double> measured, const NoiseRatios& ratios = {}) {
     if (reference.epsilon == 0) return;
     reference_epsilon_ = std::max(reference_epsilon_, reference.epsilon);
     // The error of a few values says little about the next layer's. Nor may one error set the pace.
@@ -156,10 +155,11 @@ class Noise {
     if (measured) {
       double& usual = by_layer_.try_emplace(reference.recorded->subject, *measured).first->second;
       usual += (*measured - usual) / 4;
-      const bool lasts = unlucky_layers_ > 0 &&
-                         difference.error > 4 * std::max({*measured, usual, origin.epsilon / 4});
-      was_unlucky_ |= is_unlucky;
-      unlucky_layers_ = is_unlucky || lasts ? 32 : std::max(unlucky_layers_ - 1, 0);
+      const size_t first_row = ratios.rows.empty() ? 0 : ratios.rows[0].first;
+      const bool is_rival = last_ == reference.recorded && first_row == last_first_row_;
+      is_rival ? lead_ = lead_before_ : lead_before_ = lead_;
+      lead_.note(ratios);
+      last_first_row_ = first_row;
     }
     last_ = reference.recorded;
     last_absolute_ = difference.error * difference.size;
@@ -171,6 +171,8 @@ class Noise {
   void note_drift(double share) { largest_before_ = largest_ = std::max(largest_, share); }
 
  private:
+  static constexpr double kShareForRows = 0.6;
+
   /// A wide dtype has room to spare between its noise and any bug.
   static double least_noise(double epsilon) { return (is_narrow(epsilon) ? 2 : 4) * epsilon; }
 
@@ -225,9 +227,10 @@ class Noise {
   double recent_before_ = 0;
   /// The running mean of each layer's measured noise, over the passes.
   std::unordered_map<std::string, double> by_layer_;
-  int unlucky_layers_ = 0;
-  bool was_unlucky_ = false;
-  std::vector<bool> noisy_rows_;
+  Lead lead_;
+  Lead lead_before_;
+  /// Where the last match began, if it was a chunk.
+  size_t last_first_row_ = 0;
   const Recorded* last_ = nullptr;
   /// The error of the last match: for each value, and over the spread of the values.
   double last_absolute_ = 0;

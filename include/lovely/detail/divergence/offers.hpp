@@ -116,6 +116,10 @@ class Offers {
       std::fill_n(entry.covered.begin() + place.first, place.count, true);
       if (entry.match && entry.match->place.first != place.first)
         entry.earlier = Judgement(entry.worst_judgement());
+      // The last token of a tensor may be right where the others were wrong.
+      if (entry.nearest &&
+          (entry.nearest->place.count == 0 || entry.nearest->place.count > place.count))
+        entry.keep_nearest();
     }
     if (entry.is_base && place.count == 0)
       entry.actual = unobserved([&] {
@@ -129,6 +133,7 @@ class Offers {
     entry.sequels.clear();
     entry.nearest.reset();
     if (!entry.is_layer()) return;
+    if (place.count > 0 && pass_.first_match == offer.entry) start_chunk();
     pass_.cursor = offer.entry + 1;
     pass_.token_end = place.first + place.count;
     if (!pass_.first_match && candidate.output.given == nullptr &&
@@ -143,10 +148,15 @@ class Offers {
  private:
   static constexpr ptrdiff_t kBehind = 8;
   static constexpr ptrdiff_t kAhead = 16;
-  static constexpr ptrdiff_t kMostCaches = 512;
   /// Each output is compared in full with this many entries at most, which keeps the cost linear
   /// where a residual stream makes all of them alike.
   static constexpr size_t kMostCompared = 4;
+
+  void start_chunk() {
+    for (Entry& entry : pass_.entries) {
+      if (entry.nearest && entry.nearest->place.count > 0) entry.keep_nearest();
+    }
+  }
 
   /// A float is no counterpart of an integer input.
   static bool may_be_input(const Entry& entry, const Output& output) {
@@ -270,9 +280,9 @@ class Offers {
         for_each_around(size_class.by_key, std::pair(search_key(candidate.seen->sample), size_t{0}),
                         kBehind, kBehind, [&](const auto& keyed) { consider(keyed.second); });
       // Caches are listed far from where they are made, and noise or one wrong token moves a key.
-      for_each_around(size_class.caches, size_t{0}, 0, kMostCaches, [&](size_t index) {
+      for (const size_t index : size_class.caches) {
         if (!pass_.entries[index].match) consider(index);
-      });
+      }
     }
     for_each_partly(candidate.output, consider);
     return offers;
@@ -326,6 +336,8 @@ class Offers {
     if (!is_covered) {
       const std::optional<double> taken =
           candidate.taken ? candidate.taken : error_of_twin(candidate);
+      // A prompt may repeat a chunk, but the copy of one is not the other.
+      if (taken && entry.match && entry.match->seen->sample == candidate.seen->sample) return false;
       return !taken || !entry.is_layer() || ours.error() <= *taken * 1.001;
     }
     if (ours.place.first != entry.match->place.first) return false;

@@ -57,6 +57,8 @@ struct Entry {
   at::Tensor actual = {};
   /// The model returns it, or an entry that repeats it.
   bool is_result = false;
+  /// It is a cache beyond kMostCaches, and so is found only if it is nearly exact.
+  bool is_far_cache = false;
 
   std::optional<Counterpart> match = std::nullopt;
   /// If it was matched in parts: which tokens have matched, and the worst part before the latest.
@@ -64,6 +66,8 @@ struct Entry {
   std::optional<Judgement> earlier = std::nullopt;
   /// The closest tensor that did not match.
   std::optional<Counterpart> nearest = std::nullopt;
+  /// The same for other tokens than those that have matched since.
+  std::optional<Counterpart> missed = std::nullopt;
   /// Of a result: the outputs that changed its counterpart, or were made from it and have its size.
   std::vector<Counterpart> sequels = {};
 
@@ -74,9 +78,23 @@ struct Entry {
                      (covered.back() && (!covered[0] || std::find(covered.begin(), covered.end(),
                                                                   false) == covered.end())));
   }
-  const Judgement& worst_judgement() const {
-    return earlier && earlier->error() > match->error() ? *earlier : *match->judgement;
+  /// Whether nothing has matched the first of its tokens.
+  bool is_uncovered(const std::optional<Counterpart>& miss) const {
+    return miss && (covered.empty() ? !match : !covered[static_cast<size_t>(miss->place.first)]);
   }
+  void keep_nearest() {
+    if (is_uncovered(nearest) && !is_uncovered(missed)) missed = nearest;
+  }
+  const std::optional<Counterpart>& closest_miss() const {
+    return is_uncovered(missed) ? missed : nearest;
+  }
+  const Judgement& worst_judgement() const {
+    const auto rank = [](const Judgement& each) {
+      return std::pair(!each.doubt.empty(), each.error());
+    };
+    return earlier && rank(*earlier) > rank(*match->judgement) ? *earlier : *match->judgement;
+  }
+  bool is_far_off() const { return match && worst_judgement().is_far_off; }
   /// Zeros match any zeros, and so show nothing about the run.
   bool is_evidence() const {
     return is_done() && is_layer() && match->output &&
@@ -87,6 +105,9 @@ struct Entry {
     return role() == Role::Layer || role() == Role::Output || role() == Role::Loss;
   }
 };
+
+/// Each output is held against all the caches of its size, so their number has a limit.
+inline constexpr size_t kMostCaches = 512;
 
 /// The entries with one number of elements.
 struct SizeClass {
@@ -133,6 +154,8 @@ struct Pass {
   std::optional<size_t> first_match;
   /// That of the coarsest dtype that a match was computed from.
   double epsilon = 0;
+  /// A match of an earlier pass was far off, and the caches have kept that.
+  bool follows_far_error = false;
   /// For each module of the port, whether an operator has taken a tensor of it.
   std::vector<bool> used_modules;
 
@@ -180,7 +203,10 @@ inline void add_entry(Pass& pass, Reference reference, const Names& names,
   }
   if (entry.base) pass.entries[*entry.base].is_base = true;
   size_class.in_order.push_back(index);
-  if (entry.role() == Role::Cache) size_class.caches.push_back(index);
+  if (entry.role() == Role::Cache) {
+    entry.is_far_cache = size_class.caches.size() == kMostCaches;
+    if (!entry.is_far_cache) size_class.caches.push_back(index);
+  }
   for (const Reference::Layout& layout : own.layouts)
     size_class.by_key.emplace_back(search_key(layout.sample), index);
 }

@@ -18,6 +18,7 @@
 #include "lovely/detail/classify/autograd_graph.hpp"
 #include "lovely/detail/divergence/bits.hpp"
 #include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/masks.hpp"
 #include "lovely/detail/divergence/recording.hpp"
 #include "lovely/detail/divergence/weights.hpp"
 #include "lovely/detail/libtorch/message.hpp"
@@ -44,6 +45,8 @@ struct Tape {
   std::vector<NamedTensor> tensors;
   std::unordered_map<std::string, int> counts;
   std::vector<std::string> unrecorded;
+  /// The KeyCounts of each attention, and the place in `tensors` of the one after it.
+  std::vector<std::pair<std::string, size_t>> masks;
   /// The module whose output is the last of `tensors`, while more of its calls may follow.
   int32_t open_module = InModel::kNoModule;
   CallRef opener;
@@ -128,6 +131,8 @@ class RecordingListener final : public Listener {
       const TracerLock lock(this);
       loss_ = std::move(loss);
     }
+    if (is_attention(running.call->op->name) && running.call->phase == Phase::Forward)
+      add_mask(running);
     return std::make_unique<Event>(*this, place);
   }
 
@@ -171,6 +176,9 @@ class RecordingListener final : public Listener {
                                     c10::kLong)
                    .clone();
              }));
+    std::string masks;
+    for (const auto& [counts, place] : tape.masks)
+      masks += counts + '\t' + tape.tensors[place].name + '\n';
     file.tensors = std::move(tape.tensors);
     const auto lines = [](const std::vector<std::string>& all) {
       return join(all, "\n", [](const std::string& line) { return line; });
@@ -178,6 +186,7 @@ class RecordingListener final : public Listener {
     file.values = {{kWeightsKey, weights_},
                    {kOperatorsKey, lines(operators_)},
                    {kUnrecordedKey, lines(tape.unrecorded)}};
+    if (!masks.empty()) file.values.push_back({kMasksKey, masks});
     return file;
   }
 
@@ -207,6 +216,14 @@ class RecordingListener final : public Listener {
     tape_.last_layer = tape_.latest = at::Tensor();
     tape_.open_module = InModel::kNoModule;
     for (size_t i = 0; i < inputs.size(); ++i) tape_.add("input." + std::to_string(i), inputs[i]);
+  }
+
+  /// A softmax of fewer axes is that of a classifier or a router.
+  void add_mask(const RunningCall& running) {
+    if (running.arguments.empty() || running.arguments[0].tensor.dim() < 3) return;
+    const KeyCounts counts = key_counts_of(running);
+    const TracerLock lock(this);
+    if (counts.rows() > 0) tape_.masks.emplace_back(counts.text(), tape_.tensors.size());
   }
 
   void finished(const RunningCall& running, const InModel& place) {

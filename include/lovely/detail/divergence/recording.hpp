@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -23,6 +24,7 @@ LOVELY_BEGIN_DETAIL
 /// The keys of a recording's metadata. docs/porting.md describes the format.
 inline constexpr const char* kWeightsKey = "lovely.weights";
 inline constexpr const char* kUnrecordedKey = "lovely.unrecorded";
+inline constexpr const char* kMasksKey = "lovely.masks";
 inline constexpr const char* kOperatorsKey = "lovely.operators";
 /// The tensor with a row for each operator: the line of its name under kOperatorsKey, and its hash.
 inline constexpr const char* kHashesName = "operators:hashes";
@@ -44,6 +46,8 @@ struct Recorded {
   /// What the original gave when it ran in that dtype.
   at::Tensor in_bfloat16 = {};
   at::Tensor in_float16 = {};
+  /// The KeyCounts of the attentions that ran just before it, as text.
+  std::string masks = {};
 };
 using Role = Recorded::Role;
 
@@ -74,6 +78,7 @@ struct Recording {
   bool is_sorted = false;
   bool has_gradients = false;
   bool has_updates = false;
+  bool has_masks = false;
   /// Each pass goes on from the one before.
   bool has_cache = false;
   /// The tensor that the file has handed out under a name by now. Null if it is no file.
@@ -95,11 +100,32 @@ inline void sort_into_passes(std::vector<Recorded>& all) {
   });
 }
 
+/// "" if the file has no such text.
+inline std::string text_in(const Contents& contents, const std::string& key) {
+  for (const NamedValue& named : contents.values) {
+    if (named.name == key && named.value.isString()) return named.value.toStringRef();
+  }
+  return "";
+}
+
+/// Each line has the counts of one attention, a tab, and the name of the tensor after it.
+inline std::unordered_map<std::string, std::string> masks_in(const Contents& contents) {
+  std::unordered_map<std::string, std::string> masks;
+  std::istringstream lines(text_in(contents, kMasksKey));
+  for (std::string line; std::getline(lines, line);) {
+    const size_t tab = line.find('\t');
+    if (tab != std::string::npos) masks[line.substr(tab + 1)] += line.substr(0, tab) + ' ';
+  }
+  return masks;
+}
+
 /// A pass ends with its outputs, and with what training adds to those.
 inline Recording recording_from(const Contents& contents) {
   Recording recording;
   std::vector<Recorded> all;
   std::unordered_map<std::string, at::Tensor> in_16_bits;
+  const auto masks = masks_in(contents);
+  recording.has_masks = !masks.empty();
   for (const NamedTensor& named : contents.tensors) {
     if (named.name == kHashesName) {
       recording.hashes = named.tensor;
@@ -107,6 +133,8 @@ inline Recording recording_from(const Contents& contents) {
       in_16_bits.emplace(named.name, named.tensor);
     } else {
       Recorded recorded = recorded_from(named.name, named.tensor);
+      if (const auto found = masks.find(named.name); found != masks.end())
+        recorded.masks = found->second;
       (recorded.role == Role::Returned ? recording.returned : all).push_back(std::move(recorded));
     }
   }

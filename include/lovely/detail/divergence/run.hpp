@@ -34,11 +34,20 @@ struct Run {
         noise(options),
         current(open_pass(recording, 0, names)) {
     draft.report.options = printing;
+    for (const Entry& entry : current.entries)
+      is_reference_narrow |= entry.is_layer() && is_narrow(entry.reference.epsilon);
+  }
+
+  /// For a port with that epsilon. Where both sides are wide, the values show any wrong mask.
+  bool checks_masks(double epsilon) const {
+    return recording.has_masks && !noise.has_threshold() &&
+           (is_reference_narrow || is_narrow(epsilon));
   }
 
   const Recording recording;
   const Names names;
   const Options printing;
+  bool is_reference_narrow = false;
   Weights weights;
   Noise noise;
   Flow flow;
@@ -139,7 +148,8 @@ inline void reconsider(DraftDivergence& draft, const Run& run, const Pass& pass,
 inline Training::Step judge_pass(const Run& run, Pass& pass, DraftDivergence& draft,
                                  std::optional<Outcome>& changed) {
   Training::Step step = run.training.judge_updates(pass, run.noise);
-  const Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
+  Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
+  if (run.checks_masks(pass.epsilon)) verdict.judge_masks();
   add_rows(draft, pass, verdict, run.flow, run.weights);
   if (verdict.departure()) reconsider(draft, run, pass, verdict);
   if (!changed) changed = changed_result(pass, verdict.suspects(), run.recording.has_gradients);
@@ -162,6 +172,9 @@ inline void advance(Run& run, Pass pass) {
   run.has_stopped = run.draft.has_ended();
   pass.number = run.current.number + 1;
   pass.begin = run.current.completed_at;
+  pass.follows_far_error = run.current.follows_far_error ||
+                           std::any_of(run.current.entries.begin(), run.current.entries.end(),
+                                       [](const Entry& entry) { return entry.is_far_off(); });
 
   run.previous = {};
   for (const size_t i : run.current.results) {

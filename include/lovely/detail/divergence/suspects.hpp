@@ -112,7 +112,7 @@ class Suspects {
 
   /// The free output whose values or module show that it belongs to the entry.
   std::optional<Counterpart> related(size_t i, Span span) const {
-    const std::optional<Counterpart>& nearest = pass_.entries[i].nearest;
+    const std::optional<Counterpart>& nearest = pass_.entries[i].closest_miss();
     std::optional<Counterpart> best;
     if (nearest && is_free(*nearest->output)) best = nearest;
     if (best && (best->is_own_call || best->place.count > 0 || best->error() < kRelated / 2))
@@ -169,6 +169,18 @@ class Suspects {
       return beside(static_cast<size_t>(&entry - pass_.entries.data()), id);
     }
     return std::nullopt;
+  }
+
+  /// Whether an entry that has matched for some tokens was computed wrongly for others: by the same
+  /// call, or in the tensor that its match was cut from.
+  bool has_missed_tokens(const Entry& entry) const {
+    if (!entry.is_uncovered(entry.missed) || !is_free(*entry.missed->output)) return false;
+    const size_t missed = flow_.original(*entry.missed->output);
+    const Output& match = flow_[flow_.original(*entry.match->output)];
+    const bool is_cut = match.call && (match.is_view || match.call->op->role.only_moves) &&
+                        !match.arguments.empty() && flow_.has(match.arguments[0]) &&
+                        flow_.original(match.arguments[0]) == missed;
+    return is_cut || share_an_anchor(flow_.anchors(missed), flow_.anchors(*entry.match->output));
   }
 
   /// Of outputs that are not related to the entry, the one with the most similar moments.

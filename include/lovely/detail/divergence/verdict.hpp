@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/mask_check.hpp"
 #include "lovely/detail/divergence/pass.hpp"
 #include "lovely/detail/divergence/suspects.hpp"
 
@@ -38,13 +39,14 @@ class Verdict {
       : pass_(pass), flow_(flow), suspects_(pass, flow, printing), items_(pass.entries.size()) {
     order_.resize(items_.size());
     std::iota(order_.begin(), order_.end(), 0);
+    find_gaps();
     for (size_t i = 0; i < items_.size(); ++i) {
       const Entry& entry = pass.entries[i];
       if (entry.is_done() && entry.is_layer() &&
           (entry.is_result || !entry.covered.empty() || pass.first_match == i))
         items_[i].rival = suspects_.rival_of(entry);
-      items_[i].matches =
-          entry.repeats ? items_[*entry.repeats].matches : entry.is_done() && !items_[i].rival;
+      items_[i].matches = entry.repeats ? items_[*entry.repeats].matches
+                                        : entry.is_done() && !items_[i].rival && !items_[i].has_gap;
       is_narrow_ |=
           entry.match && entry.is_layer() && is_narrow(entry.match->judgement->origin.epsilon);
       has_outputs_ |= entry.role() == Role::Output;
@@ -53,6 +55,24 @@ class Verdict {
     if (is_sorted) take_order_of_run();
     find_neighbours();
     find_departure();
+  }
+
+  /// Where the values are too noisy to show it, a wrong mask departs all the same.
+  void judge_masks() {
+    const MaskCheck check = check_masks(pass_, attentions_in(pass_, flow_, departure_.has_value()));
+    if (!departure_) unchecked_mask_ = check.unchecked;
+    if (!check.wrong) return;
+    if (departure_ && departure_->entry < *check.wrong) {
+      if (!is_only_unconfirmed(*departure_, *check.wrong)) return;
+      departure_.reset();
+    }
+    const Entry& entry = pass_.original(*check.wrong);
+    if (!departure_ || departure_->entry > *check.wrong)
+      departure_ = {*check.wrong, entry.match && !entry.is_uncovered(entry.missed)
+                                      ? entry.match
+                                      : entry.closest_miss()};
+    departure_->hint = check.fault + ": is its mask wrong, or the length of its cache?";
+    items_[*check.wrong].matches = false;
   }
 
   /// The entries as they were judged.
@@ -68,6 +88,8 @@ class Verdict {
                             : std::max(pass_.begin, flow_.begin());
   }
   const std::optional<Departure>& departure() const { return departure_; }
+  /// The entry after the first recorded mask that could not be compared.
+  std::optional<size_t> unchecked_mask() const { return unchecked_mask_; }
   const Suspects& suspects() const { return suspects_; }
 
   /// Why the entry may be wrong though it does not depart. Else "".
@@ -76,8 +98,11 @@ class Verdict {
     if (entry.repeats) return "";
     if (matches(i)) return entry.worst_judgement().doubt;
     if (items_[i].is_noisy)
-      return "it has no match, but the original's own 16-bit run is far off there too: check the "
-             "port in float32";
+      return "it has no match, but the original's own 16-bit run is far off there too: " +
+             noise_advice(pass_.epsilon, true);
+    if (entry.is_far_cache)
+      return "it has no match, and only " + std::to_string(kMostCaches) +
+             " caches of one size are searched for in full: check a model with fewer blocks";
     if (!is_narrow_ || !entry.is_layer() || !items_[i].after) return "";
     // The next match would look the same if a small branch were missing from the sum before it.
     const Judgement& next = *pass_.entries[*items_[i].after].match->judgement;
@@ -97,6 +122,8 @@ class Verdict {
     bool matches = false;
     /// It would depart, but so would the original in the port's dtype.
     bool is_noisy = false;
+    /// It has matched for some tokens, but not for all that the port has computed.
+    bool has_gap = false;
     /// Its call has also given another result.
     std::optional<Counterpart> rival;
     /// The nearest entries before and after it that are evidence.
@@ -109,6 +136,21 @@ class Verdict {
     return !matches(i) && pass_.entries[i].is_layer() && !pass_.entries[i].repeats;
   }
   size_t output_of(size_t i) const { return *pass_.entries[i].match->output; }
+
+  /// A port may leave out the tokens that it does not need, but not those of a later layer.
+  void find_gaps() {
+    std::vector<std::vector<bool>> needed(items_.size());
+    for (size_t i = items_.size(); i-- > 0;) {
+      const Entry& entry = pass_.entries[i];
+      if (entry.covered.empty() || !entry.is_evidence()) continue;
+      needed[i] = entry.covered;
+      const std::optional<size_t> later = suspects_.witness(output_of(i));
+      for (size_t token = 0;
+           later && needed[*later].size() == needed[i].size() && token < needed[i].size(); ++token)
+        needed[i][token] = needed[i][token] || needed[*later][token];
+      items_[i].has_gap = needed[i] != entry.covered || suspects_.has_missed_tokens(entry);
+    }
+  }
 
   void take_order_of_run() {
     std::vector<size_t> times;
@@ -150,10 +192,13 @@ class Verdict {
 
   void find_departure() {
     std::set<Axes> usual_orders;
+    bool is_in_doubt = false;
     for (size_t k = 0; k < order_.size() && !departure_; ++k) {
       const size_t i = order_[k];
       const Entry& entry = pass_.entries[i];
       if (entry.repeats) continue;
+      if (is_in_doubt && may_inherit_error(i)) continue;
+      is_in_doubt |= matches(i) && entry.is_far_off();
       if (items_[i].rival) {
         departure_ = {
             i, items_[i].rival, true,
@@ -164,7 +209,7 @@ class Verdict {
       } else if (entry.role() == Role::Gradient ||
                  (entry.role() == Role::Update && entry.nearest)) {
         departure_ = {i, entry.nearest};
-      } else if (entry.role() == Role::Cache) {
+      } else if (entry.role() == Role::Cache && !pass_.follows_far_error) {
         // The port need not keep a cache, but one that it keeps must be right.
         const size_t begin = std::max(pass_.begin, flow_.begin());
         if (const auto related = suspects_.related(i, {begin, flow_.end()}))
@@ -192,11 +237,28 @@ class Verdict {
     return module != Names::kNone && !pass_.used_modules[static_cast<size_t>(module)];
   }
 
+  /// Whether the layer may be a harmless variant, such as a table of sines with other signs, that
+  /// is blamed only because the later entry which would confirm it is wrong.
+  bool is_only_unconfirmed(const Departure& departure, size_t later) const {
+    const size_t i = departure.entry;
+    return is_open_layer(i) && pass_.entries[i].module == Names::kNone && !pass_.entries[i].match &&
+           items_[i].after && *items_[i].after < later;
+  }
+
+  /// After a match that is far off, the verdict is "cannot tell" unless something is plainly wrong.
+  bool may_inherit_error(size_t i) const {
+    const Entry& entry = pass_.entries[i];
+    return (entry.is_layer() || entry.role() == Role::Cache) && !is_left_out(i) &&
+           (!entry.nearest || is_finite(entry.nearest->error()));
+  }
+
   /// See Note [Not seen, or wrong].
   bool is_excused(size_t i) const {
     const Entry& entry = pass_.entries[i];
-    if (entry.is_result || entry.role() == Role::Loss || (is_narrow_ && is_left_out(i)) ||
-        (!items_[i].after && (has_lost_result_ || !has_outputs_)))
+    // A layer that has matched for some tokens is not fused away.
+    const bool has_begun = entry.match && entry.match->judgement->difference.spread > 0;
+    if (entry.is_result || entry.role() == Role::Loss || has_begun ||
+        (is_narrow_ && is_left_out(i)) || (!items_[i].after && (has_lost_result_ || !has_outputs_)))
       return false;
     if (const auto related = suspects_.related(i, span_of(i));
         related && !is_confirmed(i, *related))
@@ -222,33 +284,35 @@ class Verdict {
   bool is_confirmed(size_t i, const Counterpart& suspect) const {
     const std::optional<size_t> witness = suspects_.witness(*suspect.output);
     if (!witness) return false;
-    const Reference& reference = pass_.entries[i].reference;
-    const Entry& later = pass_.entries[*witness];
-    const Judgement& judged = *later.match->judgement;
+    const Judgement& judged = *pass_.entries[*witness].match->judgement;
     if (3 * judged.error() > suspect.error() || !judged.is_steady()) return false;
-    if (is_narrow_ && is_hidden_from(*witness, reference, suspect)) return false;
-    // A sum passes an error on at its full size, so its own must be clearly smaller.
-    const bool passes_it_on = later.reference.numel == reference.numel &&
-                              is_sum(flow_[flow_.original(output_of(*witness))].op());
-    return !passes_it_on ||
-           2 * judged.error() * judged.difference.size < suspect.error() * reference.scale;
+    return !is_hidden_from(*witness, pass_.entries[i].reference, suspect);
   }
 
-  /// In 16 bits, a later match can hide one wrong token, or a wrong branch of a residual stream.
+  /// A sum passes an error on at its full size, so a match shows it only if it would stand out of
+  /// the sum's own. In 16 bits, any other layer can hide one wrong token too.
   bool is_hidden_from(size_t witness, const Reference& reference,
                       const Counterpart& suspect) const {
-    // An unrelated tensor has an error of 1 or more.
-    if (!suspect.is_related() && suspect.error() > 0.9) return false;
+    const Entry& later = pass_.entries[witness];
     const size_t id = *suspect.output;
-    const auto join = suspects_.join_of(id, output_of(witness));
-    if (!join) return suspect.judgement && suspect.judgement->is_mostly_right;
-    if (suspects_.has_bias_beside(id, *join, output_of(witness))) return false;
-    const auto& sum = flow_[join->sum].seen;
-    const auto& term = flow_[join->term].seen;
-    if (!sum || !term) return true;
-    const double size = join->term == id ? reference.scale : root_mean_square(term->sample);
-    return 3 * pass_.entries[witness].match->error() * root_mean_square(sum->sample) >
-           suspect.error() * size;
+    const size_t end = output_of(witness);
+    double sum_size = 0;
+    double term_size = reference.scale;
+    if (later.reference.numel == reference.numel && is_sum(flow_[flow_.original(end)].op()))
+      sum_size = later.match->judgement->difference.size;
+    // An unrelated tensor has an error of 1 or more.
+    if (is_narrow_ && (suspect.is_related() || suspect.error() <= 0.9)) {
+      const auto join = suspects_.join_of(id, end);
+      if (!join && suspect.judgement && suspect.judgement->is_mostly_right) return true;
+      if (join && !suspects_.has_bias_beside(id, *join, end)) {
+        const auto& sum = flow_[join->sum].seen;
+        const auto& term = flow_[join->term].seen;
+        if (!sum || !term) return true;
+        sum_size = std::max(sum_size, root_mean_square(sum->sample));
+        if (join->term != id) term_size = root_mean_square(term->sample);
+      }
+    }
+    return 3 * later.match->error() * sum_size > suspect.error() * term_size;
   }
 
   /// The original's own 16-bit run is so far off there that the port's need not resemble it.
@@ -352,6 +416,7 @@ class Verdict {
   bool has_outputs_ = false;
   bool has_lost_result_ = false;
   std::optional<Departure> departure_;
+  std::optional<size_t> unchecked_mask_;
 };
 
 LOVELY_END_DETAIL
