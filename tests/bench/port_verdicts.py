@@ -24,7 +24,13 @@ import bridge
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIZES = 49152, 576, 1536, 30, 9, 3
 BLOCKS = SIZES[3]
-WAYS = {"prefill": "prefill", "chunks": "prefill", "follow": "run", "generate": "run"}
+WAYS = {
+    "prefill": "prefill",
+    "chunks": "prefill",
+    "tokens": "prefill",
+    "follow": "run",
+    "generate": "run",
+}
 BUGS = [*((bug, "follow") for bug in ("skip", "mask", "position", "stale")), ("mask", "chunks")]
 
 
@@ -67,7 +73,7 @@ def verdict(report):
 def planted(folder, way, bug, seed, length):
     """The report on that bug, and where it departs if that is in the bug's block or pass."""
     chance = random.Random(f"{bug} {seed}")
-    # A wrong position is in every block.
+    # A wrong position is in the table of angles, and so in every block.
     block = 0 if bug == "position" else chance.randrange(BLOCKS)
     step = chance.randrange(3)
     # The last token of a chunk has no later one that it could see.
@@ -77,7 +83,7 @@ def planted(folder, way, bug, seed, length):
     report = bridge.check_llama(folder / f"{WAYS[way]}-{seed}", way, bug, block, token)
     first = report["first"] or ""
     is_in_time = first and report["pass"] == spoilt_pass
-    if f"layers.{block}." not in first:
+    if f"layers.{block}." not in first and not (bug == "position" and "rotary_emb" in first):
         return report, "in its pass, at another block" if is_in_time else None
     if first.startswith("cache:"):
         return report, "at its block's cache"
@@ -100,7 +106,7 @@ def print_counts(folder, lengths, dtype):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompts", type=int, default=60)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
     if importlib.util.find_spec("transformers") is None:
         print("\nThe verdicts on SmolLM2 need `pip install transformers`.")

@@ -10,14 +10,15 @@ namespace {
 
 std::optional<llama::Llama> llama_port;
 
-/// `way` is "prefill", "chunks", "generate" or "follow".
+/// `way` is "prefill", "chunks", "tokens", "generate" or "follow".
 torch::Tensor run_llama(const std::string& way, const torch::Tensor& prompt,
                         const torch::Tensor& all) {
   if (way == "generate") return llama_port->generate(prompt, all.size(1) - prompt.size(1));
   if (way == "follow") return llama_port->follow(all, prompt.size(1));
   llama::Cache cache;
   torch::Tensor logits;
-  for (const torch::Tensor& chunk : prompt.split(way == "chunks" ? 4 : prompt.size(1), 1))
+  const int64_t size = way == "tokens" ? 1 : way == "chunks" ? 4 : prompt.size(1);
+  for (const torch::Tensor& chunk : prompt.split(size, 1))
     logits = llama_port->forward(chunk, cache, way == "chunks");
   return logits;
 }

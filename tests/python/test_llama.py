@@ -118,7 +118,8 @@ def test_a_correct_port_passes_by_prefill_in_chunks_and_by_generation(model, tmp
         options = {"noise": None} if seed % 4 == 3 else {}
         prefill = recorded(model, tmp_path / "prefill", seed, 0, **options)
         generation = recorded(model, tmp_path / "generation", seed, **options)
-        for path, way in [(prefill, "prefill"), (prefill, "chunks"), (generation, "follow")]:
+        ways = [(prefill, way) for way in ("prefill", "chunks", "tokens")]
+        for path, way in [*ways, (generation, "follow")]:
             report = bridge.check_llama(path, way, has_model=seed % 2 == 0)
             assert report["matches"], f"{seed} {way}\n{report['text']}"
         report = bridge.check_llama(generation, "generate", has_model=seed % 2 == 0)

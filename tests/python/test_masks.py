@@ -7,10 +7,11 @@ from functools import partial
 
 import bridge
 import pytest
-import safetensors
+import safetensors.torch
 import torch
 from test_record import record, rewritten
 from torch import nn
+from torch.nn.attention.bias import causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention
 
 BATCH, HEADS, TOKENS, SIZE = 2, 4, 48, 16
@@ -91,7 +92,7 @@ class Trial:
             self.model(self.x)
 
     def report(self, attend, flipped=None, dtype=torch.bfloat16):
-        """`flipped` is a place in the second block's mask."""
+        """`flipped` has places in the second block's mask."""
         port, given = copy.deepcopy(self.model).to(dtype), self.x.to(dtype)
         for block in port:
             block.attend, block.mask = attend, block.mask.clone()
@@ -121,6 +122,33 @@ def test_one_key_too_many_or_too_few_departs_however_the_two_sides_attend(path, 
         assert f"lets query 40 see {fault} keys than the recorded 41" in report["hints"][0]
 
 
+@pytest.mark.parametrize("original", [by_head, keys_first, in_blocks, fused])
+@pytest.mark.parametrize("port", [filled, in_blocks, with_spare_cache])
+def test_the_right_count_of_the_wrong_keys_departs(path, original, port):
+    trial = Trial(path, original)
+    assert_checked(trial.report(port))
+    assert trial.report(port, (1, 0, 40, 45))["first"] == "1.out"
+    assert trial.report(port, (1, 0, 40, [7, 41]))["first"] == "1.out"
+
+
+def test_a_port_may_cut_out_the_keys_that_a_query_sees(path):
+    window = CAUSAL.triu(-7)
+
+    def sliced(q, k, v, _mask):
+        spans = [slice(max(i - 7, 0), i + 1) for i in range(TOKENS)]
+        parts = (fused(q[:, :, [s.stop - 1]], k[:, :, s], v[:, :, s], None) for s in spans)
+        return torch.cat(list(parts), 2)
+
+    assert_checked(Trial(path, filled, [window] * 3).report(sliced))
+    assert_checked(Trial(path, sliced, [window] * 3).report(filled))
+    assert_checked(Trial(path, filled).report(sliced_causal))
+
+
+def sliced_causal(q, k, v, _mask):
+    ends = range(1, TOKENS + 1)
+    return torch.cat([fused(q[:, :, [i - 1]], k[:, :, :i], v[:, :, :i], None) for i in ends], 2)
+
+
 def test_the_values_alone_do_not_show_it(path):
     trial = Trial(path, fused)
     with rewritten(path) as (_, metadata):
@@ -137,10 +165,13 @@ def test_random_masks_are_counted_and_any_one_flip_departs(path, seed):
     only_blocks = seed % 3 == 0
     trial = Trial(path, ORIGINALS[seed % 4], masks, include="?" if only_blocks else "*")
     for line, mask in zip(masks_in(path), masks, strict=True):
-        numbers = [int(word) for word in line.split("\t")[0].split()]
+        numbers = [int(word) for word in line.split("|")[0].split()]
         expected = Counter(mask.sum(-1).flatten().tolist() * HEADS)
         assert dict(zip(numbers[::4], numbers[1::4])) == expected
         assert dict(zip(numbers[::4], numbers[2::4])) == expected
+        runs = torch.tensor([int(word) for word in line.split("|")[1].split()[:-1]]).view(-1, 3)
+        viewers = runs[:, 1:].repeat_interleave(runs[:, 0], 0)
+        assert viewers.equal(mask.sum((0, 1, 2))[:, None].expand(-1, 2) * HEADS)
     port = PORTS[seed // 2]
     assert_checked(trial.report(port))
     query, key = torch.randperm(TOKENS)[:2].tolist()
@@ -174,11 +205,16 @@ def test_is_causal_is_the_causal_mask(path):
     assert trial.report(filled, (0, 0, 46, 47))["first"] == "1.out"
 
 
+def assert_checked_in_part(report):
+    assert report["matches"], report["hints"]
+    assert report["not_compared"][0]["reason"].startswith("only in part")
+
+
 @pytest.mark.parametrize("fill", [-100.0, -1250.0])
 def test_a_mild_fill_raises_no_alarm(path, fill):
-    assert_checked(Trial(path, fused).report(partial(added, fill=fill)))
+    assert_checked_in_part(Trial(path, fused).report(partial(added, fill=fill)))
     trial = Trial(path, partial(added, fill=fill))
-    assert_checked(trial.report(fused))
+    assert_checked_in_part(trial.report(fused))
     assert trial.report(fused, (0, 0, 40, 7))["first"] == "1.out"
 
 
@@ -192,8 +228,8 @@ def test_a_score_that_is_merely_low_is_no_mask(path):
     def biased(q, k, v, mask):
         return fused(q, k, v, torch.where(mask, distances, -torch.inf).to(q.dtype))
 
-    assert_checked(Trial(path, plain).report(biased))
-    assert_checked(Trial(path, biased).report(plain))
+    assert_checked_in_part(Trial(path, plain).report(biased))
+    assert_checked_in_part(Trial(path, biased).report(plain))
 
 
 def test_a_padded_query_may_see_anything(path):
@@ -216,6 +252,15 @@ def test_a_padded_query_may_see_anything(path):
 
 def test_a_mask_that_the_port_does_not_show_is_said_to_be_unchecked(path):
     report = Trial(path, fused).report(by_hand)
+    assert report["matches"]
+    assert [item["name"] for item in report["not_compared"]] == ["the attention mask before 0.out"]
+
+
+def test_a_mask_without_values_is_said_to_be_unchecked(path):
+    def biased(q, k, v, _mask):
+        return fused(q, k, v, causal_upper_left(TOKENS, TOKENS))
+
+    report = Trial(path, biased, noise=None).report(filled)
     assert report["matches"]
     assert [item["name"] for item in report["not_compared"]] == ["the attention mask before 0.out"]
 
@@ -291,7 +336,7 @@ def test_a_table_that_a_wrong_attention_cannot_confirm_is_not_blamed(path):
 
 class Router(nn.Linear):
     def forward(self, x):
-        return super().forward(x).softmax(-1)
+        return super().forward(x).softmax(-1) + (x @ self.weight.T).softmax(-1)
 
 
 def test_only_an_attention_of_the_model_is_counted(path):
@@ -301,6 +346,18 @@ def test_only_an_attention_of_the_model_is_counted(path):
         (model(x) @ x).softmax(-1)
         model(x)
     assert masks_in(path) == []
+
+
+def over_no_keys(q, k, v, _mask):
+    k, v = k[:, :, :0], v[:, :, :0]
+    return fused(q, k, v, None) + (q @ k.mT).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_an_attention_that_is_compiled_or_empty_is_still_recorded(path, is_compiled):
+    attend = torch.compile(filled, fullgraph=True, backend="eager") if is_compiled else over_no_keys
+    trial = Trial(path, attend, noise=None)
+    assert safetensors.torch.load_file(path)["output"].equal(trial.model(trial.x))
 
 
 def test_the_counting_ends_with_a_pass_that_is_interrupted(path):

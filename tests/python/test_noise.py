@@ -305,7 +305,7 @@ def test_a_cache_beyond_those_that_are_searched_is_no_pass(path):
         assert not bridge.trace(path, lambda: run(model, inputs))["matches"]
 
 
-def test_a_stale_token_departs_where_the_original_is_noisy_too(path):
+def test_a_stale_token_does_not_pass_where_the_original_is_noisy_too(path):
     model = Deep(2).requires_grad_(False)
     inputs = torch.randn(1, 30, 32), torch.randn(1, 1, 32)
     with record(model, path, noise=torch.bfloat16):
@@ -316,7 +316,7 @@ def test_a_stale_token_departs_where_the_original_is_noisy_too(path):
     port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
     assert bridge.trace(path, lambda: run(port, given))["matches"]
     port.stale = 1
-    assert bridge.trace(path, lambda: run(port, given))["first"] == name
+    assert bridge.trace(path, lambda: run(port, given))["problem"].startswith(f"at {name}, ")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -13,6 +13,7 @@ import dataclasses
 import enum
 import fnmatch
 import inspect
+import itertools
 import numbers
 import os
 import tempfile
@@ -35,6 +36,9 @@ Named = list[tuple[str, torch.Tensor]]
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, type, torch.dtype, torch.device)
 _PRODUCTS = ("matmul", "__matmul__", "bmm", "baddbmm", "einsum")
+_FUSED = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
+# PyTorch has this from 2.3.
+_is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)
 
 
 @contextmanager
@@ -88,7 +92,8 @@ def record(
     tensors = {
         name: tensor
         for name, tensor in recording.tensors()
-        if not (name.startswith("output.") and is_excluded(name) and not is_excluded("output"))
+        if not (name.startswith("output.") and not is_excluded("output"))
+        or not (is_excluded(name) or is_excluded(name.split("#")[0]))
     }
     metadata = {"lovely.weights": recording.weights}
     if masks := recording.masks.text():
@@ -165,7 +170,7 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._tape = tape
         # The counts of each attention, and the place on the tape of the tensor after it.
         self._found: list[tuple[str, int]] = []
-        # Only the softmax of a product is an attention. These are the sizes of the latest.
+        # An attention is the softmax of a product without weights. These are the latest's sizes.
         self._products: set[int] = set()
 
     def text(self) -> str:
@@ -180,11 +185,12 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs: dict[str, Any] | None = None,
     ) -> object:
         result = function(*args, **(kwargs or {}))
+        if _is_compiling() or result is NotImplemented:
+            return result
         name = getattr(function, "__name__", "")
-        is_of_note = name in _PRODUCTS or name == "softmax" or "attention" in name
-        if is_of_note and result is not NotImplemented:
-            # A tensor that is nested, or batched by vmap, cannot be read here.
-            with suppress(RuntimeError), torch.no_grad():
+        if name in _PRODUCTS or name == "softmax" or function in _FUSED:
+            # A tensor that is empty, nested, or batched by vmap cannot be read here.
+            with suppress(RuntimeError, LookupError), torch.no_grad():
                 self._note(function, result, args, kwargs or {})
         return result
 
@@ -199,21 +205,27 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return {**dict(zip(names, args)), **kwargs}
 
         if function.__name__ in _PRODUCTS:
-            self._products.add(result.numel())
+            operands = [*args, *(getattr(each, "_base", None) for each in args)]
+            if not any(isinstance(each, torch.nn.Parameter) for each in operands):
+                self._products.add(result.numel())
         elif function.__name__ == "softmax":
             given = arguments("input", "dim")
-            is_attention = result.dim() >= 3 and result.numel() in self._products
-            if is_attention and given.get("dim") in (-1, result.dim() - 1):
-                self._add(given["input"], result.shape)
+            if result.numel() in self._products and isinstance(given["dim"], int):
+                scores = given["input"].movedim(given["dim"], -1)
+                self._add(scores, (1, *scores.shape))
         elif function is functional.scaled_dot_product_attention:
             given = arguments("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
             shape = (*result.shape[:-1], given["key"].size(-2))
             mask = given.get("attn_mask")
+            # A CausalBias has no values, so the tracer is told only that there was a mask.
+            if mask is not None and type(mask) not in (torch.Tensor, torch.nn.Parameter):
+                self._found.append(("|", len(self._tape.items)))
+                return
             if given.get("is_causal"):
                 is_past = torch.ones(shape[-2:], dtype=torch.bool, device=result.device).tril()
                 mask = is_past if mask is None else _as_bias(mask) + _as_bias(is_past)
             self._add(torch.zeros(1) if mask is None else _as_bias(mask), shape)
-        elif function is functional.multi_head_attention_forward:
+        else:
             given = arguments(*inspect.signature(function).parameters)
             if given["bias_k"] is None and not given["add_zero_attn"]:
                 self._add(*_bias_of_multi_head(given))
@@ -223,19 +235,19 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._products.clear()
         scores = scores.expand(*(scores.shape[:-2]), *shape[-2:])
         top = scores.amax(-1, keepdim=True)
-        least, most = (
-            (is_seen & (top > -9e3)).sum(-1).expand(shape[:-1]).flatten().tolist()
-            for is_seen in (scores >= top - 60, scores > top.clamp(max=0) - 8e3)
-        )
+        is_open = top > -9e3
+        bounds = (scores >= top - 60) & is_open, (scores > top.clamp(max=0) - 8e3) & is_open
+        least, most = (seen.sum(-1).expand(shape[:-1]).flatten().tolist() for seen in bounds)
         queries: dict[int, int] = {}
         for count, query in {(n, row % shape[-2]) for row, n in enumerate(most)}:
             queries[count] = -1 if count in queries or shape[-2] == 1 else query
         at_least, at_most = Counter(least), Counter(most)
-        counts = (
-            f"{n} {at_least[n]} {at_most[n]} {queries.get(n, -1)}"
-            for n in sorted(at_least | at_most)
-        )
-        self._found.append((" ".join(counts), len(self._tape.items)))
+        counts = [(n, at_least[n], at_most[n], queries.get(n, -1)) for n in at_least | at_most]
+        repeats = len(most) // max(top.numel(), 1)
+        viewers = zip(*(seen.flatten(0, -2).sum(0).mul(repeats).tolist() for seen in bounds))
+        runs = [(len(list(run)), *pair) for pair, run in itertools.groupby(viewers)]
+        words = [*itertools.chain(*sorted(counts)), "|", *itertools.chain(*runs)]
+        self._found.append((" ".join(map(str, words)), len(self._tape.items)))
 
 
 def _as_bias(mask: torch.Tensor) -> torch.Tensor:

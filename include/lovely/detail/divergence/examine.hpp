@@ -48,7 +48,7 @@ inline std::optional<size_t> result_before(const Run& run, size_t id, bool write
     return std::nullopt;
   for (const size_t i : run.current.results) {
     const Entry& entry = run.current.entries[i];
-    if (!entry.is_result || !entry.is_done() || !entry.is_layer() || entry.sequels.size() >= 4)
+    if (!entry.is_result || !entry.match || !entry.is_layer() || entry.sequels.size() >= 4)
       continue;
     const size_t own = *entry.match->output;
     const auto is_it = [&](size_t argument) {

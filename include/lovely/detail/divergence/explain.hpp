@@ -203,9 +203,7 @@ inline void add_rows(DraftDivergence& draft, const Pass& pass, const Verdict& ve
   }
   report.not_compared.insert(report.not_compared.end(), pass.skipped.begin(), pass.skipped.end());
   if (verdict.unchecked_mask() && !std::exchange(draft.has_unchecked_mask, true))
-    report.not_compared.push_back(
-        {"the attention mask before " + pass.entries[*verdict.unchecked_mask()].reference.name(),
-         "the port has no softmax of as many rows there"});
+    report.not_compared.push_back(*verdict.unchecked_mask());
   if (first) explain(draft, report.rows[*first], pass, verdict, flow, weights);
   if (!pass.damage.empty() && !first) report.problem = "in the reference, " + pass.damage;
   if (verdict.is_reordered() && pass.number == 0)

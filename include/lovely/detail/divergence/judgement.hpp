@@ -239,13 +239,8 @@ class Judging {
       if (parts[i].axis != Part::kRow) continue;
       const size_t row = row_of(parts[i]);
       limits[i] = noise_.measured_jump(reference_, row, ratios.row_count, usual) * own;
-      // A cache is a copy of what has matched, so a row that is wholly wrong there is no noise.
-      const double ceiling = std::max(kWhollyWrong, 2 * own);
-      if (reference_.role() == Role::Cache) {
-        limits[i] = std::min(limits[i], ceiling / chance_for(parts[i].count));
-      } else if (parts[i].error > ceiling && result_.doubt.empty()) {
+      if (parts[i].error > std::max(kWhollyWrong, 2 * own) && result_.doubt.empty())
         doubt_error(parts[i].error, " in " + part_text(parts[i], reference_, place_));
-      }
       ratios.rows.emplace_back(row, is_finite(own) ? parts[i].error / own : 1);
     }
     return limits;

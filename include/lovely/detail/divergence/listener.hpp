@@ -14,6 +14,7 @@
 #include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/classify/autograd_graph.hpp"
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/attention.hpp"
 #include "lovely/detail/divergence/bits.hpp"
 #include "lovely/detail/divergence/conclusion.hpp"
 #include "lovely/detail/divergence/examine.hpp"

@@ -84,10 +84,11 @@ inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& 
 }
 
 struct MaskCheck {
-  /// The entry after the first mask that is wrong, and how it is wrong.
+  /// The entry after the first mask that is wrong.
   std::optional<size_t> wrong;
-  std::string fault;
-  /// The entry after the first mask that the port has nothing to hold against.
+  /// How that is wrong, or else why the one below is unchecked.
+  std::string cause;
+  /// The entry after a mask that could not be compared in full.
   std::optional<size_t> unchecked;
 };
 
@@ -99,18 +100,25 @@ inline MaskCheck check_masks(const Pass& pass, const std::map<size_t, Attentions
     const std::string& masks = pass.entries[i].reference.recorded->masks;
     if (!masks.empty()) open.emplace(i, KeyCounts(masks));
   }
+  std::optional<size_t> vague;
   for (const auto& [layer, attentions] : port) {
-    if (attentions.first_entry > layer) continue;
-    const auto first = open.lower_bound(attentions.first_entry);
+    // A bias of the scores may be recorded later, when its module returns it.
+    const auto first =
+        open.lower_bound(attentions.first_entry > layer ? 0 : attentions.first_entry);
     const auto end = open.upper_bound(layer);
     KeyCounts recorded;
     std::for_each(first, end, [&](const auto& masks) { recorded += masks.second; });
-    if (first == end || recorded.rows() != attentions.keys.rows()) continue;
+    if (recorded.rows() == 0 || recorded.rows() != attentions.keys.rows()) continue;
     if (std::string fault = recorded.fault_of(attentions.keys); !fault.empty())
       return {std::prev(end)->first, std::move(fault), std::nullopt};
+    if (!vague && (recorded.is_vague() || attentions.keys.is_vague())) vague = first->first;
     open.erase(first, end);
   }
-  return {std::nullopt, "", open.empty() ? std::nullopt : std::optional(open.begin()->first)};
+  if (!open.empty())
+    return {std::nullopt, "the two sides show no softmax of equally many rows there",
+            open.begin()->first};
+  return {std::nullopt, "only in part: many scores are low, but not low enough to show a mask",
+          vague};
 }
 
 LOVELY_END_DETAIL

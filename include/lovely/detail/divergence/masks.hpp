@@ -7,28 +7,90 @@
 // merely low may be masked or not, so each query has a least and a most count.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/zeros.h>
-#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <exception>
+#include <functional>
 #include <locale>
 #include <map>
-#include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/difference.hpp"
-#include "lovely/detail/divergence/values.hpp"
-#include "lovely/detail/numeric/float_environment.hpp"
 
 LOVELY_BEGIN_DETAIL
+
+/// For each key, the least and the most rows that see it. It shows a mask that has the right count
+/// of the wrong keys.
+class Viewers {
+ public:
+  Viewers() = default;
+
+  explicit Viewers(const std::string& text) {
+    constexpr size_t kMostKeys = size_t{1} << 24U;
+    std::istringstream words(text);
+    words.imbue(std::locale::classic());
+    size_t keys = 0;
+    for (Bounds rows;
+         words >> keys >> rows.first >> rows.second && keys <= kMostKeys - of_key_.size();)
+      of_key_.insert(of_key_.end(), keys, rows);
+  }
+
+  /// Each run of keys that have the same: its length, the least and the most.
+  std::string text() const {
+    std::string text;
+    for (auto run = of_key_.begin(); run != of_key_.end();) {
+      const auto end = std::find_if(run, of_key_.end(), [&](Bounds rows) { return rows != *run; });
+      text += fmt::format(" {} {} {}", end - run, run->first, run->second);
+      run = end;
+    }
+    return text;
+  }
+
+  void resize(size_t keys) { of_key_.resize(keys); }
+  void add(size_t key, uint64_t least, uint64_t most) {
+    of_key_[key].first += least;
+    of_key_[key].second += most;
+  }
+  void operator+=(const Viewers& other) {
+    resize(std::max(of_key_.size(), other.of_key_.size()));
+    for (size_t key = 0; key < other.of_key_.size(); ++key)
+      add(key, other.of_key_[key].first, other.of_key_[key].second);
+  }
+
+  /// The keys may lie in any order, and among others that no row sees. But where a side cuts
+  /// windows out of them, it has fewer places, and a place does not stand for one key.
+  bool agree_with(const Viewers& port) const {
+    if (of_key_.size() != port.of_key_.size() && seen_keys() != port.seen_keys()) return true;
+    const size_t keys = std::max(of_key_.size(), port.of_key_.size());
+    const auto is_within = [&](const Viewers& low, const Viewers& high) {
+      const std::vector<uint64_t> least = low.sorted(&Bounds::first, keys);
+      const std::vector<uint64_t> most = high.sorted(&Bounds::second, keys);
+      return std::equal(least.begin(), least.end(), most.begin(), std::less_equal<>());
+    };
+    return is_within(*this, port) && is_within(port, *this);
+  }
+
+ private:
+  using Bounds = std::pair<uint64_t, uint64_t>;
+
+  ptrdiff_t seen_keys() const {
+    return std::count_if(of_key_.begin(), of_key_.end(),
+                         [](Bounds rows) { return rows.second > 0; });
+  }
+
+  std::vector<uint64_t> sorted(uint64_t Bounds::*bound, size_t keys) const {
+    std::vector<uint64_t> rows(keys);
+    for (size_t key = 0; key < of_key_.size(); ++key) rows[key] = of_key_[key].*bound;
+    std::sort(rows.begin(), rows.end());
+    return rows;
+  }
+
+  std::vector<Bounds> of_key_;
+};
 
 /// A row is one query in one head. A blind one has all its keys masked, as for padding. Programs
 /// differ in what they let such a row see, and it has the count 0.
@@ -38,25 +100,38 @@ class KeyCounts {
 
   KeyCounts() = default;
 
-  /// Reads `text()`, or several of those with spaces between.
-  explicit KeyCounts(const std::string& text) {
-    std::istringstream words(text);
-    words.imbue(std::locale::classic());
-    int64_t keys = 0;
-    for (Tally tally; words >> keys >> tally.at_least >> tally.at_most >> tally.query;)
-      add(keys, tally);
+  /// Reads a `text()` from each line.
+  explicit KeyCounts(const std::string& lines) {
+    std::istringstream all(lines);
+    for (std::string line; std::getline(all, line);) {
+      const size_t bar = line.find('|');
+      std::istringstream words(line.substr(0, bar));
+      words.imbue(std::locale::classic());
+      int64_t keys = 0;
+      for (Tally tally; words >> keys >> tally.at_least >> tally.at_most >> tally.query;)
+        add(keys, tally);
+      if (bar != std::string::npos) viewers += Viewers(line.substr(bar + 1));
+    }
   }
 
-  /// Each count of keys with its Tally. lovely_record.py writes the same.
+  /// Each count of keys with its Tally, and the viewers. lovely_record.py writes the same.
   std::string text() const {
     std::string text;
     for (const auto& [keys, tally] : by_keys_)
-      text += fmt::format("{}{} {} {} {}", text.empty() ? "" : " ", keys, tally.at_least,
-                          tally.at_most, tally.query);
-    return text;
+      text += fmt::format("{} {} {} {} ", keys, tally.at_least, tally.at_most, tally.query);
+    return text + '|' + viewers.text();
   }
 
   uint64_t rows() const { return rows_; }
+
+  /// Whether the usual row has a key that may or may not be masked, as where the fill is only -100.
+  bool is_vague() const {
+    double open_keys = 0;
+    for (const auto& [keys, tally] : by_keys_)
+      open_keys += static_cast<double>(keys) *
+                   (static_cast<double>(tally.at_most) - static_cast<double>(tally.at_least));
+    return open_keys >= static_cast<double>(rows_);
+  }
 
   void add_rows(int64_t least, int64_t most, uint64_t rows, int64_t query) {
     add(least, {rows, 0, kNoQuery});
@@ -65,14 +140,22 @@ class KeyCounts {
 
   void operator+=(const KeyCounts& other) {
     for (const auto& [keys, tally] : other.by_keys_) add(keys, tally);
+    viewers += other.viewers;
   }
 
   /// How a port's counts of as many rows differ from these recorded ones; "" if they need not.
   std::string fault_of(const KeyCounts& port) const {
-    if (blind_rows() == port.blind_rows()) return fault_in_order(port);
+    if (blind_rows() == port.blind_rows()) {
+      const std::string fault = fault_in_order(port);
+      return !fault.empty() || viewers.agree_with(port.viewers)
+                 ? fault
+                 : "the port's attention lets a query see other keys than recorded";
+    }
     const bool fits = blind_rows() > port.blind_rows() ? fits_in(port) : port.fits_in(*this);
     return fits ? "" : "the port's attention lets a query see more or fewer keys than recorded";
   }
+
+  Viewers viewers;
 
  private:
   /// The rows for which one count of keys is the least, and those for which it is the most.
@@ -150,89 +233,5 @@ class KeyCounts {
   std::map<int64_t, Tally> by_keys_;
   uint64_t rows_ = 0;
 };
-
-/// The least and the most keys that a row of scores sees. One with a NaN counts as blind.
-inline std::pair<int64_t, int64_t> keys_in_row(const float* scores, int64_t keys) {
-  const float* end = scores + keys;
-  const double top = *std::max_element(scores, end);
-  if (std::any_of(scores, end, [](double x) { return is_nan(x); }) || top <= kMildestMask)
-    return {0, 0};
-  const double hidden = std::min(top, 0.0) - 8e3;
-  return {std::count_if(scores, end, [&](double x) { return x >= top - 60; }),
-          std::count_if(scores, end, [&](double x) { return x > hidden; })};
-}
-
-/// `scores` is plain, and broadcasts to `shape`, which ends with the queries and the keys. A bool
-/// is true for a key that is seen. Call it `unobserved`.
-inline KeyCounts key_counts_in(const at::Tensor& scores, const Sizes& shape, bool is_causal) {
-  constexpr int64_t kValuesAtOnce = 1 << 20;
-  const int64_t keys = shape.back();
-  const int64_t queries = shape[shape.size() - 2];
-  Sizes own = scores.sizes().vec();
-  own.resize(std::max<size_t>(own.size(), 2) - 2);
-  own.insert(own.end(), {queries, keys});
-  const at::Tensor rows = scores.expand(own).reshape({-1, keys});
-  const auto repeats = static_cast<uint64_t>(c10::multiply_integers(shape) / rows.numel());
-  KeyCounts counts;
-  int64_t query = 0;
-  for (const at::Tensor& chunk : rows.split(std::max<int64_t>(kValuesAtOnce / keys, 1))) {
-    const at::Tensor host =
-        chunk.scalar_type() == c10::kBool ? on_host(chunk, false).log() : on_host(chunk, false);
-    const auto* row = reinterpret_cast<const float*>(first_element(host));
-    for (int64_t i = 0; i < host.size(0); ++i, row += keys, query = (query + 1) % queries) {
-      const auto [least, most] = keys_in_row(row, is_causal ? std::min(query + 1, keys) : keys);
-      counts.add_rows(least, most, repeats, queries > 1 ? query : KeyCounts::kNoQuery);
-    }
-  }
-  return counts;
-}
-
-inline bool is_attention(const std::string& op) {
-  return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax" ||
-         op == "aten::scaled_dot_product_attention";
-}
-
-/// With its axes of size 1. Undefined if it cannot be read, or is one of a batch under vmap.
-inline at::Tensor plain_values_of(const at::Tensor& t) {
-  const Opened opened = open_values(t, false);
-  if (!opened.values.defined() || opened.values.numel() != t.numel()) return {};
-  return unobserved([&] { return opened.values.reshape(t.sizes()); });
-}
-
-inline KeyCounts key_counts_of_softmax(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor scores = plain_values_of(arguments[0].toTensor());
-  if (!scores.defined() || !arguments[1].isInt()) return {};
-  return unobserved([&] {
-    const at::Tensor rows = scores.movedim(arguments[1].toInt(), -1);
-    Sizes shape = rows.sizes().vec();
-    shape.insert(shape.begin(), {1, 1});
-    return key_counts_in(rows, shape, false);
-  });
-}
-
-/// The arguments are the query, the key, the value, the mask, the dropout, and `is_causal`.
-inline KeyCounts key_counts_of_fused(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor& query = arguments[0].toTensor();
-  const at::Tensor& key = arguments[1].toTensor();
-  const bool has_mask = arguments[3].isTensor() && arguments[3].toTensor().defined();
-  const at::Tensor mask = has_mask ? plain_values_of(arguments[3].toTensor())
-                                   : unobserved([] { return at::zeros({1}); });
-  if (!mask.defined() || query.dim() < 2 || query.numel() == 0 || key.numel() == 0) return {};
-  Sizes shape = query.sizes().vec();
-  shape.back() = key.size(-2);
-  return unobserved([&] { return key_counts_in(mask, shape, arguments[5].toBool()); });
-}
-
-/// For a call that `is_attention` and has not begun to run. It has no rows if it cannot be read.
-inline KeyCounts key_counts_of(const RunningCall& running) {
-  const DefaultFloatEnvironment environment;
-  try {
-    return ends_with(running.call->op->name, "softmax") ? key_counts_of_softmax(running.values)
-                                                        : key_counts_of_fused(running.values);
-  } catch (const std::exception&) {
-    // The arguments are nested or do not fit, and it is for the operator to say so.
-    return {};
-  }
-}
 
 LOVELY_END_DETAIL

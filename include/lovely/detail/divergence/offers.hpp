@@ -94,11 +94,13 @@ class Offers {
     std::optional<Offer> best;
     size_t compared = 0;
     for (Offer& offer : offers) {
-      if (compared == kMostCompared || (best && best->counterpart.error() == 0)) break;
-      if (!is_promising(offer, candidate, reach)) continue;
+      if (best && best->counterpart.error() == 0) break;
+      const bool is_awaited = offer.counterpart.place.count > 0 &&
+                              pass_.entries[offer.entry].is_uncovered(offer.counterpart);
+      if ((compared >= kMostCompared && !is_awaited) || !is_promising(offer, candidate, reach))
+        continue;
       ++compared;
-      if (judge(offer, candidate) && is_better(offer, candidate) &&
-          (!best || offer.counterpart.error() < 0.8 * best->counterpart.error()))
+      if (judge(offer, candidate) && is_better(offer, candidate) && (!best || beats(offer, *best)))
         best = std::move(offer);
     }
     return best;
@@ -107,6 +109,9 @@ class Offers {
   void accept(Offer offer, const Candidate& candidate) {
     Entry& entry = pass_.entries[offer.entry];
     const Placement place = offer.counterpart.place;
+    // A better match for tokens that an earlier layer has does not take the run back there.
+    const bool is_behind =
+        place.count > 0 && !entry.is_uncovered(offer.counterpart) && offer.entry < pass_.cursor;
     if (place.count == 0) {
       entry.covered.clear();
       entry.earlier.reset();
@@ -129,10 +134,11 @@ class Offers {
 
     pass_.slots[offer.entry].is_settled =
         place.count == 0 && place.layout == 0 && offer.counterpart.error() == 0;
+    if (place.count == 0 || !entry.match || entry.match->place.first == place.first)
+      entry.sequels.clear();
     entry.match = std::move(offer.counterpart);
-    entry.sequels.clear();
     entry.nearest.reset();
-    if (!entry.is_layer()) return;
+    if (!entry.is_layer() || is_behind) return;
     if (place.count > 0 && pass_.first_match == offer.entry) start_chunk();
     pass_.cursor = offer.entry + 1;
     pass_.token_end = place.first + place.count;
@@ -200,8 +206,14 @@ class Offers {
             tokens_in(output, entry.reference) > 0)
           visit(index);
       };
-      // A sum inside a block can pass for the whole block, and take the cursor to its end.
       for_each_around(members, pass_.cursor, kBehind, 6, visit_if_open);
+      // For a few tokens, a sum can pass for a later block, and take the cursor that far.
+      for_each_around(members, pass_.cursor, 4 * kBehind, 0, [&](size_t index) {
+        const std::vector<bool>& covered = pass_.entries[index].covered;
+        const auto latest = static_cast<size_t>(pass_.token_end - 1);
+        if (pass_.token_end > 0 && (latest >= covered.size() || !covered[latest]))
+          visit_if_open(index);
+      });
       if (pass_.token_end > 0 && members[0] < pass_.cursor)
         for_each_around(members, size_t{0}, 0, 4, visit_if_open);
     }
@@ -323,6 +335,19 @@ class Offers {
     return !entry.nearest || ours.place.count > 0 || ours.is_own_call ||
            ours.estimate <=
                2 * std::max(entry.nearest->estimate, std::min(entry.nearest->error(), kRelated));
+  }
+
+  /// A few tokens can look alike in many layers, as the first does in a language model. So a chunk
+  /// goes to the first layer that still lacks it.
+  bool beats(const Offer& offer, const Offer& best) const {
+    const auto is_lacking = [&](const Offer& each) {
+      return pass_.entries[each.entry].is_uncovered(each.counterpart);
+    };
+    const Placement& place = offer.counterpart.place;
+    if (place.count > 0 && best.counterpart.place.count > 0 &&
+        place.first == best.counterpart.place.first && (is_lacking(offer) || is_lacking(best)))
+      return is_lacking(offer) && (!is_lacking(best) || offer.entry < best.entry);
+    return offer.counterpart.error() < 0.8 * best.counterpart.error();
   }
 
   /// An output serves one layer, unless another is only a rearrangement of that one.

@@ -242,6 +242,11 @@ inline Pass open_pass(const Recording& recording, size_t recorded, const Names& 
     if (each.role == Role::Output)
       pass.results.push_back(entry.repeats.value_or(pass.entries.size() - 1));
   }
+  // An input that is handed back, as an encoder's output is in each step, is not computed again.
+  const auto is_computed = [&](size_t index) { return pass.entries[index].role() != Role::Input; };
+  const auto handed_back =
+      std::stable_partition(pass.results.begin(), pass.results.end(), is_computed);
+  if (handed_back != pass.results.begin()) pass.results.erase(handed_back, pass.results.end());
   for (const size_t index : pass.results) pass.entries[index].is_result = true;
   // Without outputs, it ends with its last layer. In a sorted reference, that can be any.
   const bool has_outputs = !pass.results.empty();

@@ -16,9 +16,9 @@
 
 #include "lovely/detail/calls/hook.hpp"
 #include "lovely/detail/classify/autograd_graph.hpp"
+#include "lovely/detail/divergence/attention.hpp"
 #include "lovely/detail/divergence/bits.hpp"
 #include "lovely/detail/divergence/difference.hpp"
-#include "lovely/detail/divergence/masks.hpp"
 #include "lovely/detail/divergence/recording.hpp"
 #include "lovely/detail/divergence/weights.hpp"
 #include "lovely/detail/libtorch/message.hpp"

@@ -46,7 +46,7 @@ struct Recorded {
   /// What the original gave when it ran in that dtype.
   at::Tensor in_bfloat16 = {};
   at::Tensor in_float16 = {};
-  /// The KeyCounts of the attentions that ran just before it, as text.
+  /// The KeyCounts of the attentions that ran just before it, a line for each.
   std::string masks = {};
 };
 using Role = Recorded::Role;
@@ -114,7 +114,7 @@ inline std::unordered_map<std::string, std::string> masks_in(const Contents& con
   std::istringstream lines(text_in(contents, kMasksKey));
   for (std::string line; std::getline(lines, line);) {
     const size_t tab = line.find('\t');
-    if (tab != std::string::npos) masks[line.substr(tab + 1)] += line.substr(0, tab) + ' ';
+    if (tab != std::string::npos) masks[line.substr(tab + 1)] += line.substr(0, tab) + '\n';
   }
   return masks;
 }

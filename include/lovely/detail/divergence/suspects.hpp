@@ -159,7 +159,12 @@ class Suspects {
     if (!entry.match->output) return std::nullopt;
     const size_t own = flow_.original(*entry.match->output);
     const Flow::Anchors anchors = flow_.anchors(own);
-    for (size_t id = std::max(pass_.begin, flow_.begin()); id < own && !anchors.empty(); ++id) {
+    size_t begin = std::max(pass_.begin, flow_.begin());
+    // Logits that were recorded for the last token alone have no part in the earlier chunks.
+    if (const Entry* first = pass_.first_match ? &pass_.entries[*pass_.first_match] : nullptr;
+        first != nullptr && !first->covered.empty() && entry.covered.empty())
+      begin = *first->match->output;
+    for (size_t id = begin; id < own && !anchors.empty(); ++id) {
       const Output& output = flow_[id];
       if (!output.call || output.call->op != flow_[own].call->op || !output.is_computed ||
           output.is_view || !output.seen || output.width != flow_[own].width || !is_free(id) ||

@@ -60,7 +60,10 @@ class Verdict {
   /// Where the values are too noisy to show it, a wrong mask departs all the same.
   void judge_masks() {
     const MaskCheck check = check_masks(pass_, attentions_in(pass_, flow_, departure_.has_value()));
-    if (!departure_) unchecked_mask_ = check.unchecked;
+    if (!departure_ && check.unchecked)
+      unchecked_mask_ = {
+          "the attention mask before " + pass_.entries[*check.unchecked].reference.name(),
+          check.cause};
     if (!check.wrong) return;
     if (departure_ && departure_->entry < *check.wrong) {
       if (!is_only_unconfirmed(*departure_, *check.wrong)) return;
@@ -71,7 +74,7 @@ class Verdict {
       departure_ = {*check.wrong, entry.match && !entry.is_uncovered(entry.missed)
                                       ? entry.match
                                       : entry.closest_miss()};
-    departure_->hint = check.fault + ": is its mask wrong, or the length of its cache?";
+    departure_->hint = check.cause + ": is its mask wrong, or the length of its cache?";
     items_[*check.wrong].matches = false;
   }
 
@@ -88,8 +91,8 @@ class Verdict {
                             : std::max(pass_.begin, flow_.begin());
   }
   const std::optional<Departure>& departure() const { return departure_; }
-  /// The entry after the first recorded mask that could not be compared.
-  std::optional<size_t> unchecked_mask() const { return unchecked_mask_; }
+  /// The first recorded mask that could not be compared.
+  const std::optional<Skipped>& unchecked_mask() const { return unchecked_mask_; }
   const Suspects& suspects() const { return suspects_; }
 
   /// Why the entry may be wrong though it does not depart. Else "".
@@ -212,7 +215,9 @@ class Verdict {
       } else if (entry.role() == Role::Cache && !pass_.follows_far_error) {
         // The port need not keep a cache, but one that it keeps must be right.
         const size_t begin = std::max(pass_.begin, flow_.begin());
-        if (const auto related = suspects_.related(i, {begin, flow_.end()}))
+        const bool is_bookkeeping = entry.reference.epsilon == 0 || entry.reference.numel < 8;
+        if (const auto related = suspects_.related(i, {begin, flow_.end()});
+            related && !is_bookkeeping)
           departure_ = {i, related};
       } else if (entry.is_layer() && (!is_excused(i) || spreads_from(k))) {
         items_[i].is_noisy = is_lost_in_noise(i);
@@ -320,9 +325,15 @@ class Verdict {
     const Reference& reference = pass_.entries[i].reference;
     const at::Tensor narrow = in_dtype_of(reference, pass_.epsilon);
     if (!narrow.defined() || is_left_out(i)) return false;
+    const std::vector<bool>& covered = pass_.entries[i].covered;
+    const auto gap = std::find(covered.begin(), covered.end(), false);
+    const Placement place{0, gap - covered.begin(), std::find(gap, covered.end(), true) - gap};
     const at::Tensor expected = reference.values();
     const double error = unobserved([&] {
-      return difference_between(narrow, expected, reference.mask, reference.scale).error;
+      return difference_between(tokens_of(narrow, reference, place),
+                                tokens_of(expected, reference, place), reference.mask,
+                                reference.scale)
+          .error;
     });
     return is_finite(error) && error > kRelated / 2;
   }
@@ -416,7 +427,7 @@ class Verdict {
   bool has_outputs_ = false;
   bool has_lost_result_ = false;
   std::optional<Departure> departure_;
-  std::optional<size_t> unchecked_mask_;
+  std::optional<Skipped> unchecked_mask_;
 };
 
 LOVELY_END_DETAIL
