@@ -213,9 +213,10 @@ class Verdict {
                  (entry.role() == Role::Update && entry.nearest)) {
         departure_ = {i, entry.nearest};
       } else if (entry.role() == Role::Cache && !pass_.follows_far_error) {
-        // The port need not keep a cache, but one that it keeps must be right.
+        // The port need not keep a cache, but one that it keeps must be right. A single number
+        // in it, such as a length, resembles too many others to tell.
         const size_t begin = std::max(pass_.begin, flow_.begin());
-        const bool is_bookkeeping = entry.reference.epsilon == 0 || entry.reference.numel < 8;
+        const bool is_bookkeeping = entry.reference.numel == 1;
         if (const auto related = suspects_.related(i, {begin, flow_.end()});
             related && !is_bookkeeping)
           departure_ = {i, related};
