@@ -319,6 +319,29 @@ def test_a_stale_token_does_not_pass_where_the_original_is_noisy_too(path):
     assert bridge.trace(path, lambda: run(port, given))["problem"].startswith(f"at {name}, ")
 
 
+def test_the_lead_of_one_token_does_not_excuse_another_in_the_cache(path):
+    model = Deep(8).requires_grad_(False)
+    inputs = torch.randn(1, 30, 32), torch.randn(1, 1, 32)
+    with record(model, path, noise=torch.bfloat16):
+        run(model, inputs)
+    port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
+    name = "cache:output.1.values.7"
+
+    def shift(stored, name, row, size):
+        """The port is then off by that much, and the original's 16-bit run by 0.01 throughout."""
+        values = stored[name]
+        values[0, row] += size * nn.functional.normalize(torch.randn(32), dim=0) * 32**0.5
+        stored["bfloat16:" + name] = (values + 0.01 * torch.randn_like(values)).bfloat16()
+
+    with rewritten(path) as (stored, _):
+        for layer, size in [(1, 0.04), (2, 0.09)]:
+            shift(stored, f"layers.{layer}", 3, size)
+    assert bridge.trace(path, lambda: run(port, given))["matches"]
+    with rewritten(path) as (stored, _):
+        shift(stored, name, 20, 0.16)
+    assert bridge.trace(path, lambda: run(port, given))["problem"].startswith(f"at {name}, ")
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("prompt", [4, 30])
 def test_each_cache_of_a_deep_model_is_compared(path, dtype, prompt):

@@ -239,7 +239,11 @@ class Judging {
       if (parts[i].axis != Part::kRow) continue;
       const size_t row = row_of(parts[i]);
       limits[i] = noise_.measured_jump(reference_, row, ratios.row_count, usual) * own;
-      if (parts[i].error > std::max(kWhollyWrong, 2 * own) && result_.doubt.empty())
+      double certain = std::max(kWhollyWrong, 2 * own);
+      // In a cache it is not known which token had the lead, so a row that needs it may be stale.
+      if (reference_.role() == Role::Cache)
+        certain = std::min(certain, noise_.measured_jump() * own * chance_for(parts[i].count));
+      if (parts[i].error > certain && result_.doubt.empty())
         doubt_error(parts[i].error, " in " + part_text(parts[i], reference_, place_));
       ratios.rows.emplace_back(row, is_finite(own) ? parts[i].error / own : 1);
     }

@@ -68,19 +68,22 @@ class Noise {
   bool has_threshold() const { return threshold_.has_value(); }
   double jump(double epsilon) const { return jump_.value_or(is_narrow(epsilon) ? 4 : 16); }
 
-  /// How many times the measured noise an error may be. See Note [The lead]. A cache has the rows
+  /// How many times the measured noise an error may be without any lead.
+  double measured_jump() const { return jump_.value_or(6); }
+
+  /// The same with the lead. See Note [The lead]. A cache has the rows
   /// of all passes, which no layer has magnified since.
   double measured_jump(const Reference& reference) const {
     const double lead =
         reference.role() == Role::Cache ? lead_.highest_ever() / 2 : lead_.of_any_row();
-    return jump_.value_or(6) * std::max(kShareForRows * lead, 1.0);
+    return measured_jump() * std::max(kShareForRows * lead, 1.0);
   }
 
   /// The same for one row of `count`. Part of the jump is for a port that rounds more than the
   /// original. If its `usual` row does not, a single wrong token stands out sooner.
   double measured_jump(const Reference& reference, size_t row, size_t count, double usual) const {
     if (reference.role() == Role::Cache) return measured_jump(reference);
-    return jump_.value_or(6) *
+    return measured_jump() *
            std::max(kShareForRows * lead_.of_row(row, count), std::min(kShareForRows * usual, 1.0));
   }
 
