@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 from test_record import record, rewritten
 from torch import nn
-from torch.nn.attention.bias import causal_upper_left
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 BATCH, HEADS, TOKENS, SIZE = 2, 4, 48, 16
@@ -153,7 +154,9 @@ def test_the_values_alone_do_not_show_it(path):
     trial = Trial(path, fused)
     with rewritten(path) as (_, metadata):
         del metadata["lovely.masks"]
-    assert trial.report(fused, (1, 0, 40, 45))["matches"]
+    report = trial.report(fused, (1, 0, 40, 45))
+    assert report["matches"]
+    assert [item["name"] for item in report["not_compared"]] == ["the port's attention masks"]
     assert trial.report(fused, (1, 0, 40, 45), torch.float32)["first"] == "1.out"
 
 
@@ -165,13 +168,13 @@ def test_random_masks_are_counted_and_any_one_flip_departs(path, seed):
     only_blocks = seed % 3 == 0
     trial = Trial(path, ORIGINALS[seed % 4], masks, include="?" if only_blocks else "*")
     for line, mask in zip(masks_in(path), masks, strict=True):
-        numbers = [int(word) for word in line.split("|")[0].split()]
-        expected = Counter(mask.sum(-1).flatten().tolist() * HEADS)
-        assert dict(zip(numbers[::4], numbers[1::4])) == expected
-        assert dict(zip(numbers[::4], numbers[2::4])) == expected
-        runs = torch.tensor([int(word) for word in line.split("|")[1].split()[:-1]]).view(-1, 3)
-        viewers = runs[:, 1:].repeat_interleave(runs[:, 0], 0)
-        assert viewers.equal(mask.sum((0, 1, 2))[:, None].expand(-1, 2) * HEADS)
+        tallies, runs = (
+            torch.tensor([*map(int, part.split())]) for part in line.split(";")[1].split("|")
+        )
+        assert dict(tallies.view(-1, 3)[:, :2].tolist()) == Counter(
+            mask.sum(-1).flatten().tolist() * HEADS
+        )
+        assert runs[1::2].repeat_interleave(runs[::2]).equal(mask.sum((0, 1, 2)) * HEADS)
     port = PORTS[seed // 2]
     assert_checked(trial.report(port))
     query, key = torch.randperm(TOKENS)[:2].tolist()
@@ -205,31 +208,68 @@ def test_is_causal_is_the_causal_mask(path):
     assert trial.report(filled, (0, 0, 46, 47))["first"] == "1.out"
 
 
-def assert_checked_in_part(report):
-    assert report["matches"], report["hints"]
-    assert report["not_compared"][0]["reason"].startswith("only in part")
+def assert_cannot_tell(report, layer, cause):
+    assert not report["matches"]
+    assert report["cannot_tell"]
+    assert report["problem"].startswith(
+        f"at {layer}, 16-bit noise could hide a wrong attention mask"
+    )
+    assert cause in report["problem"]
 
 
-@pytest.mark.parametrize("fill", [-100.0, -1250.0])
-def test_a_mild_fill_raises_no_alarm(path, fill):
-    assert_checked_in_part(Trial(path, fused).report(partial(added, fill=fill)))
-    trial = Trial(path, partial(added, fill=fill))
-    assert_checked_in_part(trial.report(fused))
-    assert trial.report(fused, (0, 0, 40, 7))["first"] == "1.out"
+def assert_flips_depart(trial, port):
+    assert_checked(trial.report(port))
+    for place in [(1, 0, 40, 41), (0, 0, 40, 39), (0, 0, 40, [39, 41])]:
+        assert trial.report(port, place)["first"] == "1.out"
 
 
-def test_a_score_that_is_merely_low_is_no_mask(path):
-    distances = (torch.arange(TOKENS)[:, None] - torch.arange(TOKENS)).abs() * -20.0
+@pytest.mark.parametrize("fill", [-100.0, -300.0, -1250.0])
+def test_a_mild_fill_is_a_mask_too(path, fill):
+    mild = partial(added, fill=fill)
 
-    def plain(q, k, v, mask):
-        scores = q @ k.mT / SIZE**0.5 + distances.to(q.dtype)
-        return scores.masked_fill(~mask, -torch.inf).softmax(-1) @ v
+    def mild_and_fused(q, k, v, mask):
+        return fused(q, k, v, torch.where(mask, 0, fill).to(q.dtype))
 
-    def biased(q, k, v, mask):
-        return fused(q, k, v, torch.where(mask, distances, -torch.inf).to(q.dtype))
+    for original, port in itertools.product([mild, mild_and_fused, fused], repeat=2):
+        assert_flips_depart(Trial(path, original), port)
 
-    assert_checked_in_part(Trial(path, plain).report(biased))
-    assert_checked_in_part(Trial(path, biased).report(plain))
+
+def by_distance(is_fused, fill):
+    """The real scores reach down to -235, as with ALiBi."""
+    distances = (torch.arange(TOKENS)[:, None] - torch.arange(TOKENS)).abs() * -5.0
+
+    def attend(q, k, v, mask):
+        bias = torch.where(mask, distances, fill).to(q.dtype)
+        return fused(q, k, v, bias) if is_fused else (q @ k.mT / SIZE**0.5 + bias).softmax(-1) @ v
+
+    return attend
+
+
+@pytest.mark.parametrize("fills", [(-torch.inf, -torch.inf), (-1e3, -1e9), (-1e4, -1e3)])
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_score_that_is_merely_low_is_no_mask(path, fills, is_fused):
+    trial, port = Trial(path, by_distance(is_fused, fills[0])), by_distance(not is_fused, fills[1])
+    assert_checked(trial.report(port))
+    for key in (7, 47):
+        assert trial.report(port, (0, 0, 40, key))["first"] == "1.out"
+
+
+@pytest.mark.parametrize("fills", [(-100.0, -100.0), (-100.0, -torch.inf), (-1e9, -100.0)])
+def test_a_fill_among_the_real_scores_gives_no_verdict(path, fills):
+    trial = Trial(path, by_distance(True, fills[0]))
+    assert_cannot_tell(trial.report(by_distance(False, fills[1])), "0.out", "no gap")
+    assert trial.report(by_distance(False, fills[1]), dtype=torch.float32)["matches"]
+
+
+@pytest.mark.parametrize("offset", [-9e3, -3e4, 2e4])
+def test_huge_scores_are_no_mask_and_their_rounding_crosses_no_gap(path, offset):
+    """As in the last blocks of Pythia. Here the values are alike, so the weights hardly matter."""
+
+    def shifted(q, k, v, mask):
+        scores = (q @ k.mT * 2 + offset).masked_fill(~mask, -1e9)
+        return scores.softmax(-1) @ v.mean(2, keepdim=True).expand_as(v)
+
+    assert_flips_depart(Trial(path, shifted, noise=None), shifted)
 
 
 def test_a_padded_query_may_see_anything(path):
@@ -250,19 +290,94 @@ def test_a_padded_query_may_see_anything(path):
             assert trial.report(port, (0, 0, 40, key))["first"] == "1.out"
 
 
-def test_a_mask_that_the_port_does_not_show_is_said_to_be_unchecked(path):
-    report = Trial(path, fused).report(by_hand)
-    assert report["matches"]
-    assert [item["name"] for item in report["not_compared"]] == ["the attention mask before 0.out"]
+def test_a_padded_query_that_sees_only_some_keys_gives_no_verdict(path):
+    padded = CAUSAL.clone()
+    padded[0, :, :, :3] = False
+    is_real = padded.any(-1, keepdim=True)
+    trial = Trial(path, lambda q, k, v, m: filled(q, k, v, m, -1e9) * is_real, [padded] * 3)
+    own = torch.eye(TOKENS, dtype=torch.bool) & ~is_real
+    report = trial.report(lambda q, k, v, mask: fused(q, k, v, mask | own) * is_real)
+    assert_cannot_tell(report, "0.out", "masks all keys of some queries")
 
 
-def test_a_mask_without_values_is_said_to_be_unchecked(path):
-    def biased(q, k, v, _mask):
-        return fused(q, k, v, causal_upper_left(TOKENS, TOKENS))
+def in_kernel(q, k, v, mask):
+    bias = torch.where(mask, 0, -torch.inf).to(q.dtype)
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=bias)[0]
 
-    report = Trial(path, biased, noise=None).report(filled)
-    assert report["matches"]
-    assert [item["name"] for item in report["not_compared"]] == ["the attention mask before 0.out"]
+
+def flexible(q, k, v, mask):
+    return flex_attention(q, k, v, lambda s, b, _h, i, j: s.where(mask[b, 0, i, j], -torch.inf))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention")
+@pytest.mark.parametrize(
+    ("original", "port", "cause"),
+    [
+        (fused, by_hand, "the port runs no softmax"),
+        (fused, in_kernel, "the port's attention cannot be read"),
+        (by_hand, fused, "the recorder saw no attention"),
+        (in_kernel, fused, "could not read the original's"),
+        (in_kernel, by_hand, "the port runs no softmax"),
+        (flexible, filled, "the recorder"),
+        (torch.compile(filled, backend="aot_eager"), filled, "the recorder saw no attention"),
+    ],
+)
+def test_a_mask_that_one_side_does_not_show_gives_no_verdict(path, original, port, cause):
+    trial = Trial(path, original)
+    assert_cannot_tell(trial.report(port), "0.out", cause)
+    assert_cannot_tell(trial.report(port, (1, 0, 40, 45)), "0.out", cause)
+    assert trial.report(port, dtype=torch.float32)["matches"]
+    assert trial.report(port, (1, 0, 40, 45), torch.float32)["first"] == "1.out"
+
+
+@pytest.mark.parametrize("corner", [causal_upper_left, causal_lower_right])
+def test_a_causal_bias_is_counted(path, corner):
+    bias, spare = corner(TOKENS, TOKENS + 3), (3, 0) if corner is causal_lower_right else (0, 3)
+
+    def with_more_keys(attend, q, k, v, mask):
+        k, v = (nn.functional.pad(t, (0, 0, *spare), "replicate") for t in (k, v))
+        return attend(q, k, v, nn.functional.pad(mask, spare, value=spare[0] > 0))
+
+    trial = Trial(
+        path, partial(with_more_keys, lambda q, k, v, _: fused(q, k, v, bias)), noise=None
+    )
+    assert_flips_depart(trial, partial(with_more_keys, filled))
+
+
+def test_heads_that_share_keys_and_a_scale_are_counted_by_their_real_scores(path):
+    def shared(q, k, v, mask):
+        return scaled_dot_product_attention(q, k[:, :2], v[:, :2], mask, scale=3, enable_gqa=True)
+
+    def repeated(q, k, v, mask):
+        k, v = (t[:, :2].repeat_interleave(2, 1) for t in (k, v))
+        return filled(q * 12, k, v, mask, -1000)
+
+    for original, port in itertools.permutations([shared, repeated]):
+        assert_flips_depart(Trial(path, original), port)
+
+
+def test_a_long_attention_is_counted_in_parts(path):
+    class Long(nn.Linear):
+        def forward(self, x):
+            h = super().forward(x)
+            return fused(h, h, h + 4, mask)
+
+    model, x = Long(8, 8).requires_grad_(False), torch.randn(1, 2, 1500, 8)
+    mask = torch.ones(1500, 1500, dtype=torch.bool).tril()
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
+    mask[1450, 1451] = True
+    assert "query 1450 see more keys" in bridge.trace(path, lambda: port(given))["hints"][0]
+
+
+def test_attentions_before_the_port_turns_to_16_bits_need_no_count(path):
+    trial = Trial(path, fused)
+    port = copy.deepcopy(trial.model)
+    port[0].attend = by_hand
+    port[2].bfloat16()
+    assert_checked(bridge.trace(path, lambda: port[2](port[:2](trial.x).bfloat16())))
 
 
 def test_an_attention_is_not_held_against_another_blocks_mask(path):
@@ -272,14 +387,16 @@ def test_an_attention_is_not_held_against_another_blocks_mask(path):
         return (by_hand if mask.equal(hidden) else fused)(q, k, v, mask)
 
     trial = Trial(path, partial(mixed, CAUSAL), [window, CAUSAL, window])
-    assert trial.report(partial(mixed, window))["matches"]
+    assert_cannot_tell(trial.report(partial(mixed, window)), "0.out", "the port runs no softmax")
     trial = Trial(path, fused, [window, CAUSAL, window])
     assert trial.report(partial(mixed, window), (0, 0, 46, 47))["first"] == "1.out"
 
 
 @pytest.mark.parametrize("need_weights", [True, False])
-def test_multi_head_attention_has_both_its_masks_counted(path, need_weights):
-    model = nn.MultiheadAttention(WIDTH, HEADS, batch_first=True).requires_grad_(False)
+@pytest.mark.parametrize("adds", [False, True])
+def test_multi_head_attention_has_both_its_masks_counted(path, need_weights, adds):
+    options = {"add_bias_kv": adds, "add_zero_attn": adds, "batch_first": True}
+    model = nn.MultiheadAttention(WIDTH, HEADS, **options).requires_grad_(False)
     model.in_proj_bias.data[2 * WIDTH :] = 4 * torch.randn(WIDTH)
     x, padding = torch.randn(BATCH, TOKENS, WIDTH), torch.zeros(BATCH, TOKENS, dtype=torch.bool)
     padding[1, 44:] = True
@@ -294,7 +411,7 @@ def test_multi_head_attention_has_both_its_masks_counted(path, need_weights):
     padding[1, 44] = False
     report = bridge.trace(path, lambda: run(port, given))
     assert not report["matches"]
-    assert need_weights or "see more keys than the recorded 44" in report["hints"][0]
+    assert need_weights or f"more keys than the recorded {44 + 2 * adds}" in report["hints"][0]
 
 
 class Signs(nn.Module):
@@ -346,6 +463,10 @@ def test_only_an_attention_of_the_model_is_counted(path):
         (model(x) @ x).softmax(-1)
         model(x)
     assert masks_in(path) == []
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
 
 
 def over_no_keys(q, k, v, _mask):
@@ -367,3 +488,29 @@ def test_the_counting_ends_with_a_pass_that_is_interrupted(path):
     with pytest.raises(KeyboardInterrupt):
         Trial(path, interrupt, noise=None)
     assert not torch.overrides.has_torch_function((torch.ones(1),))
+
+
+class ReturningAll(Block):
+    """As in T5, the bias and the weights are recorded after the layer that they lead to."""
+
+    def __init__(self):
+        super().__init__(self.attend_and_keep, CAUSAL.clone())
+        self.bias = torch.randn(TOKENS, TOKENS)
+
+    def attend_and_keep(self, q, k, v, mask):
+        bias = self.bias.to(q.dtype) + torch.where(mask, 0, -1e9).to(q.dtype)
+        self.kept = bias, (q @ k.mT / 4 + bias).softmax(-1)
+        return self.kept[1] @ v
+
+    def forward(self, x):
+        return super().forward(x), *self.kept
+
+
+def test_an_attention_that_returns_its_bias_and_its_weights_is_counted(path):
+    model, x = ReturningAll().requires_grad_(False), torch.randn(BATCH, TOKENS, WIDTH)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
+    port.mask[0, 0, 40, 41] = True
+    assert bridge.trace(path, lambda: port(given))["first"] == "out"

@@ -14,12 +14,13 @@ import enum
 import fnmatch
 import inspect
 import itertools
+import math
 import numbers
 import os
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
@@ -35,8 +36,9 @@ Filter = Union[str, Iterable[str], Callable[[str], bool]]
 Named = list[tuple[str, torch.Tensor]]
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, type, torch.dtype, torch.device)
-_PRODUCTS = ("matmul", "__matmul__", "bmm", "baddbmm", "einsum")
-_FUSED = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
+_PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum")
+# These are the kDepths of detail/divergence/masks.hpp.
+_DEPTHS = (20, 40, 60, 80, 200, 400, 800, 4e3, 8e3, 3e4, 6e4, 1e8)
 # PyTorch has this from 2.3.
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)
 
@@ -95,9 +97,7 @@ def record(
         if not (name.startswith("output.") and not is_excluded("output"))
         or not (is_excluded(name) or is_excluded(name.split("#")[0]))
     }
-    metadata = {"lovely.weights": recording.weights}
-    if masks := recording.masks.text():
-        metadata["lovely.masks"] = masks
+    metadata = {"lovely.weights": recording.weights, "lovely.masks": recording.masks.text()}
     if recording.tape.unrecorded:
         metadata["lovely.unrecorded"] = "\n".join(recording.tape.unrecorded)
     _save(tensors, metadata, Path(path))
@@ -170,8 +170,9 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._tape = tape
         # The counts of each attention, and the place on the tape of the tensor after it.
         self._found: list[tuple[str, int]] = []
-        # An attention is the softmax of a product without weights. These are the latest's sizes.
-        self._products: set[int] = set()
+        # The size of the latest product without weights, and whether none with weights came since.
+        self._product_size = -1
+        self._follows_product = False
 
     def text(self) -> str:
         names = [name for name, _ in self._tape.items]
@@ -188,66 +189,108 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if _is_compiling() or result is NotImplemented:
             return result
         name = getattr(function, "__name__", "")
-        if name in _PRODUCTS or name == "softmax" or function in _FUSED:
-            # A tensor that is empty, nested, or batched by vmap cannot be read here.
-            with suppress(RuntimeError, LookupError), torch.no_grad():
-                self._note(function, result, args, kwargs or {})
+        is_softmax = name in ("softmax", "special_softmax")
+        if name.startswith(("linear", "conv")):
+            self._follows_product = False
+        elif name in _PRODUCTS and isinstance(result, torch.Tensor):
+            factors = [*args[-2:], *(getattr(each, "_base", None) for each in args[-2:])]
+            self._follows_product = not any(isinstance(t, torch.nn.Parameter) for t in factors)
+            if self._follows_product:
+                self._product_size = result.numel()
+        elif "attention" in name or "attn" in name or (is_softmax and self._has_scores(result)):
+            self._add(function, args, kwargs or {})
         return result
 
-    def _note(
-        self,
-        function: Callable[..., Any],
-        result: torch.Tensor,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+    def _has_scores(self, weights: torch.Tensor) -> bool:
+        return self._follows_product or weights.numel() == self._product_size
+
+    def _add(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        def arguments(*names: str) -> dict[str, Any]:
-            return {**dict(zip(names, args)), **kwargs}
+        if any(isinstance(each, torch.Tensor) and each.numel() == 0 for each in args[:2]):
+            return
+        # No counts stand for an attention that cannot be read, as a kernel's or a nested one.
+        counts = ""
+        with suppress(RuntimeError, TypeError, LookupError), torch.no_grad():
+            if function is functional.scaled_dot_product_attention:
+                counts = _count_keys(_scores_of_fused(*args, **kwargs))
+            elif function is functional.multi_head_attention_forward:
+                given = inspect.signature(function).bind(*args, **kwargs)
+                given.apply_defaults()
+                counts = _count_keys(_scores_of_multi_head(given.arguments))
+            elif function.__name__.endswith("softmax"):
+                named = {**dict(zip(("input", "dim"), args)), **kwargs}
+                scores = named["input"].movedim(named["dim"], -1)[None]
+                counts = _count_keys(scores.split(_queries_at_once(scores.shape), -2))
+        self._found.append((counts, len(self._tape.items)))
 
-        if function.__name__ in _PRODUCTS:
-            operands = [*args, *(getattr(each, "_base", None) for each in args)]
-            if not any(isinstance(each, torch.nn.Parameter) for each in operands):
-                self._products.add(result.numel())
-        elif function.__name__ == "softmax":
-            given = arguments("input", "dim")
-            if result.numel() in self._products and isinstance(given["dim"], int):
-                scores = given["input"].movedim(given["dim"], -1)
-                self._add(scores, (1, *scores.shape))
-        elif function is functional.scaled_dot_product_attention:
-            given = arguments("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-            shape = (*result.shape[:-1], given["key"].size(-2))
-            mask = given.get("attn_mask")
-            # A CausalBias has no values, so the tracer is told only that there was a mask.
-            if mask is not None and type(mask) not in (torch.Tensor, torch.nn.Parameter):
-                self._found.append(("|", len(self._tape.items)))
-                return
-            if given.get("is_causal"):
-                is_past = torch.ones(shape[-2:], dtype=torch.bool, device=result.device).tril()
-                mask = is_past if mask is None else _as_bias(mask) + _as_bias(is_past)
-            self._add(torch.zeros(1) if mask is None else _as_bias(mask), shape)
-        else:
-            given = arguments(*inspect.signature(function).parameters)
-            if given["bias_k"] is None and not given["add_zero_attn"]:
-                self._add(*_bias_of_multi_head(given))
 
-    def _add(self, scores: torch.Tensor, shape: tuple[int, ...]) -> None:
-        """`scores` broadcasts to `shape`, which ends with the queries and the keys."""
-        self._products.clear()
-        scores = scores.expand(*(scores.shape[:-2]), *shape[-2:])
+def _queries_at_once(shape: Sequence[int]) -> int:
+    return max(2**22 * shape[-2] // math.prod(shape), 1)
+
+
+def _count_keys(parts: Iterable[torch.Tensor]) -> str:
+    """Each part has the scores of the next few queries, and ends with those and the keys."""
+    by_row, viewers, largest = [], torch.zeros((), dtype=torch.long), 0.0
+    for part in parts:
+        scores = part.float().reshape(-1, *part.shape[-2:])
         top = scores.amax(-1, keepdim=True)
-        is_open = top > -9e3
-        bounds = (scores >= top - 60) & is_open, (scores > top.clamp(max=0) - 8e3) & is_open
-        least, most = (seen.sum(-1).expand(shape[:-1]).flatten().tolist() for seen in bounds)
-        queries: dict[int, int] = {}
-        for count, query in {(n, row % shape[-2]) for row, n in enumerate(most)}:
-            queries[count] = -1 if count in queries or shape[-2] == 1 else query
-        at_least, at_most = Counter(least), Counter(most)
-        counts = [(n, at_least[n], at_most[n], queries.get(n, -1)) for n in at_least | at_most]
-        repeats = len(most) // max(top.numel(), 1)
-        viewers = zip(*(seen.flatten(0, -2).sum(0).mul(repeats).tolist() for seen in bounds))
-        runs = [(len(list(run)), *pair) for pair, run in itertools.groupby(viewers)]
-        words = [*itertools.chain(*sorted(counts)), "|", *itertools.chain(*runs)]
-        self._found.append((" ".join(map(str, words)), len(self._tape.items)))
+        bands = torch.bucketize((top - scores).contiguous(), scores.new_tensor(_DEPTHS))
+        is_open = top > -_DEPTHS[-1]
+        bands = bands.where(is_open, len(_DEPTHS))
+        largest = max(largest, top.where(is_open, 0).abs().max().item())
+        ones, count = torch.ones_like(bands), len(_DEPTHS) + 1
+        by_row.append(bands.new_zeros(*top.shape[:2], count).scatter_add(2, bands, ones).cpu())
+        by_key = bands.new_zeros(count, bands.size(2))
+        viewers = viewers + by_key.scatter_add(0, bands.flatten(0, 1), ones.flatten(0, 1)).cpu()
+    seen = torch.cat(by_row, 1).cumsum(2)
+    return f"{min(largest, _DEPTHS[-1]):.0f};" + "".join(
+        (_band_text(seen[..., band], viewers[band]) if band == 0 or viewers[band].any() else "")
+        + ";"
+        for band in range(len(_DEPTHS))
+    )
+
+
+def _band_text(seen: torch.Tensor, viewers: torch.Tensor) -> str:
+    """`seen` counts keys for each head and query, and `viewers` counts rows for each key."""
+    counts, queries = seen.flatten().tolist(), seen.size(1)
+    query_of: dict[int, int] = {}
+    for count, query in {(count, row % queries) for row, count in enumerate(counts)}:
+        query_of[count] = -1 if count in query_of or queries == 1 else query
+    tallies = [(count, rows, query_of[count]) for count, rows in sorted(Counter(counts).items())]
+    runs = [(len(list(run)), rows) for rows, run in itertools.groupby(viewers.tolist())]
+    return " ".join(map(str, [*itertools.chain(*tallies), "|", *itertools.chain(*runs)]))
+
+
+def _scores_of_fused(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: object = None,
+    attn_mask: Any = None,  # noqa: ANN401
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Iterator[torch.Tensor]:
+    """Takes the arguments of scaled_dot_product_attention."""
+    queries, keys = query.size(-2), key.size(-2)
+    last_key = torch.arange(queries, device=query.device)[:, None]
+    # A CausalBias has no values, only a corner at which its diagonal starts.
+    if (variant := getattr(attn_mask, "variant", None)) is not None:
+        attn_mask, is_causal = None, True
+        last_key += keys - queries if variant.name == "LOWER_RIGHT" else 0
+    if enable_gqa:
+        key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
+    key = key.float().mT * (query.size(-1) ** -0.5 if scale is None else scale)
+    step = _queries_at_once((*query.shape[:-1], keys))
+    for rows in (slice(first, first + step) for first in range(0, queries, step)):
+        scores = query[..., rows, :].float() @ key
+        if attn_mask is not None:
+            mask = attn_mask.expand(*attn_mask.shape[:-2], queries, keys)
+            scores = scores + _as_bias(mask[..., rows, :])
+        if is_causal:
+            scores = scores + _as_bias(torch.arange(keys, device=query.device) <= last_key[rows])
+        yield scores
 
 
 def _as_bias(mask: torch.Tensor) -> torch.Tensor:
@@ -255,18 +298,33 @@ def _as_bias(mask: torch.Tensor) -> torch.Tensor:
     return torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
 
 
-def _bias_of_multi_head(given: dict[str, Any]) -> tuple[torch.Tensor, tuple[int, ...]]:
-    """What nn.MultiheadAttention adds to its scores, and their shape."""
-    query, heads = given["query"], given["num_heads"]
-    shape = (query.size(1) if query.dim() == 3 else 1, heads, len(query), len(given["key"]))
-    bias = torch.zeros(1, device=query.device)
+def _scores_of_multi_head(given: dict[str, Any]) -> Iterator[torch.Tensor]:
+    """Takes the arguments of multi_head_attention_forward, whose tokens come before the batch."""
+    is_split, heads = given["use_separate_proj_weight"], given["num_heads"]
+
+    def projected(name: str, part: int) -> torch.Tensor:
+        weight = (
+            given[f"{name[0]}_proj_weight"] if is_split else given["in_proj_weight"].chunk(3)[part]
+        )
+        bias = given["in_proj_bias"]
+        tokens = functional.linear(
+            given[name], weight, bias if bias is None else bias.chunk(3)[part]
+        )
+        return tokens.reshape(len(tokens), -1, heads, tokens.size(-1) // heads).permute(1, 2, 0, 3)
+
+    query, key = projected("query", 0), projected("key", 1)
+    bias = torch.zeros(key.size(2), device=key.device)
     for name in ("attn_mask", "key_padding_mask"):
-        if (mask := given.get(name)) is not None:
+        if (mask := given[name]) is not None:
             mask = _as_bias(~mask if mask.dtype == torch.bool else mask)
             if name == "key_padding_mask":
-                mask = mask.reshape(-1, 1, 1, shape[-1])
-            bias = bias + (mask.reshape(shape) if mask.dim() == 3 else mask)
-    return bias, shape
+                mask = mask.reshape(-1, 1, 1, key.size(2))
+            bias = bias + (mask.unflatten(0, (-1, heads)) if mask.dim() == 3 else mask)
+    # Two options each add a key, which every query sees.
+    added = [] if given["bias_k"] is None else [given["bias_k"].reshape(heads, 1, -1)]
+    added += [key.new_zeros(1)] if given["add_zero_attn"] else []
+    key = torch.cat([key, *(each.expand_as(key[:, :, :1]) for each in added)], 2)
+    return _scores_of_fused(query, key, attn_mask=functional.pad(bias, (0, len(added))))
 
 
 class _Twin:

@@ -1,14 +1,15 @@
-// Reads the mask of a softmax or a fused attention. See Note [Masks are counted].
+// Finds the attentions of a run, and reads their scores. See Note [Masks are counted].
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/zeros.h>
-#include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/config.hpp"
@@ -19,97 +20,118 @@
 
 LOVELY_BEGIN_DETAIL
 
-/// Adds a row of scores that stands for that many `rows`. One with a NaN counts as blind.
-inline void add_scores(KeyCounts& counts, c10::ArrayRef<float> scores, uint64_t rows,
-                       int64_t query) {
-  const double top = *std::max_element(scores.begin(), scores.end());
-  const bool is_blind =
-      std::any_of(scores.begin(), scores.end(), [](double x) { return is_nan(x); }) ||
-      top <= kMildestMask;
-  int64_t least = 0;
-  int64_t most = 0;
-  for (size_t key = 0; key < scores.size() && !is_blind; ++key) {
-    if (scores[key] <= std::min(top, 0.0) - 8e3) continue;
-    const bool is_surely_seen = scores[key] >= top - 60;
-    least += is_surely_seen ? 1 : 0;
-    ++most;
-    counts.viewers.add(key, is_surely_seen ? rows : 0, rows);
-  }
-  counts.add_rows(least, most, rows, query);
+inline bool is_softmax(const std::string& op) {
+  return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax";
 }
 
-/// `scores` is plain, and broadcasts to `shape`, which ends with the queries and the keys. A bool
-/// is true for a key that is seen. Call it `unobserved`.
-inline KeyCounts key_counts_in(const at::Tensor& scores, const Sizes& shape, bool is_causal) {
-  constexpr int64_t kValuesAtOnce = 1 << 20;
-  const int64_t keys = shape.back();
-  const int64_t queries = shape[shape.size() - 2];
-  Sizes own = scores.sizes().vec();
-  own.resize(std::max<size_t>(own.size(), 2) - 2);
-  own.insert(own.end(), {queries, keys});
-  const at::Tensor rows = scores.expand(own).reshape({-1, keys});
-  const auto repeats = static_cast<uint64_t>(c10::multiply_integers(shape) / rows.numel());
+/// An attention is an operator that is named so, or the softmax of a product without weights. That
+/// leaves out classifiers and routers. lovely_record.py has the same rule.
+class AttentionFinder {
+ public:
+  /// Call it as each operator starts, with the size of its first argument. `takes_weight()` says
+  /// whether one of its last two arguments is a matrix of weights.
+  template <class TakesWeight>
+  bool is_attention(const Operator& op, int64_t numel, TakesWeight takes_weight) {
+    const std::string& name = op.name;
+    if (is_softmax(name)) return follows_product_ || numel == product_numel_;
+    if (op.role.is_simple) return false;
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    if (has("attention") || has("attn") || has("_transformer_")) return true;
+    if (has("::linear") || has("::conv")) follows_product_ = false;
+    if (ends_with(name, "mm") || name == "aten::matmul" || name == "aten::einsum")
+      follows_product_ = is_in_product_ = !takes_weight();
+    return false;
+  }
+
+  /// Call it as each operator ends.
+  void note_result(int64_t numel) {
+    if (std::exchange(is_in_product_, false)) product_numel_ = numel;
+  }
+
+ private:
+  bool follows_product_ = false;
+  bool is_in_product_ = false;
+  /// A small network may compute a bias between the product and its softmax.
+  int64_t product_numel_ = -1;
+};
+
+/// With its axes of size 1. Throws if it cannot be read, or is one of a batch under vmap.
+inline at::Tensor shaped_values_of(const c10::IValue& argument) {
+  const at::Tensor values = values_of(argument.toTensor());
+  return unobserved([&] { return values.reshape(argument.toTensor().sizes()); });
+}
+
+/// Counts an attention a few queries at a time. `scores_of(first, count)` gives theirs, with the
+/// queries and the keys as the last axes. With `is_causal`, no query sees a key of a later place.
+template <class ScoresOf>
+KeyCounts count_keys(int64_t queries, int64_t scores_each, bool is_causal, ScoresOf scores_of) {
+  const int64_t step = std::max<int64_t>((1 << 20) / scores_each, 1);
   KeyCounts counts;
-  counts.viewers.resize(static_cast<size_t>(keys));
-  int64_t query = 0;
-  for (const at::Tensor& chunk : rows.split(std::max<int64_t>(kValuesAtOnce / keys, 1))) {
-    const at::Tensor host =
-        chunk.scalar_type() == c10::kBool ? on_host(chunk, false).log() : on_host(chunk, false);
-    const auto* row = reinterpret_cast<const float*>(first_element(host));
-    for (int64_t i = 0; i < host.size(0); ++i, row += keys, query = (query + 1) % queries) {
-      const auto seen = static_cast<size_t>(is_causal ? std::min(query + 1, keys) : keys);
-      add_scores(counts, {row, seen}, repeats, queries > 1 ? query : KeyCounts::kNoQuery);
+  for (int64_t first = 0; first < queries; first += step) {
+    const int64_t count = std::min(step, queries - first);
+    const at::Tensor scores = unobserved([&] { return on_host(scores_of(first, count), false); });
+    const int64_t keys = scores.size(-1);
+    const auto* row = reinterpret_cast<const float*>(first_element(scores));
+    for (int64_t i = 0; i < scores.numel() / keys; ++i, row += keys) {
+      const int64_t query = first + i % count;
+      counts.add_row({row, static_cast<size_t>(is_causal ? std::min(query + 1, keys) : keys)},
+                     queries > 1 ? query : Sight::kNoQuery);
     }
   }
   return counts;
 }
 
-inline bool is_attention(const std::string& op) {
-  return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax" ||
-         op == "aten::scaled_dot_product_attention";
-}
-
-/// With its axes of size 1. Undefined if it cannot be read, or is one of a batch under vmap.
-inline at::Tensor plain_values_of(const at::Tensor& t) {
-  const Opened opened = open_values(t, false);
-  if (!opened.values.defined() || opened.values.numel() != t.numel()) return {};
-  return unobserved([&] { return opened.values.reshape(t.sizes()); });
-}
-
 inline KeyCounts key_counts_of_softmax(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor scores = plain_values_of(arguments[0].toTensor());
-  if (!scores.defined() || !arguments[1].isInt()) return {};
-  return unobserved([&] {
-    const at::Tensor rows = scores.movedim(arguments[1].toInt(), -1);
-    Sizes shape = rows.sizes().vec();
-    shape.insert(shape.begin(), {1, 1});
-    return key_counts_in(rows, shape, false);
-  });
+  const at::Tensor given = shaped_values_of(arguments[0]);
+  const at::Tensor scores =
+      unobserved([&] { return given.movedim(arguments[1].toInt(), -1).unsqueeze(0); });
+  return count_keys(scores.size(-2), scores.numel() / scores.size(-2), false,
+                    [&](int64_t first, int64_t count) { return scores.narrow(-2, first, count); });
 }
 
-/// The arguments are the query, the key, the value, the mask, the dropout, and `is_causal`.
+/// The arguments are the query, the key, the value, the mask, the dropout, `is_causal`, and the
+/// scale.
 inline KeyCounts key_counts_of_fused(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor& query = arguments[0].toTensor();
-  const at::Tensor& key = arguments[1].toTensor();
+  const at::Tensor query = shaped_values_of(arguments[0]);
+  at::Tensor key = shaped_values_of(arguments[1]);
   const bool has_mask = arguments[3].isTensor() && arguments[3].toTensor().defined();
-  const at::Tensor mask = has_mask ? plain_values_of(arguments[3].toTensor())
-                                   : unobserved([] { return at::zeros({1}); });
-  if (!mask.defined() || query.dim() < 2 || query.numel() == 0 || key.numel() == 0) return {};
-  Sizes shape = query.sizes().vec();
-  shape.back() = key.size(-2);
-  return unobserved([&] { return key_counts_in(mask, shape, arguments[5].toBool()); });
+  const at::Tensor mask = has_mask ? shaped_values_of(arguments[3]) : at::Tensor();
+  const int64_t queries = query.size(-2);
+  const int64_t keys = key.size(-2);
+  const double scale = arguments[6].isDouble() ? arguments[6].toDouble()
+                                               : 1 / std::sqrt(static_cast<double>(query.size(-1)));
+  unobserved([&] {
+    // Several heads may share their keys.
+    if (key.dim() > 2 && query.dim() > 2 && query.size(-3) > key.size(-3))
+      key = key.repeat_interleave(query.size(-3) / key.size(-3), -3);
+    key = key.to(c10::kFloat).mul(scale).mT();
+  });
+  const auto scores_of = [&](int64_t first, int64_t count) {
+    at::Tensor scores = query.narrow(-2, first, count).to(c10::kFloat).matmul(key);
+    if (!has_mask) return scores;
+    const at::Tensor own =
+        mask.dim() > 1 && mask.size(-2) > 1 ? mask.narrow(-2, first, count) : mask;
+    return scores.add(own.scalar_type() == c10::kBool ? own.to(c10::kFloat).log() : own);
+  };
+  return count_keys(queries, query.numel() / query.size(-1) / queries * keys, arguments[5].toBool(),
+                    scores_of);
 }
 
-/// For a call that `is_attention` and has not begun to run. It has no rows if it cannot be read.
-inline KeyCounts key_counts_of(const RunningCall& running) {
+/// For an attention that has not begun to run. Empty if it has no scores.
+inline std::optional<KeyCounts> key_counts_of(const RunningCall& running) {
   const DefaultFloatEnvironment environment;
   try {
-    return ends_with(running.call->op->name, "softmax") ? key_counts_of_softmax(running.values)
-                                                        : key_counts_of_fused(running.values);
+    const std::string& op = running.call->op->name;
+    for (size_t i = 0; i < std::min<size_t>(running.arguments.size(), 2); ++i) {
+      if (running.arguments[i].tensor.numel() == 0) return std::nullopt;
+    }
+    if (is_softmax(op)) return key_counts_of_softmax(running.values);
+    if (op == "aten::scaled_dot_product_attention") return key_counts_of_fused(running.values);
   } catch (const std::exception&) {
     // The arguments are nested or do not fit, and it is for the operator to say so.
-    return {};
+    return KeyCounts();
   }
+  return KeyCounts();
 }
 
 LOVELY_END_DETAIL

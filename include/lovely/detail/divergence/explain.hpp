@@ -28,7 +28,6 @@ struct DraftDivergence {
   /// The first match that may be none, and why.
   std::string doubt;
   bool has_layer = false;
-  bool has_unchecked_mask = false;
   /// That of the coarsest dtype among the layers so far.
   double epsilon = 0;
 
@@ -202,8 +201,6 @@ inline void add_rows(DraftDivergence& draft, const Pass& pass, const Verdict& ve
       report.hints.push_back("both sides have NaN from " + row.name + " on");
   }
   report.not_compared.insert(report.not_compared.end(), pass.skipped.begin(), pass.skipped.end());
-  if (verdict.unchecked_mask() && !std::exchange(draft.has_unchecked_mask, true))
-    report.not_compared.push_back(*verdict.unchecked_mask());
   if (first) explain(draft, report.rows[*first], pass, verdict, flow, weights);
   if (!pass.damage.empty() && !first) report.problem = "in the reference, " + pass.damage;
   if (verdict.is_reordered() && pass.number == 0)

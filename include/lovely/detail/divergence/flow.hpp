@@ -33,13 +33,15 @@ struct Measured {
     if (storage_of(t) == nullptr || t.is_nested()) return;
     offset = t.storage_offset();
     is_contiguous = t.is_contiguous();
-    width = t.dim() > 0 ? t.size(-1) : 1;
+    axes = t.dim();
+    width = axes > 0 ? t.size(-1) : 1;
   }
 
   at::Tensor tensor;
   double epsilon;
   int64_t offset = 0;
   int64_t numel = 0;
+  int64_t axes = 0;
   int64_t width = 0;
   bool is_contiguous = false;
 };

@@ -72,6 +72,9 @@ class DivergenceListener final : public Listener {
       draft.report.not_compared.push_back({"the port's gradients", "the recording has none"});
     if (has_updated_ && !run_->recording.has_updates)
       draft.report.not_compared.push_back({"the port's step", "the recording has none"});
+    if (has_attended_ && !run_->recording.has_masks)
+      draft.report.not_compared.push_back(
+          {"the port's attention masks", "the recording has none: record it again"});
     if (unread_ > 0)
       draft.report.not_compared.push_back({counted(unread_, "output"), unread_cause_});
     return draft;
@@ -100,8 +103,9 @@ class DivergenceListener final : public Listener {
         listener.has_updated_ = true;
       if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
       if (!is_followed_) return;
-      arguments_ = listener.started(running, place_);
-      if (is_attention(running.call->op->name)) keys_ = listener.keys_seen(running, arguments_);
+      bool is_attention = false;
+      arguments_ = listener.started(running, place_, is_attention);
+      if (is_attention) keys_ = listener.keys_seen(running);
     }
 
     void finish(const RunningCall& running) override {
@@ -136,7 +140,7 @@ class DivergenceListener final : public Listener {
   }
 
   /// The arguments are read now, before the operator can change them.
-  OutputList started(const RunningCall& running, const InModel& place) {
+  OutputList started(const RunningCall& running, const InModel& place, bool& is_attention) {
     const std::string& op = running.call->op->name;
     const bool takes_a_part = op == "aten::select" || op == "aten::slice" || op == "aten::narrow";
     c10::SmallVector<Measured, 4> places;
@@ -156,6 +160,7 @@ class DivergenceListener final : public Listener {
         if (const Interest interest = interest_in_argument(*run_, ids[i], are_new[i], place))
           looks.push_back({places[i].tensor, ids[i], interest});
       }
+      is_attention = is_narrow_attention(*running.call->op, places, ids);
     };
     locked([&] {
       for (const Measured& each : places) {
@@ -185,15 +190,26 @@ class DivergenceListener final : public Listener {
     return ids;
   }
 
-  /// Null unless the mask of that attention is checked.
-  std::shared_ptr<const KeyCounts> keys_seen(const RunningCall& running,
-                                             const OutputList& arguments) {
-    bool is_checked = false;
-    locked([&] {
-      for (const size_t id : arguments)
-        is_checked |= run_->flow.has(id) && run_->checks_masks(run_->flow[id].epsilon);
+  bool is_narrow_attention(const Operator& op, c10::ArrayRef<Measured> places,
+                           const OutputList& arguments) {
+    const Flow& flow = run_->flow;
+    const auto is_narrow = [&](size_t id) { return run_->needs_masks(flow[id].epsilon); };
+    if (std::none_of(arguments.begin(), arguments.end(), is_narrow)) return false;
+    return attentions_.is_attention(op, places[0].numel, [&] {
+      bool takes_weight = false;
+      for (size_t i = std::max<size_t>(places.size(), 2) - 2; i < places.size(); ++i)
+        takes_weight |= places[i].axes <= 2 && flow[arguments[i]].given != nullptr &&
+                        !flow[flow.original(arguments[i])].is_input;
+      return takes_weight;
     });
-    return is_checked ? std::make_shared<KeyCounts>(key_counts_of(running)) : nullptr;
+  }
+
+  /// Null if there is nothing to compare.
+  std::shared_ptr<const KeyCounts> keys_seen(const RunningCall& running) {
+    has_attended_ = true;
+    std::optional<KeyCounts> keys =
+        run_->recording.has_masks ? key_counts_of(running) : std::nullopt;
+    return keys ? std::make_shared<KeyCounts>(std::move(*keys)) : nullptr;
   }
 
   void note_module(int32_t module) {
@@ -221,6 +237,7 @@ class DivergenceListener final : public Listener {
       }
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
       if (!places.empty()) flow[first].keys = std::move(keys);
+      attentions_.note_result(places.empty() ? 0 : places[0].numel);
       for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
         if (const Interest interest = interest_in_output(*run_, first + i, writes, place))
           looks.push_back({outputs[i], first + i, interest});
@@ -289,9 +306,11 @@ class DivergenceListener final : public Listener {
   std::atomic<bool> has_stopped_{false};
   std::atomic<bool> has_accumulated_{false};
   std::atomic<bool> has_updated_{false};
+  std::atomic<bool> has_attended_{false};
   const OperatorHasher hasher_;
   // The rest needs a TracerLock, as `run_` does.
   std::optional<RecordedBits> bits_;
+  AttentionFinder attentions_;
   int64_t unread_ = 0;
   /// Why the first of those outputs could not be read.
   std::string unread_cause_;

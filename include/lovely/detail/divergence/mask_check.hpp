@@ -20,7 +20,7 @@ LOVELY_BEGIN_DETAIL
 /// An attention has no name, so it is known by the layers between which it lies. These are all of
 /// the port's that lead to one layer.
 struct Attentions {
-  KeyCounts keys;
+  std::vector<const KeyCounts*> keys;
   /// The entry after the last layer that their queries were computed from.
   size_t first_entry = SIZE_MAX;
 };
@@ -69,56 +69,79 @@ inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& 
     const Output& output = flow[id];
     std::pair<size_t, size_t>& next = next_layers[id - begin];
     if (const auto own = entries.find(id); own != entries.end()) next = *own;
+    // What has made an input is no part of the recorded model.
+    if (output.is_input) continue;
     for (const size_t argument : output.arguments) {
       if (argument >= begin)
         next_layers[argument - begin] = std::min(next_layers[argument - begin], next);
     }
     if (!output.keys || output.arguments.empty() || next.first == SIZE_MAX) continue;
     Attentions& attentions = found[next.second];
-    attentions.keys += *output.keys;
+    attentions.keys.push_back(output.keys.get());
     const size_t queries = output.arguments[0];
-    attentions.first_entry =
-        std::min(attentions.first_entry, queries >= begin ? first_entries[queries - begin] : 0);
+    // A module that returns its bias and its weights has them recorded after its last layer.
+    const size_t first = queries >= begin ? first_entries[queries - begin] : 0;
+    const bool is_out_of_turn = first > next.second || flow.original(next.first) == id;
+    attentions.first_entry = std::min(attentions.first_entry, is_out_of_turn ? 0 : first);
   }
   return found;
 }
 
+/// The first mask that is wrong, or else the first that cannot be compared.
 struct MaskCheck {
-  /// The entry after the first mask that is wrong.
-  std::optional<size_t> wrong;
-  /// How that is wrong, or else why the one below is unchecked.
-  std::string cause;
-  /// The entry after a mask that could not be compared in full.
-  std::optional<size_t> unchecked;
+  /// The entry after it.
+  size_t entry;
+  MaskFinding finding;
 };
 
-/// Counts are compared only if they are of equally many rows. Otherwise the port does something
-/// else there, such as leaving padding out, or running a kernel of its own.
-inline MaskCheck check_masks(const Pass& pass, const std::map<size_t, Attentions>& port) {
-  std::map<size_t, KeyCounts> open;
-  for (size_t i = 0; i < pass.entries.size(); ++i) {
-    const std::string& masks = pass.entries[i].reference.recorded->masks;
-    if (!masks.empty()) open.emplace(i, KeyCounts(masks));
+/// It has no rows if one of the parts has none.
+inline KeyCounts sum_of(const std::vector<const KeyCounts*>& parts) {
+  KeyCounts sum;
+  for (const KeyCounts* part : parts) {
+    if (part->rows() == 0) return {};
+    sum += *part;
   }
-  std::optional<size_t> vague;
+  return sum;
+}
+
+/// The recorded masks that the values could hide a bug in, by the entry after each.
+inline std::multimap<size_t, KeyCounts> masks_to_check(const Pass& pass) {
+  std::multimap<size_t, KeyCounts> masks;
+  bool is_next_narrow = true;
+  for (size_t i = pass.entries.size(); i-- > 0;) {
+    if (const Entry& entry = pass.original(i); entry.is_evidence() && entry.reference.epsilon > 0)
+      is_next_narrow =
+          is_narrow(std::max(entry.match->judgement->origin.epsilon, entry.reference.epsilon));
+    for (const std::string& text : pass.entries[i].reference.recorded->masks) {
+      if (is_next_narrow) masks.emplace(i, text);
+    }
+  }
+  return masks;
+}
+
+inline std::optional<MaskCheck> check_masks(const Pass& pass,
+                                            const std::map<size_t, Attentions>& port) {
+  std::multimap<size_t, KeyCounts> open = masks_to_check(pass);
+  std::optional<MaskCheck> unchecked;
   for (const auto& [layer, attentions] : port) {
-    // A bias of the scores may be recorded later, when its module returns it.
-    const auto first =
-        open.lower_bound(attentions.first_entry > layer ? 0 : attentions.first_entry);
+    const auto first = open.lower_bound(attentions.first_entry);
     const auto end = open.upper_bound(layer);
-    KeyCounts recorded;
-    std::for_each(first, end, [&](const auto& masks) { recorded += masks.second; });
-    if (recorded.rows() == 0 || recorded.rows() != attentions.keys.rows()) continue;
-    if (std::string fault = recorded.fault_of(attentions.keys); !fault.empty())
-      return {std::prev(end)->first, std::move(fault), std::nullopt};
-    if (!vague && (recorded.is_vague() || attentions.keys.is_vague())) vague = first->first;
+    if (first == end) {
+      if (!unchecked && pass.entries[layer].role() != Role::Loss)
+        unchecked = {layer, {"", "the recorder saw no attention there"}};
+      continue;
+    }
+    std::vector<const KeyCounts*> recorded;
+    std::for_each(first, end, [&](const auto& each) { recorded.push_back(&each.second); });
+    MaskCheck check{std::prev(end)->first, sum_of(recorded).compare(sum_of(attentions.keys))};
+    if (!check.finding.fault.empty()) return check;
+    if (!unchecked && !check.finding.doubt.empty()) unchecked = std::move(check);
     open.erase(first, end);
   }
-  if (!open.empty())
-    return {std::nullopt, "the two sides show no softmax of equally many rows there",
-            open.begin()->first};
-  return {std::nullopt, "only in part: many scores are low, but not low enough to show a mask",
-          vague};
+  if (!open.empty() && (!unchecked || open.begin()->first < unchecked->entry))
+    unchecked = {open.begin()->first,
+                 {"", "the port runs no softmax or scaled_dot_product_attention there"}};
+  return unchecked;
 }
 
 LOVELY_END_DETAIL

@@ -3,235 +3,258 @@
 // Note [Masks are counted]
 // A mask that is wrong for one token can change a layer by less than 16-bit noise does, so no limit
 // on values finds it. Counts are exact in any dtype, and stay the same however a port arranges its
-// heads, chunks and cache. A softmax shows its mask only through its scores, and a score that is
-// merely low may be masked or not, so each query has a least and a most count.
+// heads, chunks and cache.
+//
+// Programs fill a mask with anything from -100 to -Inf, and real scores can lie as low. So the keys
+// are counted down to several depths below the highest score of their row. Two attentions are
+// compared at the first gap, where neither has a score between one depth and the next. It must be
+// too wide for noise to carry a score across, and what lies below it has no weight even in float32.
 #pragma once
 
+#include <c10/util/ArrayRef.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <locale>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/numeric/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-/// For each key, the least and the most rows that see it. It shows a mask that has the right count
-/// of the wrong keys.
-class Viewers {
- public:
-  Viewers() = default;
+/// lovely_record.py has the same.
+inline constexpr std::array<double, 12> kDepths{20,  40,  60,  80,  200, 400,
+                                                800, 4e3, 8e3, 3e4, 6e4, 1e8};
 
-  explicit Viewers(const std::string& text) {
-    constexpr size_t kMostKeys = size_t{1} << 24U;
-    std::istringstream words(text);
-    words.imbue(std::locale::classic());
-    size_t keys = 0;
-    for (Bounds rows;
-         words >> keys >> rows.first >> rows.second && keys <= kMostKeys - of_key_.size();)
-      of_key_.insert(of_key_.end(), keys, rows);
+/// Both are "" if the masks agree.
+struct MaskFinding {
+  std::string fault;
+  /// Why they cannot be compared.
+  std::string doubt = {};
+};
+
+/// The counts of an attention down to one depth. A row is one query in one head. A blind row has
+/// all its keys masked, as for padding, and has the count 0.
+struct Sight {
+  static constexpr int64_t kNoQuery = -1;
+
+  struct Tally {
+    uint64_t rows = 0;
+    /// That of the rows, if they have the same.
+    int64_t query = kNoQuery;
+  };
+
+  /// The rows that see each number of keys.
+  std::map<int64_t, Tally> by_keys;
+  /// The rows that see the key in each place. It shows the right count of the wrong keys.
+  std::vector<uint64_t> viewers;
+
+  void add(int64_t keys, const Tally& more) {
+    Tally& tally = by_keys[keys];
+    tally.query = tally.rows == 0 || tally.query == more.query ? more.query : kNoQuery;
+    tally.rows += more.rows;
+  }
+  void add(const std::vector<uint64_t>& more) {
+    viewers.resize(std::max(viewers.size(), more.size()));
+    std::transform(more.begin(), more.end(), viewers.begin(), viewers.begin(), std::plus<>());
   }
 
-  /// Each run of keys that have the same: its length, the least and the most.
+  uint64_t rows_with(int64_t keys) const {
+    const auto found = by_keys.find(keys);
+    return found != by_keys.end() ? found->second.rows : 0;
+  }
+  uint64_t pairs() const { return std::accumulate(viewers.begin(), viewers.end(), uint64_t{0}); }
+
+  /// The first count but 0 that more rows have here than there, or null.
+  const std::pair<const int64_t, Tally>* surplus_over(const Sight& other) const {
+    const auto found = std::find_if(by_keys.begin(), by_keys.end(), [&](const auto& each) {
+      return each.first > 0 && each.second.rows > other.rows_with(each.first);
+    });
+    return found != by_keys.end() ? &*found : nullptr;
+  }
+
+  /// The keys may lie in any order, and among others that no row sees. But where a side cuts
+  /// windows out of them, it has fewer places, and a place does not stand for one key.
+  bool has_viewers_of(const Sight& other) const {
+    const auto seen = [](std::vector<uint64_t> rows) {
+      rows.erase(std::remove(rows.begin(), rows.end(), 0), rows.end());
+      std::sort(rows.begin(), rows.end());
+      return rows;
+    };
+    const std::vector<uint64_t> ours = seen(viewers);
+    const std::vector<uint64_t> theirs = seen(other.viewers);
+    return ours == theirs ||
+           (viewers.size() != other.viewers.size() && ours.size() != theirs.size());
+  }
+};
+
+/// Programs differ in what they let a padded query see. `blind` has more blind rows than `other`.
+inline MaskFinding compare_padded(Sight blind, const Sight& other) {
+  if (blind.surplus_over(other) != nullptr)
+    return {"the port's attention lets a query see more or fewer keys than recorded"};
+  const uint64_t rows = blind.rows_with(0) - other.rows_with(0);
+  blind.add(std::vector<uint64_t>(blind.viewers.size(), rows));
+  if (blind.has_viewers_of(other)) return {};
+  return {"", "one side masks all keys of some queries, and the other only some of them"};
+}
+
+/// Of equally many rows.
+inline MaskFinding compare_sights(const Sight& recorded, const Sight& port) {
+  if (recorded.rows_with(0) > port.rows_with(0)) return compare_padded(recorded, port);
+  if (recorded.rows_with(0) < port.rows_with(0)) return compare_padded(port, recorded);
+  const auto* lost = recorded.surplus_over(port);
+  if (lost == nullptr)
+    return {recorded.has_viewers_of(port)
+                ? ""
+                : "the port's attention lets a query see other keys than recorded"};
+  const auto* gained = port.surplus_over(recorded);
+  const int64_t query = lost->second.query;
+  return {fmt::format("the port's attention lets {} see {} keys than the recorded {}",
+                      query == Sight::kNoQuery ? "a query" : fmt::format("query {}", query),
+                      gained != nullptr && gained->first > lost->first ? "more" : "fewer",
+                      lost->first)};
+}
+
+/// A Sight for each depth. Without rows, it stands for an attention that could not be read.
+class KeyCounts {
+ public:
+  KeyCounts() = default;
+
+  /// Reads a `text()`.
+  explicit KeyCounts(const std::string& text) {
+    std::istringstream parts(text);
+    parts.imbue(std::locale::classic());
+    parts >> largest_top_;
+    parts.ignore();
+    for (size_t depth = 0; depth < kDepths.size(); ++depth) {
+      std::string part;
+      std::getline(parts, part, ';');
+      if (!part.empty())
+        bands_[depth] = band_from(part);
+      else if (depth > 0)
+        bands_[depth].by_keys = bands_[depth - 1].by_keys;
+    }
+  }
+
+  /// docs/porting.md describes it, and lovely_record.py writes the same.
   std::string text() const {
+    std::string text = fmt::format("{:.0f};", largest_top_);
+    for (size_t depth = 0; depth < kDepths.size(); ++depth)
+      text += (depth == 0 || bands_[depth].pairs() > 0 ? text_of(bands_[depth]) : "") + ';';
+    return text;
+  }
+
+  uint64_t rows() const {
+    uint64_t rows = 0;
+    for (const auto& [keys, tally] : bands_[0].by_keys) rows += tally.rows;
+    return rows;
+  }
+
+  /// A row with a NaN counts as blind.
+  void add_row(c10::ArrayRef<float> scores, int64_t query) {
+    const double top = *std::max_element(scores.begin(), scores.end());
+    const bool is_blind =
+        std::any_of(scores.begin(), scores.end(), [](double x) { return is_nan(x); }) ||
+        top <= -kDepths.back();
+    if (!is_blind) largest_top_ = std::max(largest_top_, std::min(magnitude(top), kDepths.back()));
+    for (Sight& band : bands_) band.viewers.resize(std::max(band.viewers.size(), scores.size()));
+    std::array<int64_t, kDepths.size()> counts{};
+    for (size_t key = 0; key < scores.size() && !is_blind; ++key) {
+      if (!(top - scores[key] <= kDepths.back())) continue;
+      size_t depth = 0;
+      while (top - scores[key] > kDepths[depth]) ++depth;
+      ++counts[depth];
+      ++bands_[depth].viewers[key];
+    }
+    int64_t keys = 0;
+    for (size_t depth = 0; depth < kDepths.size(); ++depth)
+      bands_[depth].add(keys += counts[depth], {1, query});
+  }
+
+  void operator+=(const KeyCounts& other) {
+    largest_top_ = std::max(largest_top_, other.largest_top_);
+    for (size_t depth = 0; depth < kDepths.size(); ++depth) {
+      for (const auto& [keys, tally] : other.bands_[depth].by_keys) bands_[depth].add(keys, tally);
+      bands_[depth].add(other.bands_[depth].viewers);
+    }
+  }
+
+  /// These are the recorded counts.
+  MaskFinding compare(const KeyCounts& port) const {
+    if (rows() == 0) return {"", "the recorder could not read the original's attention"};
+    if (port.rows() == 0) return {"", "the port's attention cannot be read"};
+    if (rows() != port.rows())
+      return {"", fmt::format("the port's attention has {} queries in all its heads, and the "
+                              "original's {}",
+                              port.rows(), rows())};
+    const auto both = [&](size_t depth) {
+      return static_cast<double>(bands_[depth].pairs() + port.bands_[depth].pairs());
+    };
+    const auto density = [&](size_t depth) {
+      return both(depth) / (kDepths[depth] - kDepths[depth - 1]);
+    };
+    const double noise = std::max(largest_top_, port.largest_top_) / 8;
+    for (size_t depth = 0; depth + 1 < kDepths.size(); ++depth) {
+      if (both(depth + 1) == 0 && kDepths[depth + 1] - kDepths[depth] > noise)
+        return compare_sights(down_to(depth), port.down_to(depth));
+      // Real scores thin out with the depth. Where they grow denser, a fill lies among them.
+      if (kDepths[depth + 1] > kMildestFill && both(depth + 1) >= 2 * static_cast<double>(rows()) &&
+          density(depth + 1) > density(depth))
+        break;
+    }
+    return {"", "no gap sets the masked scores apart from the real ones"};
+  }
+
+ private:
+  static constexpr double kMildestFill = 100;
+
+  Sight down_to(size_t depth) const {
+    Sight sight = bands_[depth];
+    for (size_t above = 0; above < depth; ++above) sight.add(bands_[above].viewers);
+    return sight;
+  }
+
+  static std::string text_of(const Sight& band) {
     std::string text;
-    for (auto run = of_key_.begin(); run != of_key_.end();) {
-      const auto end = std::find_if(run, of_key_.end(), [&](Bounds rows) { return rows != *run; });
-      text += fmt::format(" {} {} {}", end - run, run->first, run->second);
+    for (const auto& [keys, tally] : band.by_keys)
+      text += fmt::format("{} {} {} ", keys, tally.rows, tally.query);
+    text += '|';
+    for (auto run = band.viewers.begin(); run != band.viewers.end();) {
+      const auto end =
+          std::find_if(run, band.viewers.end(), [&](uint64_t rows) { return rows != *run; });
+      text += fmt::format(" {} {}", end - run, *run);
       run = end;
     }
     return text;
   }
 
-  void resize(size_t keys) { of_key_.resize(keys); }
-  void add(size_t key, uint64_t least, uint64_t most) {
-    of_key_[key].first += least;
-    of_key_[key].second += most;
-  }
-  void operator+=(const Viewers& other) {
-    resize(std::max(of_key_.size(), other.of_key_.size()));
-    for (size_t key = 0; key < other.of_key_.size(); ++key)
-      add(key, other.of_key_[key].first, other.of_key_[key].second);
-  }
-
-  /// The keys may lie in any order, and among others that no row sees. But where a side cuts
-  /// windows out of them, it has fewer places, and a place does not stand for one key.
-  bool agree_with(const Viewers& port) const {
-    if (of_key_.size() != port.of_key_.size() && seen_keys() != port.seen_keys()) return true;
-    const size_t keys = std::max(of_key_.size(), port.of_key_.size());
-    const auto is_within = [&](const Viewers& low, const Viewers& high) {
-      const std::vector<uint64_t> least = low.sorted(&Bounds::first, keys);
-      const std::vector<uint64_t> most = high.sorted(&Bounds::second, keys);
-      return std::equal(least.begin(), least.end(), most.begin(), std::less_equal<>());
-    };
-    return is_within(*this, port) && is_within(port, *this);
+  static Sight band_from(const std::string& text) {
+    constexpr size_t kMostKeys = size_t{1} << 22U;
+    std::istringstream words(text);
+    words.imbue(std::locale::classic());
+    Sight band;
+    int64_t keys = 0;
+    for (Sight::Tally tally; words >> keys >> tally.rows >> tally.query;) band.add(keys, tally);
+    words.clear();
+    words.ignore();
+    size_t places = 0;
+    for (uint64_t rows = 0; words >> places >> rows && places <= kMostKeys - band.viewers.size();)
+      band.viewers.insert(band.viewers.end(), places, rows);
+    return band;
   }
 
- private:
-  using Bounds = std::pair<uint64_t, uint64_t>;
-
-  ptrdiff_t seen_keys() const {
-    return std::count_if(of_key_.begin(), of_key_.end(),
-                         [](Bounds rows) { return rows.second > 0; });
-  }
-
-  std::vector<uint64_t> sorted(uint64_t Bounds::*bound, size_t keys) const {
-    std::vector<uint64_t> rows(keys);
-    for (size_t key = 0; key < of_key_.size(); ++key) rows[key] = of_key_[key].*bound;
-    std::sort(rows.begin(), rows.end());
-    return rows;
-  }
-
-  std::vector<Bounds> of_key_;
-};
-
-/// A row is one query in one head. A blind one has all its keys masked, as for padding. Programs
-/// differ in what they let such a row see, and it has the count 0.
-class KeyCounts {
- public:
-  static constexpr int64_t kNoQuery = -1;
-
-  KeyCounts() = default;
-
-  /// Reads a `text()` from each line.
-  explicit KeyCounts(const std::string& lines) {
-    std::istringstream all(lines);
-    for (std::string line; std::getline(all, line);) {
-      const size_t bar = line.find('|');
-      std::istringstream words(line.substr(0, bar));
-      words.imbue(std::locale::classic());
-      int64_t keys = 0;
-      for (Tally tally; words >> keys >> tally.at_least >> tally.at_most >> tally.query;)
-        add(keys, tally);
-      if (bar != std::string::npos) viewers += Viewers(line.substr(bar + 1));
-    }
-  }
-
-  /// Each count of keys with its Tally, and the viewers. lovely_record.py writes the same.
-  std::string text() const {
-    std::string text;
-    for (const auto& [keys, tally] : by_keys_)
-      text += fmt::format("{} {} {} {} ", keys, tally.at_least, tally.at_most, tally.query);
-    return text + '|' + viewers.text();
-  }
-
-  uint64_t rows() const { return rows_; }
-
-  /// Whether the usual row has a key that may or may not be masked, as where the fill is only -100.
-  bool is_vague() const {
-    double open_keys = 0;
-    for (const auto& [keys, tally] : by_keys_)
-      open_keys += static_cast<double>(keys) *
-                   (static_cast<double>(tally.at_most) - static_cast<double>(tally.at_least));
-    return open_keys >= static_cast<double>(rows_);
-  }
-
-  void add_rows(int64_t least, int64_t most, uint64_t rows, int64_t query) {
-    add(least, {rows, 0, kNoQuery});
-    add(most, {0, rows, query});
-  }
-
-  void operator+=(const KeyCounts& other) {
-    for (const auto& [keys, tally] : other.by_keys_) add(keys, tally);
-    viewers += other.viewers;
-  }
-
-  /// How a port's counts of as many rows differ from these recorded ones; "" if they need not.
-  std::string fault_of(const KeyCounts& port) const {
-    if (blind_rows() == port.blind_rows()) {
-      const std::string fault = fault_in_order(port);
-      return !fault.empty() || viewers.agree_with(port.viewers)
-                 ? fault
-                 : "the port's attention lets a query see other keys than recorded";
-    }
-    const bool fits = blind_rows() > port.blind_rows() ? fits_in(port) : port.fits_in(*this);
-    return fits ? "" : "the port's attention lets a query see more or fewer keys than recorded";
-  }
-
-  Viewers viewers;
-
- private:
-  /// The rows for which one count of keys is the least, and those for which it is the most.
-  struct Tally {
-    uint64_t at_least = 0;
-    uint64_t at_most = 0;
-    /// That of the latter, if they have the same.
-    int64_t query = kNoQuery;
-
-    void add_rows(const Tally& other) {
-      at_least += other.at_least;
-      at_most += other.at_most;
-    }
-  };
-
-  uint64_t blind_rows() const {
-    const auto found = by_keys_.find(0);
-    return found != by_keys_.end() ? found->second.at_most : 0;
-  }
-
-  /// Both tallies of each count but 0.
-  std::map<int64_t, std::pair<Tally, Tally>> beside(const KeyCounts& other) const {
-    std::map<int64_t, std::pair<Tally, Tally>> both;
-    for (const auto& [keys, tally] : by_keys_) both[keys].first = tally;
-    for (const auto& [keys, tally] : other.by_keys_) both[keys].second = tally;
-    both.erase(0);
-    return both;
-  }
-
-  /// In sorted order, no row's least count may exceed the most of its counterpart.
-  std::string fault_in_order(const KeyCounts& port) const {
-    Tally recorded;
-    Tally ours;
-    std::string fault;
-    for (const auto& [keys, tallies] : beside(port)) {
-      if (ours.at_most > recorded.at_least && tallies.first.at_least > 0)
-        fault = fault_text("fewer", keys, tallies.first.query);
-      recorded.add_rows(tallies.first);
-      ours.add_rows(tallies.second);
-      if (recorded.at_most > ours.at_least) return fault_text("more", keys, tallies.first.query);
-    }
-    return fault;
-  }
-
-  /// A blind row may stand for any of the other's. So this asks only that no range of counts surely
-  /// has more rows here than it can have there.
-  bool fits_in(const KeyCounts& other) const {
-    Tally ours;
-    Tally theirs;
-    // The most that a range gains by where it begins.
-    uint64_t head_start = 0;
-    for (const auto& [keys, tallies] : beside(other)) {
-      if (theirs.at_most > ours.at_least)
-        head_start = std::max(head_start, theirs.at_most - ours.at_least);
-      ours.add_rows(tallies.first);
-      theirs.add_rows(tallies.second);
-      if (ours.at_most + head_start > theirs.at_least) return false;
-    }
-    return true;
-  }
-
-  static std::string fault_text(const char* more, int64_t keys, int64_t query) {
-    return fmt::format("the port's attention lets {} see {} keys than the recorded {}",
-                       query == kNoQuery ? "a query" : fmt::format("query {}", query), more, keys);
-  }
-
-  void add(int64_t keys, const Tally& more) {
-    Tally& tally = by_keys_[keys];
-    if (more.at_most > 0)
-      tally.query = tally.at_most == 0 || tally.query == more.query ? more.query : kNoQuery;
-    tally.add_rows(more);
-    rows_ += more.at_most;
-  }
-
-  std::map<int64_t, Tally> by_keys_;
-  uint64_t rows_ = 0;
+  /// The viewers of each are only those below the depth before it.
+  std::array<Sight, kDepths.size()> bands_;
+  /// The largest magnitude of a row's highest score. Rounding grows with it.
+  double largest_top_ = 0;
 };
 
 LOVELY_END_DETAIL

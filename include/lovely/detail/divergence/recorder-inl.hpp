@@ -19,6 +19,7 @@
 #include "lovely/detail/divergence/attention.hpp"
 #include "lovely/detail/divergence/bits.hpp"
 #include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/flow.hpp"
 #include "lovely/detail/divergence/recording.hpp"
 #include "lovely/detail/divergence/weights.hpp"
 #include "lovely/detail/libtorch/message.hpp"
@@ -131,8 +132,7 @@ class RecordingListener final : public Listener {
       const TracerLock lock(this);
       loss_ = std::move(loss);
     }
-    if (is_attention(running.call->op->name) && running.call->phase == Phase::Forward)
-      add_mask(running);
+    if (running.call->phase == Phase::Forward && !running.arguments.empty()) add_mask(running);
     return std::make_unique<Event>(*this, place);
   }
 
@@ -185,8 +185,8 @@ class RecordingListener final : public Listener {
     };
     file.values = {{kWeightsKey, weights_},
                    {kOperatorsKey, lines(operators_)},
-                   {kUnrecordedKey, lines(tape.unrecorded)}};
-    if (!masks.empty()) file.values.push_back({kMasksKey, masks});
+                   {kUnrecordedKey, lines(tape.unrecorded)},
+                   {kMasksKey, masks}};
     return file;
   }
 
@@ -201,13 +201,16 @@ class RecordingListener final : public Listener {
     InModel place_;
   };
 
+  bool is_weight(const Operand& argument) const {
+    return model()->find(argument.tensor) ||
+           (argument.maker &&
+            model()->place_of(*argument.maker).source == InModel::Source::Weights);
+  }
+
   void start_pass(const RunningCall& running) {
     std::vector<at::Tensor> inputs;
     for (const Operand& argument : running.arguments) {
-      const bool is_weight =
-          model()->find(argument.tensor) ||
-          (argument.maker && model()->place_of(*argument.maker).source == InModel::Source::Weights);
-      if (argument.is_read && !is_weight && !impl_of(argument.tensor).is_wrapped_number())
+      if (argument.is_read && !is_weight(argument) && !impl_of(argument.tensor).is_wrapped_number())
         inputs.push_back(snapshot_of(argument.tensor));
     }
     const TracerLock lock(this);
@@ -218,12 +221,19 @@ class RecordingListener final : public Listener {
     for (size_t i = 0; i < inputs.size(); ++i) tape_.add("input." + std::to_string(i), inputs[i]);
   }
 
-  /// A softmax of fewer axes is that of a classifier or a router.
   void add_mask(const RunningCall& running) {
-    if (running.arguments.empty() || running.arguments[0].tensor.dim() < 3) return;
-    const KeyCounts counts = key_counts_of(running);
+    const Operands& arguments = running.arguments;
+    const bool takes_weight =
+        std::any_of(arguments.end() - (arguments.size() > 1 ? 2 : 1), arguments.end(),
+                    [&](const Operand& argument) { return is_weight(argument); });
+    const int64_t numel = Measured(arguments[0].tensor).numel;
+    {
+      const TracerLock lock(this);
+      if (!attentions_.is_attention(*running.call->op, numel, [&] { return takes_weight; })) return;
+    }
+    const std::optional<KeyCounts> counts = key_counts_of(running);
     const TracerLock lock(this);
-    if (counts.rows() > 0) tape_.masks.emplace_back(counts.text(), tape_.tensors.size());
+    if (counts) tape_.masks.emplace_back(counts->text(), tape_.tensors.size());
   }
 
   void finished(const RunningCall& running, const InModel& place) {
@@ -237,7 +247,9 @@ class RecordingListener final : public Listener {
                                running.call->op->name.find("_like") == std::string::npos &&
                                (outputs[0].is_floating_point() || outputs[0].is_complex());
     const at::Tensor copy = is_activation ? snapshot_of(outputs[0]) : at::Tensor();
+    const int64_t numel = outputs.empty() || running.threw ? 0 : Measured(outputs[0]).numel;
     const TracerLock lock(this);
+    attentions_.note_result(numel);
     if (hash) {
       const auto [known, is_new] =
           numbers_.emplace(running.call->op->name, static_cast<int64_t>(operators_.size()));
@@ -280,6 +292,7 @@ class RecordingListener final : public Listener {
   std::string weights_;
   // The rest needs a TracerLock.
   Tape tape_;
+  AttentionFinder attentions_;
   at::Tensor loss_;
   /// The names of the operators, and the place of each among them.
   std::vector<std::string> operators_;

@@ -46,8 +46,8 @@ struct Recorded {
   /// What the original gave when it ran in that dtype.
   at::Tensor in_bfloat16 = {};
   at::Tensor in_float16 = {};
-  /// The KeyCounts of the attentions that ran just before it, a line for each.
-  std::string masks = {};
+  /// The KeyCounts of the attentions that ran just before it, as text.
+  std::vector<std::string> masks = {};
 };
 using Role = Recorded::Role;
 
@@ -78,6 +78,7 @@ struct Recording {
   bool is_sorted = false;
   bool has_gradients = false;
   bool has_updates = false;
+  /// Its recorder has looked for attentions, though it may have found none.
   bool has_masks = false;
   /// Each pass goes on from the one before.
   bool has_cache = false;
@@ -109,12 +110,13 @@ inline std::string text_in(const Contents& contents, const std::string& key) {
 }
 
 /// Each line has the counts of one attention, a tab, and the name of the tensor after it.
-inline std::unordered_map<std::string, std::string> masks_in(const Contents& contents) {
-  std::unordered_map<std::string, std::string> masks;
+inline std::unordered_map<std::string, std::vector<std::string>> masks_in(
+    const Contents& contents) {
+  std::unordered_map<std::string, std::vector<std::string>> masks;
   std::istringstream lines(text_in(contents, kMasksKey));
   for (std::string line; std::getline(lines, line);) {
     const size_t tab = line.find('\t');
-    if (tab != std::string::npos) masks[line.substr(tab + 1)] += line.substr(0, tab) + '\n';
+    if (tab != std::string::npos) masks[line.substr(tab + 1)].push_back(line.substr(0, tab));
   }
   return masks;
 }
@@ -124,8 +126,10 @@ inline Recording recording_from(const Contents& contents) {
   Recording recording;
   std::vector<Recorded> all;
   std::unordered_map<std::string, at::Tensor> in_16_bits;
-  const auto masks = masks_in(contents);
-  recording.has_masks = !masks.empty();
+  auto masks = masks_in(contents);
+  recording.has_masks =
+      std::any_of(contents.values.begin(), contents.values.end(),
+                  [](const NamedValue& named) { return named.name == kMasksKey; });
   for (const NamedTensor& named : contents.tensors) {
     if (named.name == kHashesName) {
       recording.hashes = named.tensor;
@@ -134,7 +138,7 @@ inline Recording recording_from(const Contents& contents) {
     } else {
       Recorded recorded = recorded_from(named.name, named.tensor);
       if (const auto found = masks.find(named.name); found != masks.end())
-        recorded.masks = found->second;
+        recorded.masks = std::move(found->second);
       (recorded.role == Role::Returned ? recording.returned : all).push_back(std::move(recorded));
     }
   }

@@ -39,9 +39,8 @@ struct Run {
   }
 
   /// For a port with that epsilon. Where both sides are wide, the values show any wrong mask.
-  bool checks_masks(double epsilon) const {
-    return recording.has_masks && !noise.has_threshold() &&
-           (is_reference_narrow || is_narrow(epsilon));
+  bool needs_masks(double epsilon) const {
+    return !noise.has_threshold() && (is_reference_narrow || is_narrow(epsilon));
   }
 
   const Recording recording;
@@ -149,7 +148,7 @@ inline Training::Step judge_pass(const Run& run, Pass& pass, DraftDivergence& dr
                                  std::optional<Outcome>& changed) {
   Training::Step step = run.training.judge_updates(pass, run.noise);
   Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
-  if (run.checks_masks(pass.epsilon)) verdict.judge_masks();
+  if (run.recording.has_masks && run.needs_masks(pass.epsilon)) verdict.judge_masks();
   add_rows(draft, pass, verdict, run.flow, run.weights);
   if (verdict.departure()) reconsider(draft, run, pass, verdict);
   if (!changed) changed = changed_result(pass, verdict.suspects(), run.recording.has_gradients);

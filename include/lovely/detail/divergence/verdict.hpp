@@ -59,23 +59,24 @@ class Verdict {
 
   /// Where the values are too noisy to show it, a wrong mask departs all the same.
   void judge_masks() {
-    const MaskCheck check = check_masks(pass_, attentions_in(pass_, flow_, departure_.has_value()));
-    if (!departure_ && check.unchecked)
-      unchecked_mask_ = {
-          "the attention mask before " + pass_.entries[*check.unchecked].reference.name(),
-          check.cause};
-    if (!check.wrong) return;
-    if (departure_ && departure_->entry < *check.wrong) {
-      if (!is_only_unconfirmed(*departure_, *check.wrong)) return;
+    std::optional<MaskCheck> check =
+        check_masks(pass_, attentions_in(pass_, flow_, departure_.has_value()));
+    if (!check) return;
+    const size_t after = check->entry;
+    if (check->finding.fault.empty()) {
+      unchecked_mask_ = std::move(check);
+      return;
+    }
+    if (departure_ && departure_->entry < after) {
+      if (!is_only_unconfirmed(*departure_, after)) return;
       departure_.reset();
     }
-    const Entry& entry = pass_.original(*check.wrong);
-    if (!departure_ || departure_->entry > *check.wrong)
-      departure_ = {*check.wrong, entry.match && !entry.is_uncovered(entry.missed)
-                                      ? entry.match
-                                      : entry.closest_miss()};
-    departure_->hint = check.cause + ": is its mask wrong, or the length of its cache?";
-    items_[*check.wrong].matches = false;
+    const Entry& entry = pass_.original(after);
+    if (!departure_ || departure_->entry > after)
+      departure_ = {after, entry.match && !entry.is_uncovered(entry.missed) ? entry.match
+                                                                            : entry.closest_miss()};
+    departure_->hint = check->finding.fault + ": is its mask wrong, or the length of its cache?";
+    items_[after].matches = false;
   }
 
   /// The entries as they were judged.
@@ -91,13 +92,14 @@ class Verdict {
                             : std::max(pass_.begin, flow_.begin());
   }
   const std::optional<Departure>& departure() const { return departure_; }
-  /// The first recorded mask that could not be compared.
-  const std::optional<Skipped>& unchecked_mask() const { return unchecked_mask_; }
   const Suspects& suspects() const { return suspects_; }
 
   /// Why the entry may be wrong though it does not depart. Else "".
   std::string doubt(size_t i) const {
     const Entry& entry = pass_.entries[i];
+    if (unchecked_mask_ && unchecked_mask_->entry == i)
+      return "16-bit noise could hide a wrong attention mask before it, and " +
+             unchecked_mask_->finding.doubt + ": check with both sides in float32";
     if (entry.repeats) return "";
     if (matches(i)) return entry.worst_judgement().doubt;
     if (items_[i].is_noisy)
@@ -428,7 +430,7 @@ class Verdict {
   bool has_outputs_ = false;
   bool has_lost_result_ = false;
   std::optional<Departure> departure_;
-  std::optional<Skipped> unchecked_mask_;
+  std::optional<MaskCheck> unchecked_mask_;
 };
 
 LOVELY_END_DETAIL
