@@ -111,6 +111,12 @@ class Flow {
   /// The number of the original, or its own if that one is forgotten.
   size_t original(size_t id) const { return has((*this)[id].original) ? (*this)[id].original : id; }
 
+  /// The operator that gave the original, or null.
+  const Operator* maker_of(size_t id) const {
+    const CallRef& call = (*this)[original(id)].call;
+    return call ? call->op : nullptr;
+  }
+
   void forget_before(size_t id) {
     for (; begin_ < id; ++begin_) outputs_.pop_front();
   }

@@ -215,45 +215,62 @@ class Judging {
                                part.index % place_.count);
   }
 
-  /// The limit of each part, before its chance. It notes the rows' ratios too.
-  std::vector<double> limits_of(const std::vector<Part>& parts) {
-    std::vector<double> limits(parts.size(), result_.limits.part);
-    if (!result_.measured) return limits;
-    const double jump = noise_.measured_jump(reference_);
-    const double least = result_.limits.measured;
-    NoiseRatios& ratios = result_.ratios = {result_.error() / least};
-    if (parts.empty() || known_.parts.size() != parts.size()) {
-      std::fill(limits.begin(), limits.end(), jump * least);
-      return limits;
-    }
-    ratios.row_count = static_cast<size_t>(reference_.numel / reference_.sizes.back());
-    // The noise of one part is a single draw, so it is taken to be at least that of its kind.
+  /// The measured noise of each part. That of one part is a single draw, so it is taken to be at
+  /// least that of its kind. Empty if the parts were not measured.
+  std::vector<double> noise_of(const std::vector<Part>& parts) const {
+    if (!result_.measured || known_.parts.size() != parts.size()) return {};
     Squares of_kind[2];
     const auto kind = [](const Part& part) { return part.axis == Part::kRow ? 0 : 1; };
     for (const Part& part : known_.parts) of_kind[kind(part)].add(part.error, 1);
-    const double usual = usual_ratio(parts);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      const double own =
-          std::max({known_.parts[i].error, of_kind[kind(parts[i])].relative(), least});
-      limits[i] = jump * own;
-      if (parts[i].axis != Part::kRow) continue;
-      const size_t row = row_of(parts[i]);
-      limits[i] = noise_.measured_jump(reference_, row, ratios.row_count, usual) * own;
-      double certain = std::max(kWhollyWrong, 2 * own);
-      // In a cache it is not known which token had the lead, so a row that needs it may be stale.
-      if (reference_.role() == Role::Cache)
-        certain = std::min(certain, noise_.measured_jump() * own * chance_for(parts[i].count));
-      if (parts[i].error > certain && result_.doubt.empty())
-        doubt_error(parts[i].error, " in " + part_text(parts[i], reference_, place_));
-      ratios.rows.emplace_back(row, is_finite(own) ? parts[i].error / own : 1);
+    std::vector<double> noise;
+    noise.reserve(parts.size());
+    for (const Part& part : known_.parts)
+      noise.push_back(
+          std::max({part.error, of_kind[kind(part)].relative(), result_.limits.measured}));
+    return noise;
+  }
+
+  size_t row_count() const {
+    return static_cast<size_t>(reference_.numel / reference_.sizes.back());
+  }
+
+  /// The limit of each part, before its chance.
+  std::vector<double> limits_of(const std::vector<Part>& parts,
+                                const std::vector<double>& noise) const {
+    const double jump = noise_.measured_jump(reference_);
+    std::vector<double> limits(
+        parts.size(), result_.measured ? jump * result_.limits.measured : result_.limits.part);
+    const double usual = noise.empty() ? 0 : usual_ratio(parts);
+    for (size_t i = 0; i < noise.size(); ++i) {
+      const bool is_token = parts[i].axis == Part::kRow && reference_.role() != Role::Cache;
+      limits[i] =
+          noise[i] * (is_token ? noise_.jump_of_row(row_of(parts[i]), row_count(), usual) : jump);
     }
     return limits;
+  }
+
+  /// Notes how far each row is ahead of its noise, and doubts one that may be wholly wrong.
+  void note_rows(const std::vector<Part>& parts, const std::vector<double>& noise) {
+    if (!result_.measured) return;
+    result_.ratios = {result_.error() / result_.limits.measured, noise.empty() ? 0 : row_count()};
+    for (size_t i = 0; i < noise.size() && parts[i].axis == Part::kRow; ++i) {
+      const Part& row = parts[i];
+      double certain = std::max(kWhollyWrong, 2 * noise[i]);
+      // In a cache it is not known which token had the lead, so a row that needs it may be stale.
+      if (reference_.role() == Role::Cache)
+        certain = std::min(certain, noise_.measured_jump() * noise[i] * chance_for(row.count));
+      if (row.error > certain && result_.doubt.empty())
+        doubt_error(row.error, " in " + part_text(row, reference_, place_));
+      result_.ratios.rows.emplace_back(row_of(row), is_finite(noise[i]) ? row.error / noise[i] : 1);
+    }
   }
 
   void judge_parts() {
     const std::vector<Part> parts = std::exchange(result_.difference.parts, {});
     const double least = result_.doubt.empty() ? 0 : 2 * result_.limits.unclear;
-    const std::vector<double> limits = limits_of(parts);
+    const std::vector<double> noise = noise_of(parts);
+    const std::vector<double> limits = limits_of(parts, noise);
+    note_rows(parts, noise);
     const Part* worst = nullptr;
     double worst_limit = 0;
     double worst_share = 0;
@@ -307,6 +324,7 @@ class Judging {
     });
     result_.matches = result_.error() <= result_.limits.whole;
     judge_parts();
+    // No row is worse for the mending, so the whole has every doubt that the mended tensor has.
     if (!std::exchange(result_, whole).matches) return;
     result_.matches = true;
     result_.worst.reset();

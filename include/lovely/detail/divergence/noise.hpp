@@ -81,8 +81,7 @@ class Noise {
 
   /// The same for one row of `count`. Part of the jump is for a port that rounds more than the
   /// original. If its `usual` row does not, a single wrong token stands out sooner.
-  double measured_jump(const Reference& reference, size_t row, size_t count, double usual) const {
-    if (reference.role() == Role::Cache) return measured_jump(reference);
+  double jump_of_row(size_t row, size_t count, double usual) const {
     return measured_jump() *
            std::max(kShareForRows * lead_.of_row(row, count), std::min(kShareForRows * usual, 1.0));
   }
@@ -94,8 +93,10 @@ class Noise {
       return with_parts(limit_of_integers(reference, origin), 1, infinity());
     if (reference.role() == Role::Input) return with_parts(2 * epsilon, epsilon);
     const double factor = jump(epsilon) * chance_for(reference.numel);
+    // What no 16-bit tensor has gone into, such as a table of angles, inherits none of their noise.
+    const double largest = is_narrow(epsilon) ? largest_ : std::min(largest_, largest_wide_);
     const double noise =
-        std::max(least_noise(epsilon), inherited_noise(reference, origin.op, largest_));
+        std::max(least_noise(epsilon), inherited_noise(reference, origin.op, largest));
     // However the noise grows, a limit stays far below the error of a wrong layer.
     const double ceiling =
         std::max(std::min(2 * std::sqrt(epsilon) * chance_for(reference.numel), 0.3),
@@ -146,6 +147,8 @@ class Noise {
                   std::optional<double> measured, const NoiseRatios& ratios = {}) {
     if (reference.epsilon == 0) return;
     reference_epsilon_ = std::max(reference_epsilon_, reference.epsilon);
+    if (!is_narrow(std::max(origin.epsilon, reference_epsilon_)))
+      largest_wide_ = std::max(largest_wide_, difference.error);
     // The error of a few values says little about the next layer's. Nor may one error set the pace.
     const double most =
         2 * std::max(largest_, least_noise(std::max(origin.epsilon, reference.epsilon)));
@@ -171,7 +174,10 @@ class Noise {
   }
 
   /// The weights of the two sides have moved apart by this share.
-  void note_drift(double share) { largest_before_ = largest_ = std::max(largest_, share); }
+  void note_drift(double share) {
+    largest_before_ = largest_ = std::max(largest_, share);
+    largest_wide_ = std::max(largest_wide_, share);
+  }
 
  private:
   static constexpr double kShareForRows = 0.6;
@@ -225,6 +231,7 @@ class Noise {
   double reference_epsilon_ = 0;
   double largest_ = 0;
   double largest_before_ = 0;
+  double largest_wide_ = 0;
   /// The same, where earlier layers fade.
   double recent_ = 0;
   double recent_before_ = 0;

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -156,6 +157,8 @@ struct Pass {
   double epsilon = 0;
   /// A match of an earlier pass was far off, and the caches have kept that.
   bool follows_far_error = false;
+  /// The operator that made each layer's match in the pass before, by the layer's subject.
+  std::unordered_map<std::string_view, const Operator*> makers;
   /// For each module of the port, whether an operator has taken a tensor of it.
   std::vector<bool> used_modules;
 

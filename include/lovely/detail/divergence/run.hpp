@@ -175,6 +175,12 @@ inline void advance(Run& run, Pass pass) {
                            std::any_of(run.current.entries.begin(), run.current.entries.end(),
                                        [](const Entry& entry) { return entry.is_far_off(); });
 
+  for (const Entry& entry : run.current.entries) {
+    if (entry.is_evidence())
+      pass.makers.emplace(entry.reference.recorded->subject,
+                          run.flow.maker_of(*entry.match->output));
+  }
+
   run.previous = {};
   for (const size_t i : run.current.results) {
     run.previous.results.push_back(run.previous.entries.size());

@@ -269,11 +269,20 @@ class Verdict {
         (is_narrow_ && is_left_out(i)) || (!items_[i].after && (has_lost_result_ || !has_outputs_)))
       return false;
     if (const auto related = suspects_.related(i, span_of(i));
-        related && !is_confirmed(i, *related))
+        related && (is_made_as_before(i, *related) || !is_confirmed(i, *related)))
       return false;
     const std::vector<size_t> outputs = suspects_.of_its_kind(i, span_of(i));
     return std::all_of(outputs.begin(), outputs.end(),
                        [&](size_t id) { return is_confirmed(i, suspects_.beside(i, id)); });
+  }
+
+  /// What made the layer in the pass before is no harmless variant now, even if it changes the next
+  /// layers by less than their noise, as a wrong position can. But residual sums are all alike.
+  bool is_made_as_before(size_t i, const Counterpart& suspect) const {
+    const auto before = pass_.makers.find(pass_.entries[i].reference.recorded->subject);
+    const Operator* maker = flow_.maker_of(*suspect.output);
+    return before != pass_.makers.end() && maker != nullptr && maker == before->second &&
+           suspect.judgement && !is_sum(maker->name);
   }
 
   /// Whether this layer and the next each have a wrong output of their own. That is an error on its
