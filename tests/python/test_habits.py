@@ -112,3 +112,36 @@ def test_an_input_that_each_pass_hands_back_need_not_be_computed(path):
     with record(model, path, exclude="output.encoded"):
         run()
     assert not [name for name in names_in(path) if name.startswith("output.encoded")]
+
+
+class Angles(nn.Module):
+    def forward(self, place, dtype):
+        return (place * 0.8 ** torch.arange(32.0)).cos().to(dtype)
+
+
+class Turning(nn.Module):
+    """Its table changes the next layer by less than the noise of 16 bits."""
+
+    def __init__(self):
+        super().__init__()
+        self.angles, self.first, self.second = Angles(), nn.Linear(32, 32), nn.Linear(32, 32)
+
+    def forward(self, x, place):
+        return self.second(self.first(x) + self.angles(place, x.dtype) / 512)
+
+
+@pytest.mark.parametrize("table", [torch.float32, torch.bfloat16])
+def test_a_wrong_position_departs_at_its_table(path, table):
+    model, tokens = Turning().requires_grad_(False), torch.randn(3, 1, 32)
+    with record(model, path, noise=torch.bfloat16):
+        for place, x in enumerate(tokens):
+            model(x, place + 1)
+    port, given = model.bfloat16(), [x.bfloat16() for x in tokens]
+    rows = [(place * 0.8 ** torch.arange(32.0)).cos().to(table) for place in range(4)]
+    port.angles.forward = lambda place, dtype: (rows[place] * 1).to(dtype)
+
+    def report(places):
+        return bridge.trace(path, lambda: [port(x, place) for x, place in zip(given, places)])
+
+    assert report([1, 2, 3])["matches"]
+    assert report([1, 2, 2])["first"] == "angles#3"

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import partial
 
 import bridge
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -305,6 +306,16 @@ def in_kernel(q, k, v, mask):
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=bias)[0]
 
 
+def unseen(q, k, v, mask):
+    """It stands for a kernel that is no operator."""
+    given = q
+    q, k, v = (t.float().numpy() for t in (q, k, v))
+    weights = np.exp(q @ k.swapaxes(2, 3) / SIZE**0.5) * mask.numpy()
+    mixed = torch.empty_like(given, dtype=torch.float32)
+    mixed.numpy()[:] = weights / weights.sum(-1, keepdims=True) @ v
+    return mixed.to(given.dtype)
+
+
 def flexible(q, k, v, mask):
     return flex_attention(q, k, v, lambda s, b, _h, i, j: s.where(mask[b, 0, i, j], -torch.inf))
 
@@ -313,12 +324,14 @@ def flexible(q, k, v, mask):
 @pytest.mark.parametrize(
     ("original", "port", "cause"),
     [
-        (fused, by_hand, "the port runs no softmax"),
-        (fused, in_kernel, "the port's attention cannot be read"),
-        (by_hand, fused, "the recorder saw no attention"),
-        (in_kernel, fused, "could not read the original's"),
-        (in_kernel, by_hand, "the port runs no softmax"),
-        (flexible, filled, "the recorder"),
+        (fused, by_hand, "the port's attention shows no scores"),
+        (fused, in_kernel, "the port's attention shows no scores"),
+        (fused, unseen, "the tracer saw no attention"),
+        (unseen, fused, "the recorder saw no attention"),
+        (by_hand, by_hand, "the original's attention shows no scores"),
+        (in_kernel, fused, "the original's attention shows no scores"),
+        (in_kernel, unseen, "the tracer saw no attention"),
+        (flexible, filled, "attention"),
         (torch.compile(filled, backend="aot_eager"), filled, "the recorder saw no attention"),
     ],
 )
@@ -387,7 +400,7 @@ def test_an_attention_is_not_held_against_another_blocks_mask(path):
         return (by_hand if mask.equal(hidden) else fused)(q, k, v, mask)
 
     trial = Trial(path, partial(mixed, CAUSAL), [window, CAUSAL, window])
-    assert_cannot_tell(trial.report(partial(mixed, window)), "0.out", "the port runs no softmax")
+    assert_cannot_tell(trial.report(partial(mixed, window)), "0.out", "shows no scores")
     trial = Trial(path, fused, [window, CAUSAL, window])
     assert trial.report(partial(mixed, window), (0, 0, 46, 47))["first"] == "1.out"
 

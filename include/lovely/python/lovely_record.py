@@ -173,6 +173,7 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         # The size of the latest product without weights, and whether none with weights came since.
         self._product_size = -1
         self._follows_product = False
+        self._has_exp = False
 
     def text(self) -> str:
         names = [name for name, _ in self._tape.items]
@@ -192,14 +193,23 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         is_softmax = name in ("softmax", "special_softmax")
         if name.startswith(("linear", "conv")):
             self._follows_product = False
+        elif name in ("exp", "exp_") and isinstance(result, torch.Tensor):
+            self._has_exp |= result.numel() == self._product_size
         elif name in _PRODUCTS and isinstance(result, torch.Tensor):
-            factors = [*args[-2:], *(getattr(each, "_base", None) for each in args[-2:])]
-            self._follows_product = not any(isinstance(t, torch.nn.Parameter) for t in factors)
-            if self._follows_product:
-                self._product_size = result.numel()
+            self._note_product([t for t in args[-2:] if isinstance(t, torch.Tensor)], result)
         elif "attention" in name or "attn" in name or (is_softmax and self._has_scores(result)):
             self._add(function, args, kwargs or {})
         return result
+
+    def _note_product(self, factors: list[torch.Tensor], result: torch.Tensor) -> None:
+        owners = (t if t._base is None else t._base for t in factors)
+        self._follows_product = not any(isinstance(t, torch.nn.Parameter) for t in owners)
+        if self._follows_product:
+            # A softmax that is written out shows no scores, so it has no counts.
+            if self._has_exp and factors and factors[0].numel() == self._product_size:
+                self._found.append(("", len(self._tape.items)))
+            self._product_size = result.numel()
+        self._has_exp = False
 
     def _has_scores(self, weights: torch.Tensor) -> bool:
         return self._follows_product or weights.numel() == self._product_size

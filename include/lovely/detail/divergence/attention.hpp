@@ -24,8 +24,9 @@ inline bool is_softmax(const std::string& op) {
   return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax";
 }
 
-/// An attention is an operator that is named so, or the softmax of a product without weights. That
-/// leaves out classifiers and routers. lovely_record.py has the same rule.
+/// An attention is an operator that is named so, or the softmax of a product without weights, which
+/// leaves out classifiers and routers. Where the softmax is written out, it is the product that
+/// takes the `exp` of another. lovely_record.py has the same rule.
 class AttentionFinder {
  public:
   /// Call it as each operator starts, with the size of its first argument. `takes_weight()` says
@@ -34,13 +35,14 @@ class AttentionFinder {
   bool is_attention(const Operator& op, int64_t numel, TakesWeight takes_weight) {
     const std::string& name = op.name;
     if (is_softmax(name)) return follows_product_ || numel == product_numel_;
+    has_exp_ |= numel == product_numel_ && (name == "aten::exp" || name == "aten::exp_");
     if (op.role.is_simple) return false;
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
     if (has("attention") || has("attn") || has("_transformer_")) return true;
     if (has("::linear") || has("::conv")) follows_product_ = false;
-    if (ends_with(name, "mm") || name == "aten::matmul" || name == "aten::einsum")
-      follows_product_ = is_in_product_ = !takes_weight();
-    return false;
+    if (!ends_with(name, "mm") && name != "aten::matmul" && name != "aten::einsum") return false;
+    follows_product_ = is_in_product_ = !takes_weight();
+    return std::exchange(has_exp_, false) && follows_product_ && numel == product_numel_;
   }
 
   /// Call it as each operator ends.
@@ -51,6 +53,7 @@ class AttentionFinder {
  private:
   bool follows_product_ = false;
   bool is_in_product_ = false;
+  bool has_exp_ = false;
   /// A small network may compute a bias between the product and its softmax.
   int64_t product_numel_ = -1;
 };

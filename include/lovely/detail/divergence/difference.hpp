@@ -133,11 +133,16 @@ class DifferenceOf {
   /// The error of fewer values is mostly chance.
   static constexpr int64_t kShortestPart = 8;
 
-  /// The difference and the expected value at one place. Both are 0 for what is not a number.
+  /// The difference and the expected value at one place.
+  std::pair<double, double> plain_pair_at(int64_t place) const {
+    return {(double{actual_[place]} - expected_[place]) * unit_, expected_[place] * unit_};
+  }
+
+  /// The same, where both are 0 for what is not a number.
   std::pair<double, double> pair_at(int64_t place) {
     const double a = actual_[place];
     const double e = expected_[place];
-    if (e > mask_ && is_finite(a - e)) return {(a - e) * unit_, e * unit_};
+    if (e > mask_ && is_finite(a - e)) return plain_pair_at(place);
     result_.has_nan |= is_nan(e);
     is_odd_ |= a != e && !(is_nan(a) && is_nan(e)) && !(e <= mask_ && a <= kMildestMask);
     return {0, 0};
@@ -193,7 +198,9 @@ class DifferenceOf {
   void add_row(int64_t start) {
     const bool was_odd = std::exchange(is_odd_, false);
     RowSums sums = quick_sums(start);
-    if (is_finite(sums.squares.error + sums.squares.size) && sums.peak < -0.5 * mask_ * unit_) {
+    const bool is_ordinary =
+        is_finite(sums.squares.error + sums.squares.size) && sums.peak < -0.5 * mask_ * unit_;
+    if (is_ordinary) {
       for (size_t i = 0; i < columns_.size(); ++i) {
         const double expected = expected_[start + static_cast<int64_t>(i)];
         const Pair both =
@@ -214,20 +221,22 @@ class DifferenceOf {
     result_.largest = std::max(result_.largest, sums.largest);
     whole_ += row;
     if (row.error > 0 && width_ >= 32 && 4 * sums.peak * sums.peak > row.size)
-      row = tamed_row(start);
+      row = is_ordinary ? tamed_row([&](int64_t i) { return plain_pair_at(start + i); })
+                        : tamed_row([&](int64_t i) { return pair_at(start + i); });
     if (is_odd_) row.error = infinity();
     is_odd_ |= was_odd;
     rows_.push_back(row);
   }
 
   /// A few huge values would hide the others, so they are scaled down, with their errors.
-  Squares tamed_row(int64_t start) {
+  template <class PairAt>
+  Squares tamed_row(PairAt pair) const {
     double cap = infinity();
     for (int round = 0; round < 8; ++round) {
       double sum = 0;
       int64_t count = 0;
       for (int64_t i = 0; i < width_; ++i) {
-        const double size = magnitude(pair_at(start + i).second);
+        const double size = magnitude(pair(i).second);
         sum += std::min(size, cap);
         count += size > 0 ? 1 : 0;
       }
@@ -236,7 +245,7 @@ class DifferenceOf {
     }
     Squares row;
     for (int64_t i = 0; i < width_; ++i) {
-      const auto [difference, expected] = pair_at(start + i);
+      const auto [difference, expected] = pair(i);
       const double factor = magnitude(expected) > cap ? cap / magnitude(expected) : 1;
       row.add(difference * factor, expected * factor);
     }

@@ -88,7 +88,7 @@ inline std::string line_hint(const Fit& fit, const Reference& reference, double 
 /// The mistakes that are made in preparing an image, or "".
 inline std::string image_hint(const Sample& sample, const Reference& reference, double limit) {
   const Sizes& sizes = reference.sizes;
-  const std::vector<int64_t> places = sample_places(reference.numel);
+  const Places places = sample_places(reference.numel);
   // The channels come first, second or last.
   int64_t stride = 1;
   for (size_t axis = sizes.size(); sizes.size() >= 3 && axis-- > 0; stride *= sizes[axis]) {

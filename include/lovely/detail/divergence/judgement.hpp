@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -380,6 +381,8 @@ class Judging {
     }
   }
 
+  /// To switch the events off takes time, so it is done once for all the reads.
+  const at::DisableRecordFunctionGuard no_events_;
   const Noise& noise_;
   const Reference& reference_;
   Placement place_;

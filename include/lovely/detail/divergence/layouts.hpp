@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/sample.hpp"
 
 LOVELY_BEGIN_DETAIL
 
@@ -40,8 +41,7 @@ inline Sizes permuted_sizes(const Sizes& sizes, const Axes& axes) {
 }
 
 /// Turns row-major places in the permuted tensor into those of the same values in the original.
-inline std::vector<int64_t> places_before_permuting(std::vector<int64_t> places, const Sizes& sizes,
-                                                    const Axes& axes) {
+inline Places places_before_permuting(Places places, const Sizes& sizes, const Axes& axes) {
   Sizes strides(sizes.size(), 1);
   for (size_t i = sizes.size(); i-- > 1;) strides[i - 1] = strides[i] * sizes[i];
   for (int64_t& place : places) {

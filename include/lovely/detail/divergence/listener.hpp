@@ -256,7 +256,6 @@ class DivergenceListener final : public Listener {
   void look_at(const Looks& looks, const InModel& place) {
     if (looks.empty()) return;
     const DefaultFloatEnvironment environment;
-    const at::DisableRecordFunctionGuard once_for_all_reads;
     for (const Look& look : looks) {
       Opened opened = open_output(look.tensor);
       locked([&] {

@@ -139,8 +139,7 @@ inline std::optional<MaskCheck> check_masks(const Pass& pass,
     open.erase(first, end);
   }
   if (!open.empty() && (!unchecked || open.begin()->first < unchecked->entry))
-    unchecked = {open.begin()->first,
-                 {"", "the port runs no softmax or scaled_dot_product_attention there"}};
+    unchecked = {open.begin()->first, {"", "the tracer saw no attention there"}};
   return unchecked;
 }
 

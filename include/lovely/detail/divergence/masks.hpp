@@ -189,8 +189,8 @@ class KeyCounts {
 
   /// These are the recorded counts.
   MaskFinding compare(const KeyCounts& port) const {
-    if (rows() == 0) return {"", "the recorder could not read the original's attention"};
-    if (port.rows() == 0) return {"", "the port's attention cannot be read"};
+    if (rows() == 0) return {"", "the original's attention shows no scores"};
+    if (port.rows() == 0) return {"", "the port's attention shows no scores"};
     if (rows() != port.rows())
       return {"", fmt::format("the port's attention has {} queries in all its heads, and the "
                               "original's {}",

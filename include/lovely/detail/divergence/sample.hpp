@@ -1,6 +1,8 @@
 // A few values at fixed places, which rule most pairs of tensors out without reading them.
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -17,6 +19,8 @@ using Sample = std::vector<double>;
 
 inline constexpr int64_t kSampleSize = 64;
 
+using Places = c10::SmallVector<int64_t, kSampleSize>;
+
 /// Two tensors with a larger relative error may have nothing to do with each other.
 inline constexpr double kRelated = 0.5;
 
@@ -24,8 +28,8 @@ inline constexpr double kRelated = 0.5;
 inline constexpr double kMildestMask = -9e3;
 
 /// Row-major places, spread by the golden ratio. lovely_record.py samples weights at the same ones.
-inline std::vector<int64_t> sample_places(int64_t numel) {
-  std::vector<int64_t> places(static_cast<size_t>(std::min(numel, kSampleSize)));
+inline Places sample_places(int64_t numel) {
+  Places places(static_cast<size_t>(std::min(numel, kSampleSize)));
   for (size_t i = 0; i < places.size(); ++i) {
     const auto turn = static_cast<uint32_t>((i + 1) * 2654435769U);
     places[i] = numel <= kSampleSize ? static_cast<int64_t>(i)

@@ -32,7 +32,7 @@ inline double epsilon_of(const Dtype& dtype) {
 }
 
 /// The values at row-major places; of complex ones, the real parts. Call it inside `inspect`.
-inline Sample values_at(const at::Tensor& t, std::vector<int64_t> places) {
+inline Sample values_at(const at::Tensor& t, Places places) {
   const Scalar scalar = dtype_of(t).scalar;
   at::Tensor host = t;
   if (!t.is_cpu()) {
@@ -48,14 +48,18 @@ inline Sample values_at(const at::Tensor& t, std::vector<int64_t> places) {
   const bool is_contiguous = host.is_contiguous();
   const int64_t size = host.element_size();
   Sample sample;
+  if (is_contiguous && scalar == Scalar::F32) {
+    sample.resize(places.size());
+    std::transform(places.begin(), places.end(), sample.begin(),
+                   [&](int64_t place) { return reinterpret_cast<const float*>(first)[place]; });
+    return sample;
+  }
   sample.reserve(places.size());
   for (int64_t place : places) {
     int64_t offset = is_contiguous ? std::exchange(place, 0) : 0;
     for (int64_t dim = host.dim(); place > 0 && dim-- > 0; place /= host.size(dim))
       offset += place % host.size(dim) * host.stride(dim);
-    const char* element = first + offset * size;
-    sample.push_back(scalar == Scalar::F32 ? *reinterpret_cast<const float*>(element)
-                                           : decode(scalar, element).as<double>());
+    sample.push_back(decode(scalar, first + offset * size).as<double>());
   }
   return sample;
 }
