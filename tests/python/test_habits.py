@@ -116,7 +116,7 @@ def test_an_input_that_each_pass_hands_back_need_not_be_computed(path):
 
 class Angles(nn.Module):
     def forward(self, place, dtype):
-        return (place * 0.8 ** torch.arange(32.0)).cos().to(dtype)
+        return (place * 0.8 ** torch.arange(5.0, 37)).cos().to(dtype)
 
 
 class Turning(nn.Module):
@@ -127,7 +127,7 @@ class Turning(nn.Module):
         self.angles, self.first, self.second = Angles(), nn.Linear(32, 32), nn.Linear(32, 32)
 
     def forward(self, x, place):
-        return self.second(self.first(x) + self.angles(place, x.dtype) / 512)
+        return self.second(self.first(x) * (self.angles(place, x.dtype) / 512).exp())
 
 
 @pytest.mark.parametrize("table", [torch.float32, torch.bfloat16])
@@ -137,8 +137,8 @@ def test_a_wrong_position_departs_at_its_table(path, table):
         for place, x in enumerate(tokens):
             model(x, place + 1)
     port, given = model.bfloat16(), [x.bfloat16() for x in tokens]
-    rows = [(place * 0.8 ** torch.arange(32.0)).cos().to(table) for place in range(4)]
-    port.angles.forward = lambda place, dtype: (rows[place] * 1).to(dtype)
+    rows = [(place * 0.8 ** torch.arange(5.0, 37)).cos().to(table) / 2 for place in range(4)]
+    port.angles.forward = lambda place, dtype: (rows[place] * 2).to(dtype)
 
     def report(places):
         return bridge.trace(path, lambda: [port(x, place) for x, place in zip(given, places)])

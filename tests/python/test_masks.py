@@ -56,8 +56,8 @@ def keys_first(q, k, v, mask):
 
 
 def with_spare_cache(q, k, v, mask):
-    k, v = (nn.functional.pad(t, (0, 0, 5, 11)) for t in (k, v))
-    return filled(q, k, v, nn.functional.pad(mask, (5, 11)))
+    k, v = (nn.functional.pad(t, (0, 0, 0, 11)) for t in (k, v))
+    return filled(q, k, v, nn.functional.pad(mask, (0, 11)))
 
 
 def by_hand(q, k, v, mask):
@@ -131,19 +131,40 @@ def test_the_right_count_of_the_wrong_keys_departs(path, original, port):
     assert_checked(trial.report(port))
     assert trial.report(port, (1, 0, 40, 45))["first"] == "1.out"
     assert trial.report(port, (1, 0, 40, [7, 41]))["first"] == "1.out"
+    assert not trial.report(port, (1, 0, 40, [40, 41]))["matches"]
 
 
-def test_a_port_may_cut_out_the_keys_that_a_query_sees(path):
-    window = CAUSAL.triu(-7)
-
+def test_windows_that_are_cut_out_of_the_keys_give_no_verdict(path):
     def sliced(q, k, v, _mask):
         spans = [slice(max(i - 7, 0), i + 1) for i in range(TOKENS)]
         parts = (fused(q[:, :, [s.stop - 1]], k[:, :, s], v[:, :, s], None) for s in spans)
         return torch.cat(list(parts), 2)
 
-    assert_checked(Trial(path, filled, [window] * 3).report(sliced))
-    assert_checked(Trial(path, sliced, [window] * 3).report(filled))
+    report = Trial(path, filled, [CAUSAL.triu(-7)] * 3).report(sliced)
+    assert_cannot_tell(report, "0.out", "in other places")
     assert_checked(Trial(path, filled).report(sliced_causal))
+
+
+def test_one_query_must_see_its_keys_in_their_places(path):
+    def last(q, k, v, mask, first=0, spare=0):
+        k, v = (nn.functional.pad(t[:, :, first:], (0, 0, 0, spare)) for t in (k, v))
+        mask = nn.functional.pad(mask[:, :, -1:, first:], (0, spare))
+        return fused(q[:, :, -1:], k, v, mask).expand_as(q)
+
+    trial = Trial(path, last, [CAUSAL.triu(-31)] * 3)
+    shifted = (slice(None), 0, 47, [15, 16])
+    for port in (last, partial(last, first=10), partial(last, spare=5)):
+        assert_checked(trial.report(port))
+        assert_cannot_tell(trial.report(port, shifted), "1.out", "in other places")
+
+
+def test_the_mask_of_another_sequence_is_no_pass(path):
+    padded = torch.ones_like(CAUSAL)
+    padded[1, :, :, -1] = False
+    trial = Trial(path, fused, [padded] * 3)
+    assert_checked(trial.report(in_blocks))
+    report = trial.report(in_blocks, (slice(None), 0, slice(None), 47))
+    assert_cannot_tell(report, "1.out", "in other sequences")
 
 
 def sliced_causal(q, k, v, _mask):
@@ -169,14 +190,16 @@ def test_random_masks_are_counted_and_any_one_flip_departs(path, seed):
     only_blocks = seed % 3 == 0
     trial = Trial(path, ORIGINALS[seed % 4], masks, include="?" if only_blocks else "*")
     for line, mask in zip(masks_in(path), masks, strict=True):
-        tallies, runs = (
-            torch.tensor([*map(int, part.split())]) for part in line.split(";")[1].split("|")
+        tallies, runs = (part.split() for part in line.split(";")[1].split("|"))
+        assert float(runs[0]) == pytest.approx(
+            (mask[0].sum() / 2 + mask[1].sum() * 1.5).item() * HEADS
         )
+        tallies, runs = (torch.tensor([*map(int, words)]) for words in (tallies, runs[1:]))
         assert dict(tallies.view(-1, 3)[:, :2].tolist()) == Counter(
             mask.sum(-1).flatten().tolist() * HEADS
         )
         assert runs[1::2].repeat_interleave(runs[::2]).equal(mask.sum((0, 1, 2)) * HEADS)
-    port = PORTS[seed // 2]
+    port = [port for port in PORTS if port is not by_head][seed % 7]
     assert_checked(trial.report(port))
     query, key = torch.randperm(TOKENS)[:2].tolist()
     assert trial.report(port, (seed % 2, 0, query, key))["first"] == "1" + ".out" * (
@@ -273,22 +296,14 @@ def test_huge_scores_are_no_mask_and_their_rounding_crosses_no_gap(path, offset)
     assert_flips_depart(Trial(path, shifted, noise=None), shifted)
 
 
-def test_a_padded_query_may_see_anything(path):
+def test_a_padded_query_may_be_masked_in_any_way_that_hides_all_keys(path):
     padded = CAUSAL.clone()
     padded[0, :, :, :3] = False
     is_real = padded.any(-1, keepdim=True)
-
-    def hiding_all(q, k, v, mask):
-        return filled(q, k, v, mask, -1e9) * is_real
-
-    def seeing_all(q, k, v, mask):
-        return fused(q, k, v, mask | ~is_real) * is_real
-
-    for original, port in itertools.product([hiding_all, seeing_all], repeat=2):
-        trial = Trial(path, original, [padded] * 3)
-        assert_checked(trial.report(port))
-        for key in (2, 20):
-            assert trial.report(port, (0, 0, 40, key))["first"] == "1.out"
+    trial = Trial(path, lambda q, k, v, m: filled(q, k, v, m, -1e9) * is_real, [padded] * 3)
+    assert_checked(trial.report(fused))
+    for key in (2, 20):
+        assert trial.report(fused, (0, 0, 40, key))["first"] == "1.out"
 
 
 def test_a_padded_query_that_sees_only_some_keys_gives_no_verdict(path):
@@ -298,7 +313,7 @@ def test_a_padded_query_that_sees_only_some_keys_gives_no_verdict(path):
     trial = Trial(path, lambda q, k, v, m: filled(q, k, v, m, -1e9) * is_real, [padded] * 3)
     own = torch.eye(TOKENS, dtype=torch.bool) & ~is_real
     report = trial.report(lambda q, k, v, mask: fused(q, k, v, mask | own) * is_real)
-    assert_cannot_tell(report, "0.out", "masks all keys of some queries")
+    assert_cannot_tell(report, "0.out", "masks all the keys of some queries")
 
 
 def in_kernel(q, k, v, mask):
@@ -316,6 +331,24 @@ def unseen(q, k, v, mask):
     return mixed.to(given.dtype)
 
 
+def with_exp2(q, k, v, mask):
+    weights = (q @ k.mT * (1.442695 / SIZE**0.5)).exp2() * mask
+    return torch.einsum("bhkd,bhqk->bhqd", [v, weights / weights.sum(-1, keepdim=True)])
+
+
+def masked_afterwards(q, k, v, mask):
+    weights = (q @ k.mT / SIZE**0.5).softmax(-1) * mask
+    return weights / weights.sum(-1, keepdim=True) @ v
+
+
+def test_scores_need_not_come_from_a_product(path):
+    def summed(q, k, v, mask):
+        scores = (q[..., None, :] * k[..., None, :, :]).sum(-1) / SIZE**0.5
+        return torch.softmax(scores.masked_fill(~mask, -1e9), axis=-1) @ v
+
+    assert_flips_depart(Trial(path, summed), summed)
+
+
 def flexible(q, k, v, mask):
     return flex_attention(q, k, v, lambda s, b, _h, i, j: s.where(mask[b, 0, i, j], -torch.inf))
 
@@ -329,6 +362,9 @@ def flexible(q, k, v, mask):
         (fused, unseen, "the tracer saw no attention"),
         (unseen, fused, "the recorder saw no attention"),
         (by_hand, by_hand, "the original's attention shows no scores"),
+        (with_exp2, with_exp2, "the original's attention shows no scores"),
+        (masked_afterwards, masked_afterwards, "the original's attention shows no scores"),
+        (fused, masked_afterwards, "the port's attention shows no scores"),
         (in_kernel, fused, "the original's attention shows no scores"),
         (in_kernel, unseen, "the tracer saw no attention"),
         (flexible, filled, "attention"),
@@ -484,7 +520,8 @@ def test_only_an_attention_of_the_model_is_counted(path):
 
 def over_no_keys(q, k, v, _mask):
     k, v = k[:, :, :0], v[:, :, :0]
-    return fused(q, k, v, None) + (q @ k.mT).softmax(-1) @ v
+    mixed = scaled_dot_product_attention(q, key=k, value=v)
+    return mixed + torch.softmax(input=q @ k.mT, dim=-1) @ v
 
 
 @pytest.mark.parametrize("is_compiled", [True, False])

@@ -170,10 +170,10 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._tape = tape
         # The counts of each attention, and the place on the tape of the tensor after it.
         self._found: list[tuple[str, int]] = []
-        # The size of the latest product without weights, and whether none with weights came since.
-        self._product_size = -1
-        self._follows_product = False
+        # The state of the AttentionFinder in detail/divergence/attention.hpp.
+        self._latest = "layer"
         self._has_exp = False
+        self._layer_width = self._product_size = self._weights_size = -1
 
     def text(self) -> str:
         names = [name for name, _ in self._tape.items]
@@ -190,39 +190,48 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if _is_compiling() or result is NotImplemented:
             return result
         name = getattr(function, "__name__", "")
-        is_softmax = name in ("softmax", "special_softmax")
-        if name.startswith(("linear", "conv")):
-            self._follows_product = False
-        elif name in ("exp", "exp_") and isinstance(result, torch.Tensor):
-            self._has_exp |= result.numel() == self._product_size
-        elif name in _PRODUCTS and isinstance(result, torch.Tensor):
-            self._note_product([t for t in args[-2:] if isinstance(t, torch.Tensor)], result)
-        elif "attention" in name or "attn" in name or (is_softmax and self._has_scores(result)):
-            self._add(function, args, kwargs or {})
+        given = [*args, *(kwargs or {}).values()]
+        given = [t for each in given for t in (each if isinstance(each, (list, tuple)) else [each])]
+        tensors = [each for each in given if isinstance(each, torch.Tensor)]
+        # A nested tensor may have no sizes.
+        with suppress(RuntimeError):
+            is_attention = tensors and self._is_attention(name, tensors, result)
+            if is_attention and all(each.numel() > 0 for each in tensors[:2]):
+                self._add(function, args, kwargs or {})
         return result
 
-    def _note_product(self, factors: list[torch.Tensor], result: torch.Tensor) -> None:
-        owners = (t if t._base is None else t._base for t in factors)
-        self._follows_product = not any(isinstance(t, torch.nn.Parameter) for t in owners)
-        if self._follows_product:
-            # A softmax that is written out shows no scores, so it has no counts.
-            if self._has_exp and factors and factors[0].numel() == self._product_size:
-                self._found.append(("", len(self._tape.items)))
-            self._product_size = result.numel()
-        self._has_exp = False
-
-    def _has_scores(self, weights: torch.Tensor) -> bool:
-        return self._follows_product or weights.numel() == self._product_size
+    def _is_attention(self, name: str, tensors: list[torch.Tensor], result: Any) -> bool:  # noqa: ANN401
+        first = tensors[0]
+        if name in ("softmax", "special_softmax"):
+            if self._latest != "product" and (
+                first.dim() < 3 or self._latest == "conv" or first.size(-1) == self._layer_width
+            ):
+                return False
+            self._weights_size = first.numel()
+            return True
+        if name == "sum":
+            return bool(first.numel() == self._weights_size)
+        if name in ("exp", "exp_", "exp2"):
+            self._has_exp |= first.numel() >= self._product_size
+        if not (name in _PRODUCTS or name == "linear" or name.startswith("conv")):
+            return "attention" in name or "attn" in name
+        takes_exp = self._has_exp and any(t.numel() == self._product_size for t in tensors[-2:])
+        self._has_exp, self._weights_size = False, -1
+        if name.startswith("conv"):
+            self._latest = "conv"
+        elif name == "linear" or any(map(_is_matrix_of_weights, tensors[-2:])):
+            self._latest, self._layer_width = "layer", result.size(-1) if result.dim() else 1
+        else:
+            self._latest, self._product_size = "product", result.numel()
+        return takes_exp and self._latest == "product"
 
     def _add(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        if any(isinstance(each, torch.Tensor) and each.numel() == 0 for each in args[:2]):
-            return
         # No counts stand for an attention that cannot be read, as a kernel's or a nested one.
         counts = ""
-        with suppress(RuntimeError, TypeError, LookupError), torch.no_grad():
-            if function is functional.scaled_dot_product_attention:
+        with suppress(RuntimeError, TypeError, LookupError, ArithmeticError), torch.no_grad():
+            if function.__name__ == "scaled_dot_product_attention":
                 counts = _count_keys(_scores_of_fused(*args, **kwargs))
             elif function is functional.multi_head_attention_forward:
                 given = inspect.signature(function).bind(*args, **kwargs)
@@ -230,9 +239,13 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 counts = _count_keys(_scores_of_multi_head(given.arguments))
             elif function.__name__.endswith("softmax"):
                 named = {**dict(zip(("input", "dim"), args)), **kwargs}
-                scores = named["input"].movedim(named["dim"], -1)[None]
+                scores = named["input"].movedim(named.get("axis", named.get("dim")), -1)[None]
                 counts = _count_keys(scores.split(_queries_at_once(scores.shape), -2))
         self._found.append((counts, len(self._tape.items)))
+
+
+def _is_matrix_of_weights(t: torch.Tensor) -> bool:
+    return t.dim() <= 2 and isinstance(t if t._base is None else t._base, torch.nn.Parameter)
 
 
 def _queries_at_once(shape: Sequence[int]) -> int:
@@ -253,15 +266,19 @@ def _count_keys(parts: Iterable[torch.Tensor]) -> str:
         by_row.append(bands.new_zeros(*top.shape[:2], count).scatter_add(2, bands, ones).cpu())
         by_key = bands.new_zeros(count, bands.size(2))
         viewers = viewers + by_key.scatter_add(0, bands.flatten(0, 1), ones.flatten(0, 1)).cpu()
-    seen = torch.cat(by_row, 1).cumsum(2)
-    return f"{min(largest, _DEPTHS[-1]):.0f};" + "".join(
-        (_band_text(seen[..., band], viewers[band]) if band == 0 or viewers[band].any() else "")
-        + ";"
+    keys = torch.cat(by_row, 1)
+    seen, heads = keys.cumsum(2), len(keys)
+    moments = (torch.arange(1, 2 * heads, 2).double() / heads @ keys.sum(1).double()).tolist()
+    texts = [
+        _band_text(seen[..., band], moments[band], viewers[band])
+        if band == 0 or viewers[band].any()
+        else ""
         for band in range(len(_DEPTHS))
-    )
+    ]
+    return ";".join([f"{min(largest, _DEPTHS[-1]):.0f}", *texts, ""])
 
 
-def _band_text(seen: torch.Tensor, viewers: torch.Tensor) -> str:
+def _band_text(seen: torch.Tensor, moment: float, viewers: torch.Tensor) -> str:
     """`seen` counts keys for each head and query, and `viewers` counts rows for each key."""
     counts, queries = seen.flatten().tolist(), seen.size(1)
     query_of: dict[int, int] = {}
@@ -269,7 +286,7 @@ def _band_text(seen: torch.Tensor, viewers: torch.Tensor) -> str:
         query_of[count] = -1 if count in query_of or queries == 1 else query
     tallies = [(count, rows, query_of[count]) for count, rows in sorted(Counter(counts).items())]
     runs = [(len(list(run)), rows) for rows, run in itertools.groupby(viewers.tolist())]
-    return " ".join(map(str, [*itertools.chain(*tallies), "|", *itertools.chain(*runs)]))
+    return " ".join(map(str, [*itertools.chain(*tallies), "|", moment, *itertools.chain(*runs)]))
 
 
 def _scores_of_fused(

@@ -14,6 +14,7 @@
 #include "lovely/detail/calls/call.hpp"
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/difference.hpp"
+#include "lovely/detail/divergence/flow.hpp"
 #include "lovely/detail/divergence/masks.hpp"
 #include "lovely/detail/divergence/values.hpp"
 #include "lovely/detail/numeric/float_environment.hpp"
@@ -24,38 +25,68 @@ inline bool is_softmax(const std::string& op) {
   return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax";
 }
 
-/// An attention is an operator that is named so, or the softmax of a product without weights, which
-/// leaves out classifiers and routers. Where the softmax is written out, it is the product that
-/// takes the `exp` of another. lovely_record.py has the same rule.
+/// Tells the operators of an attention from those of a classifier or a router. docs/porting.md has
+/// the rule, and lovely_record.py follows it too.
 class AttentionFinder {
  public:
-  /// Call it as each operator starts, with the size of its first argument. `takes_weight()` says
-  /// whether one of its last two arguments is a matrix of weights.
-  template <class TakesWeight>
-  bool is_attention(const Operator& op, int64_t numel, TakesWeight takes_weight) {
+  /// Call it as each operator starts. `is_weight` takes the index of an argument.
+  template <class IsWeight>
+  bool is_attention(const Operator& op, c10::ArrayRef<Measured> arguments, IsWeight is_weight) {
     const std::string& name = op.name;
-    if (is_softmax(name)) return follows_product_ || numel == product_numel_;
-    has_exp_ |= numel == product_numel_ && (name == "aten::exp" || name == "aten::exp_");
+    const Measured& first = arguments[0];
+    if (is_softmax(name)) {
+      const bool is_of_layer = latest_ == Latest::Convolution || first.width == layer_width_;
+      if (latest_ != Latest::Product && (first.axes < 3 || is_of_layer)) return false;
+      weights_numel_ = first.numel;
+      return true;
+    }
+    // Weights are summed to be normalised again, once a mask has been applied to them.
+    if (name == "aten::sum") return first.numel == weights_numel_;
+    has_exp_ |= first.numel >= product_numel_ &&
+                (name == "aten::exp" || name == "aten::exp_" || name == "aten::exp2");
     if (op.role.is_simple) return false;
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
     if (has("attention") || has("attn") || has("_transformer_")) return true;
-    if (has("::linear") || has("::conv")) follows_product_ = false;
+    if (has("::linear") || has("::conv")) {
+      start(has("::conv") ? Latest::Convolution : Latest::Layer);
+      return false;
+    }
     if (!ends_with(name, "mm") && name != "aten::matmul" && name != "aten::einsum") return false;
-    follows_product_ = is_in_product_ = !takes_weight();
-    return std::exchange(has_exp_, false) && follows_product_ && numel == product_numel_;
+    bool takes_weight = false;
+    bool takes_exp = false;
+    for (size_t i = std::max<size_t>(arguments.size(), 2) - 2; i < arguments.size(); ++i) {
+      takes_weight |= arguments[i].axes <= 2 && is_weight(i);
+      takes_exp |= has_exp_ && arguments[i].numel == product_numel_;
+    }
+    start(takes_weight ? Latest::Layer : Latest::Product);
+    return takes_exp && !takes_weight;
   }
 
-  /// Call it as each operator ends.
-  void note_result(int64_t numel) {
-    if (std::exchange(is_in_product_, false)) product_numel_ = numel;
+  /// Call it as an operator ends, with its first result.
+  void note_result(const Measured& result) {
+    if (!std::exchange(is_running_, false)) return;
+    if (latest_ == Latest::Product) product_numel_ = result.numel;
+    if (latest_ == Latest::Layer) layer_width_ = result.width;
   }
 
  private:
-  bool follows_product_ = false;
-  bool is_in_product_ = false;
+  /// A Layer is a product with weights.
+  enum class Latest : uint8_t { Layer, Convolution, Product };
+
+  void start(Latest kind) {
+    latest_ = kind;
+    is_running_ = true;
+    has_exp_ = false;
+    weights_numel_ = -1;
+  }
+
+  Latest latest_ = Latest::Layer;
+  bool is_running_ = false;
   bool has_exp_ = false;
-  /// A small network may compute a bias between the product and its softmax.
+  int64_t layer_width_ = -1;
   int64_t product_numel_ = -1;
+  /// That of an attention's softmax, until the next product.
+  int64_t weights_numel_ = -1;
 };
 
 /// With its axes of size 1. Throws if it cannot be read, or is one of a batch under vmap.
@@ -75,10 +106,13 @@ KeyCounts count_keys(int64_t queries, int64_t scores_each, bool is_causal, Score
     const at::Tensor scores = unobserved([&] { return on_host(scores_of(first, count), false); });
     const int64_t keys = scores.size(-1);
     const auto* row = reinterpret_cast<const float*>(first_element(scores));
-    for (int64_t i = 0; i < scores.numel() / keys; ++i, row += keys) {
+    const int64_t rows = scores.numel() / keys;
+    for (int64_t i = 0; i < rows; ++i, row += keys) {
+      const int64_t middle_of_head = 2 * (i - i % count) + count;
       const int64_t query = first + i % count;
       counts.add_row({row, static_cast<size_t>(is_causal ? std::min(query + 1, keys) : keys)},
-                     queries > 1 ? query : Sight::kNoQuery);
+                     queries > 1 ? query : Sight::kNoQuery,
+                     static_cast<double>(middle_of_head) / static_cast<double>(rows));
     }
   }
   return counts;

@@ -195,12 +195,8 @@ class DivergenceListener final : public Listener {
     const Flow& flow = run_->flow;
     const auto is_narrow = [&](size_t id) { return run_->needs_masks(flow[id].epsilon); };
     if (std::none_of(arguments.begin(), arguments.end(), is_narrow)) return false;
-    return attentions_.is_attention(op, places[0].numel, [&] {
-      bool takes_weight = false;
-      for (size_t i = std::max<size_t>(places.size(), 2) - 2; i < places.size(); ++i)
-        takes_weight |= places[i].axes <= 2 && flow[arguments[i]].given != nullptr &&
-                        !flow[flow.original(arguments[i])].is_input;
-      return takes_weight;
+    return attentions_.is_attention(op, places, [&](size_t i) {
+      return flow[arguments[i]].given != nullptr && !flow[flow.original(arguments[i])].is_input;
     });
   }
 
@@ -236,8 +232,10 @@ class DivergenceListener final : public Listener {
         return;
       }
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
-      if (!places.empty()) flow[first].keys = std::move(keys);
-      attentions_.note_result(places.empty() ? 0 : places[0].numel);
+      if (!places.empty()) {
+        flow[first].keys = std::move(keys);
+        attentions_.note_result(places[0]);
+      }
       for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
         if (const Interest interest = interest_in_output(*run_, first + i, writes, place))
           looks.push_back({outputs[i], first + i, interest});

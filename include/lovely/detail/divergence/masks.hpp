@@ -56,15 +56,20 @@ struct Sight {
   std::map<int64_t, Tally> by_keys;
   /// The rows that see the key in each place. It shows the right count of the wrong keys.
   std::vector<uint64_t> viewers;
+  /// The sum over the seen keys of how far into the batch their head lies, from 0 to 2. It shows
+  /// the mask of another sequence.
+  double moment = 0;
 
   void add(int64_t keys, const Tally& more) {
     Tally& tally = by_keys[keys];
     tally.query = tally.rows == 0 || tally.query == more.query ? more.query : kNoQuery;
     tally.rows += more.rows;
   }
-  void add(const std::vector<uint64_t>& more) {
-    viewers.resize(std::max(viewers.size(), more.size()));
-    std::transform(more.begin(), more.end(), viewers.begin(), viewers.begin(), std::plus<>());
+  void add_pairs_of(const Sight& other) {
+    viewers.resize(std::max(viewers.size(), other.viewers.size()));
+    std::transform(other.viewers.begin(), other.viewers.end(), viewers.begin(), viewers.begin(),
+                   std::plus<>());
+    moment += other.moment;
   }
 
   uint64_t rows_with(int64_t keys) const {
@@ -80,47 +85,49 @@ struct Sight {
     });
     return found != by_keys.end() ? &*found : nullptr;
   }
-
-  /// The keys may lie in any order, and among others that no row sees. But where a side cuts
-  /// windows out of them, it has fewer places, and a place does not stand for one key.
-  bool has_viewers_of(const Sight& other) const {
-    const auto seen = [](std::vector<uint64_t> rows) {
-      rows.erase(std::remove(rows.begin(), rows.end(), 0), rows.end());
-      std::sort(rows.begin(), rows.end());
-      return rows;
-    };
-    const std::vector<uint64_t> ours = seen(viewers);
-    const std::vector<uint64_t> theirs = seen(other.viewers);
-    return ours == theirs ||
-           (viewers.size() != other.viewers.size() && ours.size() != theirs.size());
-  }
 };
 
-/// Programs differ in what they let a padded query see. `blind` has more blind rows than `other`.
-inline MaskFinding compare_padded(Sight blind, const Sight& other) {
-  if (blind.surplus_over(other) != nullptr)
-    return {"the port's attention lets a query see more or fewer keys than recorded"};
-  const uint64_t rows = blind.rows_with(0) - other.rows_with(0);
-  blind.add(std::vector<uint64_t>(blind.viewers.size(), rows));
-  if (blind.has_viewers_of(other)) return {};
-  return {"", "one side masks all keys of some queries, and the other only some of them"};
+/// Whether the two begin alike, and the rest of the longer one is zeros.
+template <class Iterator>
+bool are_alike_but_for_zeros(Iterator a, Iterator a_end, Iterator b, Iterator b_end) {
+  const auto [a_rest, b_rest] = std::mismatch(a, a_end, b, b_end);
+  const auto is_seen = [](uint64_t rows) { return rows > 0; };
+  return std::none_of(a_rest, a_end, is_seen) && std::none_of(b_rest, b_end, is_seen);
+}
+
+/// A cache may have spare places after its keys, or have dropped the keys before its window.
+inline MaskFinding compare_viewers(std::vector<uint64_t> a, std::vector<uint64_t> b) {
+  if (are_alike_but_for_zeros(a.begin(), a.end(), b.begin(), b.end()) ||
+      are_alike_but_for_zeros(a.rbegin(), a.rend(), b.rbegin(), b.rend()))
+    return {};
+  const bool has_as_many_places = a.size() == b.size();
+  for (std::vector<uint64_t>* rows : {&a, &b}) {
+    rows->erase(std::remove(rows->begin(), rows->end(), 0), rows->end());
+    std::sort(rows->begin(), rows->end());
+  }
+  // Where a side cuts windows out of its keys, a place does not stand for one key.
+  if (a != b && (has_as_many_places || a.size() == b.size()))
+    return {"the port's attention lets a query see other keys than recorded"};
+  return {"", "the port sees as many keys, but in other places"};
 }
 
 /// Of equally many rows.
 inline MaskFinding compare_sights(const Sight& recorded, const Sight& port) {
-  if (recorded.rows_with(0) > port.rows_with(0)) return compare_padded(recorded, port);
-  if (recorded.rows_with(0) < port.rows_with(0)) return compare_padded(port, recorded);
   const auto* lost = recorded.surplus_over(port);
-  if (lost == nullptr)
-    return {recorded.has_viewers_of(port)
-                ? ""
-                : "the port's attention lets a query see other keys than recorded"};
   const auto* gained = port.surplus_over(recorded);
-  const int64_t query = lost->second.query;
-  return {fmt::format("the port's attention lets {} see {} keys than the recorded {}",
-                      query == Sight::kNoQuery ? "a query" : fmt::format("query {}", query),
-                      gained != nullptr && gained->first > lost->first ? "more" : "fewer",
-                      lost->first)};
+  if (lost != nullptr && gained != nullptr) {
+    const int64_t query = lost->second.query;
+    return {fmt::format("the port's attention lets {} see {} keys than the recorded {}",
+                        query == Sight::kNoQuery ? "a query" : fmt::format("query {}", query),
+                        gained->first > lost->first ? "more" : "fewer", lost->first)};
+  }
+  if (lost != nullptr || gained != nullptr)
+    return {"", "only one side masks all the keys of some queries"};
+  MaskFinding finding = compare_viewers(recorded.viewers, port.viewers);
+  if (finding.fault.empty() &&
+      magnitude(recorded.moment - port.moment) > 1e-4 + 1e-10 * port.moment)
+    finding.doubt = "the two sides have their masks in other sequences or heads";
+  return finding;
 }
 
 /// A Sight for each depth. Without rows, it stands for an attention that could not be read.
@@ -158,8 +165,8 @@ class KeyCounts {
     return rows;
   }
 
-  /// A row with a NaN counts as blind.
-  void add_row(c10::ArrayRef<float> scores, int64_t query) {
+  /// A row with a NaN counts as blind. `head` is its share of Sight::moment for each key.
+  void add_row(c10::ArrayRef<float> scores, int64_t query, double head) {
     const double top = *std::max_element(scores.begin(), scores.end());
     const bool is_blind =
         std::any_of(scores.begin(), scores.end(), [](double x) { return is_nan(x); }) ||
@@ -175,15 +182,17 @@ class KeyCounts {
       ++bands_[depth].viewers[key];
     }
     int64_t keys = 0;
-    for (size_t depth = 0; depth < kDepths.size(); ++depth)
+    for (size_t depth = 0; depth < kDepths.size(); ++depth) {
       bands_[depth].add(keys += counts[depth], {1, query});
+      bands_[depth].moment += head * static_cast<double>(counts[depth]);
+    }
   }
 
   void operator+=(const KeyCounts& other) {
     largest_top_ = std::max(largest_top_, other.largest_top_);
     for (size_t depth = 0; depth < kDepths.size(); ++depth) {
       for (const auto& [keys, tally] : other.bands_[depth].by_keys) bands_[depth].add(keys, tally);
-      bands_[depth].add(other.bands_[depth].viewers);
+      bands_[depth].add_pairs_of(other.bands_[depth]);
     }
   }
 
@@ -218,7 +227,7 @@ class KeyCounts {
 
   Sight down_to(size_t depth) const {
     Sight sight = bands_[depth];
-    for (size_t above = 0; above < depth; ++above) sight.add(bands_[above].viewers);
+    for (size_t above = 0; above < depth; ++above) sight.add_pairs_of(bands_[above]);
     return sight;
   }
 
@@ -226,7 +235,7 @@ class KeyCounts {
     std::string text;
     for (const auto& [keys, tally] : band.by_keys)
       text += fmt::format("{} {} {} ", keys, tally.rows, tally.query);
-    text += '|';
+    text += fmt::format("| {}", band.moment);
     for (auto run = band.viewers.begin(); run != band.viewers.end();) {
       const auto end =
           std::find_if(run, band.viewers.end(), [&](uint64_t rows) { return rows != *run; });
@@ -244,14 +253,14 @@ class KeyCounts {
     int64_t keys = 0;
     for (Sight::Tally tally; words >> keys >> tally.rows >> tally.query;) band.add(keys, tally);
     words.clear();
-    words.ignore();
+    words.ignore() >> band.moment;
     size_t places = 0;
     for (uint64_t rows = 0; words >> places >> rows && places <= kMostKeys - band.viewers.size();)
       band.viewers.insert(band.viewers.end(), places, rows);
     return band;
   }
 
-  /// The viewers of each are only those below the depth before it.
+  /// The viewers and the moment of each are only those below the depth before it.
   std::array<Sight, kDepths.size()> bands_;
   /// The largest magnitude of a row's highest score. Rounding grows with it.
   double largest_top_ = 0;

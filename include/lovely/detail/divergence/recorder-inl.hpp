@@ -222,14 +222,17 @@ class RecordingListener final : public Listener {
   }
 
   void add_mask(const RunningCall& running) {
-    const Operands& arguments = running.arguments;
-    const bool takes_weight =
-        std::any_of(arguments.end() - (arguments.size() > 1 ? 2 : 1), arguments.end(),
-                    [&](const Operand& argument) { return is_weight(argument); });
-    const int64_t numel = Measured(arguments[0].tensor).numel;
+    c10::SmallVector<Measured, 4> arguments;
+    c10::SmallVector<bool, 4> are_weights;
+    for (const Operand& argument : running.arguments) {
+      arguments.emplace_back(argument.tensor);
+      are_weights.push_back(is_weight(argument));
+    }
     {
       const TracerLock lock(this);
-      if (!attentions_.is_attention(*running.call->op, numel, [&] { return takes_weight; })) return;
+      if (!attentions_.is_attention(*running.call->op, arguments,
+                                    [&](size_t i) { return are_weights[i]; }))
+        return;
     }
     const std::optional<KeyCounts> counts = key_counts_of(running);
     const TracerLock lock(this);
@@ -247,9 +250,10 @@ class RecordingListener final : public Listener {
                                running.call->op->name.find("_like") == std::string::npos &&
                                (outputs[0].is_floating_point() || outputs[0].is_complex());
     const at::Tensor copy = is_activation ? snapshot_of(outputs[0]) : at::Tensor();
-    const int64_t numel = outputs.empty() || running.threw ? 0 : Measured(outputs[0]).numel;
+    const std::optional<Measured> result =
+        outputs.empty() || running.threw ? std::nullopt : std::optional<Measured>(outputs[0]);
     const TracerLock lock(this);
-    attentions_.note_result(numel);
+    if (result) attentions_.note_result(*result);
     if (hash) {
       const auto [known, is_new] =
           numbers_.emplace(running.call->op->name, static_cast<int64_t>(operators_.size()));
