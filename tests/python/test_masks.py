@@ -349,6 +349,21 @@ def test_scores_need_not_come_from_a_product(path):
     assert_flips_depart(Trial(path, summed), summed)
 
 
+def test_an_additive_pooling_has_its_mask_counted(path):
+    class Pooling(nn.Linear):
+        def forward(self, x):
+            return (super().forward(x).masked_fill(~seen, -1e9).softmax(1) * x).sum(1)
+
+    model, x = Pooling(WIDTH, 1).requires_grad_(False), torch.randn(BATCH, TOKENS, WIDTH) / 4 + 1
+    seen = CAUSAL[:, 0, 40, :, None].clone()
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
+    seen[1, 41] = True
+    assert not bridge.trace(path, lambda: port(given))["matches"]
+
+
 def flexible(q, k, v, mask):
     return flex_attention(q, k, v, lambda s, b, _h, i, j: s.where(mask[b, 0, i, j], -torch.inf))
 

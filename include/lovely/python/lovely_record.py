@@ -203,9 +203,9 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _is_attention(self, name: str, tensors: list[torch.Tensor], result: Any) -> bool:  # noqa: ANN401
         first = tensors[0]
         if name in ("softmax", "special_softmax"):
-            if self._latest != "product" and (
-                first.dim() < 3 or self._latest == "conv" or first.size(-1) == self._layer_width
-            ):
+            is_additive = self._latest == "layer" and self._layer_width == 1
+            is_of_layer = self._latest == "conv" or first.shape[-1:] == (self._layer_width,)
+            if self._latest != "product" and not is_additive and (first.dim() < 3 or is_of_layer):
                 return False
             self._weights_size = first.numel()
             return True

@@ -36,7 +36,10 @@ class AttentionFinder {
     const Measured& first = arguments[0];
     if (is_softmax(name)) {
       const bool is_of_layer = latest_ == Latest::Convolution || first.width == layer_width_;
-      if (latest_ != Latest::Product && (first.axes < 3 || is_of_layer)) return false;
+      // An additive attention gets each score from a layer with one output.
+      const bool has_scores =
+          latest_ == Latest::Product || (latest_ == Latest::Layer && layer_width_ == 1);
+      if (!has_scores && (first.axes < 3 || is_of_layer)) return false;
       weights_numel_ = first.numel;
       return true;
     }

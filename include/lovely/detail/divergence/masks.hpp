@@ -2,8 +2,8 @@
 //
 // Note [Masks are counted]
 // A mask that is wrong for one token can change a layer by less than 16-bit noise does, so no limit
-// on values finds it. Counts are exact in any dtype, and stay the same however a port arranges its
-// heads, chunks and cache.
+// on values finds it. Counts are exact in any dtype, and stay the same if a port groups its heads
+// or takes a prompt in chunks.
 //
 // Programs fill a mask with anything from -100 to -Inf, and real scores can lie as low. So the keys
 // are counted down to several depths below the highest score of their row. Two attentions are
