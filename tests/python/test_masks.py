@@ -142,7 +142,19 @@ def test_windows_that_are_cut_out_of_the_keys_give_no_verdict(path):
 
     report = Trial(path, filled, [CAUSAL.triu(-7)] * 3).report(sliced)
     assert_cannot_tell(report, "0.out", "in other places")
+    report = Trial(path, sliced, [CAUSAL.triu(-7)] * 3).report(filled)
+    assert_cannot_tell(report, "0.out", "in other places")
     assert_checked(Trial(path, filled).report(sliced_causal))
+
+
+def test_a_cache_with_spare_places_at_both_ends_gives_no_verdict(path):
+    def in_the_middle(q, k, v, mask):
+        k, v = (nn.functional.pad(t, (0, 0, 5, 11)) for t in (k, v))
+        return filled(q, k, v, nn.functional.pad(mask, (5, 11)))
+
+    trial = Trial(path, filled)
+    assert_cannot_tell(trial.report(in_the_middle), "0.out", "in other places")
+    assert trial.report(in_the_middle, (1, 0, 40, 45))["first"] == "1.out"
 
 
 def test_one_query_must_see_its_keys_in_their_places(path):
@@ -165,6 +177,9 @@ def test_the_mask_of_another_sequence_is_no_pass(path):
     assert_checked(trial.report(in_blocks))
     report = trial.report(in_blocks, (slice(None), 0, slice(None), 47))
     assert_cannot_tell(report, "1.out", "in other sequences")
+    # A loop over the heads does not show which sequence a mask is of.
+    assert_cannot_tell(trial.report(by_head), "0.out", "in other sequences")
+    assert trial.report(by_head, (0, 0, 40, 7))["first"] == "1.out"
 
 
 def sliced_causal(q, k, v, _mask):
@@ -306,14 +321,24 @@ def test_a_padded_query_may_be_masked_in_any_way_that_hides_all_keys(path):
         assert trial.report(fused, (0, 0, 40, key))["first"] == "1.out"
 
 
-def test_a_padded_query_that_sees_only_some_keys_gives_no_verdict(path):
+@pytest.mark.parametrize("sees_all", [False, True])
+def test_a_padded_query_that_only_one_side_masks_wholly_gives_no_verdict(path, sees_all):
     padded = CAUSAL.clone()
     padded[0, :, :, :3] = False
     is_real = padded.any(-1, keepdim=True)
-    trial = Trial(path, lambda q, k, v, m: filled(q, k, v, m, -1e9) * is_real, [padded] * 3)
-    own = torch.eye(TOKENS, dtype=torch.bool) & ~is_real
-    report = trial.report(lambda q, k, v, mask: fused(q, k, v, mask | own) * is_real)
-    assert_cannot_tell(report, "0.out", "masks all the keys of some queries")
+    opened = (torch.eye(TOKENS, dtype=torch.bool) | sees_all) & ~is_real
+
+    def hiding(q, k, v, mask):
+        return filled(q, k, v, mask, -1e9) * is_real
+
+    def seeing(q, k, v, mask):
+        return fused(q, k, v, mask | opened) * is_real
+
+    for original, port in itertools.permutations([hiding, seeing]):
+        trial = Trial(path, original, [padded] * 3)
+        assert_cannot_tell(trial.report(port), "0.out", "masks all the keys of some queries")
+        for key in (2, 20):
+            assert trial.report(port, (0, 0, 40, key))["first"] == "1.out"
 
 
 def in_kernel(q, k, v, mask):
@@ -382,7 +407,7 @@ def flexible(q, k, v, mask):
         (fused, masked_afterwards, "the port's attention shows no scores"),
         (in_kernel, fused, "the original's attention shows no scores"),
         (in_kernel, unseen, "the tracer saw no attention"),
-        (flexible, filled, "attention"),
+        (flexible, filled, "the recorder saw no attention"),
         (torch.compile(filled, backend="aot_eager"), filled, "the recorder saw no attention"),
     ],
 )

@@ -226,7 +226,8 @@ class RecordingListener final : public Listener {
     c10::SmallVector<bool, 4> are_weights;
     for (const Operand& argument : running.arguments) {
       arguments.emplace_back(argument.tensor);
-      are_weights.push_back(is_weight(argument));
+      // Only a product asks, so the many simple operators are spared the search.
+      are_weights.push_back(!running.role().is_simple && is_weight(argument));
     }
     {
       const TracerLock lock(this);
