@@ -182,6 +182,11 @@ def test_the_mask_of_another_sequence_is_no_pass(path):
     assert trial.report(by_head, (0, 0, 40, 7))["first"] == "1.out"
 
 
+def test_two_queries_that_exchange_their_masks_are_no_pass(path):
+    report = Trial(path, fused).report(filled, (slice(None), 0, [40, 41], 41))
+    assert_cannot_tell(report, "1.out", "at other queries")
+
+
 def sliced_causal(q, k, v, _mask):
     ends = range(1, TOKENS + 1)
     return torch.cat([fused(q[:, :, [i - 1]], k[:, :, :i], v[:, :, :i], None) for i in ends], 2)
@@ -361,6 +366,13 @@ def with_exp2(q, k, v, mask):
     return torch.einsum("bhkd,bhqk->bhqd", [v, weights / weights.sum(-1, keepdim=True)])
 
 
+def test_a_sigmoid_attention_gives_no_verdict(path):
+    def attend(q, k, v, mask):
+        return (q @ k.mT / SIZE**0.5 - 4).masked_fill(~mask, -1e9).sigmoid() @ v
+
+    assert_cannot_tell(Trial(path, attend).report(attend), "0.out", "shows no scores")
+
+
 def masked_afterwards(q, k, v, mask):
     weights = (q @ k.mT / SIZE**0.5).softmax(-1) * mask
     return weights / weights.sum(-1, keepdim=True) @ v
@@ -407,7 +419,7 @@ def flexible(q, k, v, mask):
         (fused, masked_afterwards, "the port's attention shows no scores"),
         (in_kernel, fused, "the original's attention shows no scores"),
         (in_kernel, unseen, "the tracer saw no attention"),
-        (flexible, filled, "the recorder saw no attention"),
+        (flexible, filled, "the original's attention shows no scores"),
         (torch.compile(filled, backend="aot_eager"), filled, "the recorder saw no attention"),
     ],
 )

@@ -211,7 +211,7 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return True
         if name == "sum":
             return bool(first.numel() == self._weights_size)
-        if name in ("exp", "exp_", "exp2"):
+        if name in ("exp", "exp_", "exp2", "sigmoid"):
             self._has_exp |= first.numel() >= self._product_size
         if not (name in _PRODUCTS or name == "linear" or name.startswith("conv")):
             return "attention" in name or "attn" in name

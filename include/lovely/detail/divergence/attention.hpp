@@ -45,8 +45,8 @@ class AttentionFinder {
     }
     // Weights are summed to be normalised again, once a mask has been applied to them.
     if (name == "aten::sum") return first.numel == weights_numel_;
-    has_exp_ |= first.numel >= product_numel_ &&
-                (name == "aten::exp" || name == "aten::exp_" || name == "aten::exp2");
+    has_exp_ |= first.numel >= product_numel_ && (name == "aten::exp" || name == "aten::exp_" ||
+                                                  name == "aten::exp2" || name == "aten::sigmoid");
     if (op.role.is_simple) return false;
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
     if (has("attention") || has("attn") || has("_transformer_")) return true;

@@ -78,6 +78,13 @@ struct Sight {
   }
   uint64_t pairs() const { return std::accumulate(viewers.begin(), viewers.end(), uint64_t{0}); }
 
+  std::vector<int64_t> queries() const {
+    std::vector<int64_t> queries;
+    queries.reserve(by_keys.size());
+    for (const auto& [keys, tally] : by_keys) queries.push_back(tally.query);
+    return queries;
+  }
+
   /// The first count but 0 that more rows have here than there, or null.
   const std::pair<const int64_t, Tally>* surplus_over(const Sight& other) const {
     const auto found = std::find_if(by_keys.begin(), by_keys.end(), [&](const auto& each) {
@@ -111,6 +118,14 @@ inline MaskFinding compare_viewers(std::vector<uint64_t> a, std::vector<uint64_t
   return {"", "the port sees as many keys, but in other places"};
 }
 
+/// Chunks number their queries anew, so only the same queries in another order show an exchange.
+inline bool are_exchanged(std::vector<int64_t> a, std::vector<int64_t> b) {
+  if (a == b) return false;
+  std::sort(a.begin(), a.end());
+  std::sort(b.begin(), b.end());
+  return a == b;
+}
+
 /// Of equally many rows.
 inline MaskFinding compare_sights(const Sight& recorded, const Sight& port) {
   const auto* lost = recorded.surplus_over(port);
@@ -127,6 +142,8 @@ inline MaskFinding compare_sights(const Sight& recorded, const Sight& port) {
   if (finding.fault.empty() &&
       magnitude(recorded.moment - port.moment) > 1e-4 + 1e-10 * port.moment)
     finding.doubt = "the two sides have their masks in other sequences or heads";
+  if (finding.fault.empty() && are_exchanged(recorded.queries(), port.queries()))
+    finding.doubt = "the two sides have their masks at other queries";
   return finding;
 }
 
