@@ -24,8 +24,9 @@ struct Config {
   double theta = 100000;
 };
 
-/// One of "skip", "mask", "position" and "stale", or "". It is planted in that block, and where it
-/// concerns one token, at that position.
+/// One of "skip", "mask", "position", "turn" and "stale", or "". It is planted in that block, and
+/// where it concerns one token, at that position. "position" is wrong in all blocks from that token
+/// on, and "turn" only in that one block and pass.
 struct Bug {
   std::string kind = {};
   int64_t block = 0;
@@ -149,7 +150,8 @@ class Llama : public nn::Module {
         own_mask[bug.token - start].zero_();
       }
       auto& block = blocks_->at<BlockImpl>(i);
-      x = x + block.attention(block.first(x), turn, own_mask, cache.blocks[i],
+      const auto own_turn = has("turn") && has_token ? turn_at(places + 1, x.scalar_type()) : turn;
+      x = x + block.attention(block.first(x), own_turn, own_mask, cache.blocks[i],
                               has("stale") && has_token);
       x = x + block.mlp(block.second(x));
     }

@@ -31,7 +31,8 @@ WAYS = {
     "follow": "run",
     "generate": "run",
 }
-BUGS = [*((bug, "follow") for bug in ("skip", "mask", "position", "stale")), ("mask", "chunks")]
+BUGS = [(bug, "follow") for bug in ("skip", "mask", "position", "turn", "stale")]
+BUGS.append(("mask", "chunks"))
 
 
 def prompt_for(seed, tokenizer):
@@ -79,7 +80,7 @@ def planted(folder, way, bug, seed, length):
     # The last token of a chunk has no later one that it could see.
     early = [token for token in range(length - 1) if way != "chunks" or token % 4 < 3]
     token = chance.choice(early) if bug == "mask" else length + step
-    spoilt_pass = {"position": step + 2, "stale": step + 3}.get(bug, 1)
+    spoilt_pass = {"position": step + 2, "turn": step + 2, "stale": step + 3}.get(bug, 1)
     report = bridge.check_llama(folder / f"{WAYS[way]}-{seed}", way, bug, block, token)
     first = report["first"] or ""
     is_in_time = first and report["pass"] == spoilt_pass

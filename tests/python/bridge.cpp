@@ -7,6 +7,7 @@
 #include <lovely/load.hpp>
 #include <lovely/lovely.hpp>
 #include <lovely/memory.hpp>
+#include <lovely/record.hpp>
 #include <lovely/save.hpp>
 #include <lovely/shards.hpp>
 #include <lovely/table.hpp>
@@ -46,6 +47,16 @@ std::optional<lovely::DivergenceTracer> port_tracer;
 std::optional<lovely::LayerTracer> layer_tracer;
 std::optional<lovely::Watch> watch;
 
+std::optional<lovely::Recorder> recorder;
+
+std::vector<std::pair<std::string, at::Tensor>> named_tensors(int count, const char** names,
+                                                              c10::TensorImpl** impls) {
+  std::vector<std::pair<std::string, at::Tensor>> tensors;
+  tensors.reserve(static_cast<size_t>(count));
+  for (int i = 0; i < count; ++i) tensors.emplace_back(names[i], tensor_at(impls[i]));
+  return tensors;
+}
+
 }  // namespace
 
 extern "C" {
@@ -66,12 +77,19 @@ const char* bridge_stop_tracing(int as_json) {
   return keep(as_json != 0 ? to_json(report) : to_string(report));
 }
 
+void bridge_start_recording(int count, const char** names, c10::TensorImpl** impls) {
+  recorder.emplace(named_tensors(count, names, impls));
+}
+
+void bridge_stop_recording(const char* path) {
+  recorder->save(path);
+  recorder.reset();
+}
+
 void bridge_start_layers(int count, const char** names, c10::TensorImpl** impls,
                          int every_operator) {
-  std::vector<std::pair<std::string, at::Tensor>> tensors;
-  tensors.reserve(static_cast<size_t>(count));
-  for (int i = 0; i < count; ++i) tensors.emplace_back(names[i], tensor_at(impls[i]));
-  layer_tracer.emplace(tensors, lovely::LayerOptions{every_operator != 0});
+  layer_tracer.emplace(named_tensors(count, names, impls),
+                       lovely::LayerOptions{every_operator != 0});
 }
 
 const char* bridge_stop_layers() {

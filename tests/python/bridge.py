@@ -66,10 +66,14 @@ def on_paths(name, *paths):
     return strict_json(text) if text.startswith("{") else text
 
 
-def save(tensors, path):
+def as_arguments(tensors):
     names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
     impls = (ctypes.c_void_p * len(tensors))(*(t._cdata for t in tensors.values()))
-    library.bridge_save(os.fsencode(path), len(tensors), names, impls)
+    return len(tensors), names, impls
+
+
+def save(tensors, path):
+    library.bridge_save(os.fsencode(path), *as_arguments(tensors))
 
 
 def describe(tensor):
@@ -92,6 +96,15 @@ def trace(path, run, as_json=True):
     return strict_json(text) if as_json else text
 
 
+def record(model, path, run):
+    """Writes the file of a Recorder that has the model's tensors under their names."""
+    library.bridge_start_recording(*as_arguments(dict(model.named_parameters())))
+    try:
+        run()
+    finally:
+        library.bridge_stop_recording(os.fsencode(path))
+
+
 def start_watching(tensorboard="", json_lines=""):
     library.bridge_start_watching(os.fsencode(tensorboard), os.fsencode(json_lines))
 
@@ -102,11 +115,8 @@ def watch(step, name, tensor):
 
 def layers(model, run, every_operator=False):
     """The report of a LayerTracer that has the model's tensors under their names."""
-    tensors = dict(model.named_parameters())
-    names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
-    impls = (ctypes.c_void_p * len(tensors))(*(t._cdata for t in tensors.values()))
     library.bridge_stop_layers.restype = ctypes.c_char_p
-    library.bridge_start_layers(len(tensors), names, impls, int(every_operator))
+    library.bridge_start_layers(*as_arguments(dict(model.named_parameters())), int(every_operator))
     try:
         run()
     finally:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections import Counter
+from fractions import Fraction
 from functools import partial
 
 import bridge
@@ -176,15 +177,43 @@ def test_the_mask_of_another_sequence_is_no_pass(path):
     trial = Trial(path, fused, [padded] * 3)
     assert_checked(trial.report(in_blocks))
     report = trial.report(in_blocks, (slice(None), 0, slice(None), 47))
-    assert_cannot_tell(report, "1.out", "in other sequences")
+    assert_cannot_tell(report, "1.out", "other places, queries or sequences")
     # A loop over the heads does not show which sequence a mask is of.
-    assert_cannot_tell(trial.report(by_head), "0.out", "in other sequences")
+    assert_cannot_tell(trial.report(by_head), "0.out", "other places, queries or sequences")
     assert trial.report(by_head, (0, 0, 40, 7))["first"] == "1.out"
 
 
-def test_two_queries_that_exchange_their_masks_are_no_pass(path):
-    report = Trial(path, fused).report(filled, (slice(None), 0, [40, 41], 41))
-    assert_cannot_tell(report, "1.out", "at other queries")
+@pytest.mark.parametrize("original", [fused, in_blocks, by_head])
+@pytest.mark.parametrize("port", [filled, in_blocks, with_spare_cache, by_head])
+def test_two_queries_that_exchange_their_masks_are_no_pass(path, original, port):
+    for mask, queries in [(CAUSAL, [39, 40]), (CAUSAL.triu(-31), [40, 41])]:
+        trial = Trial(path, original, [mask] * 3)
+        assert_checked(trial.report(port))
+        exchanged = mask.clone()
+        exchanged[:, :, queries] = mask[:, :, queries[::-1]]
+        report = trial.report(port, (exchanged != mask).nonzero(as_tuple=True))
+        assert_cannot_tell(report, "1.out", "other places, queries or sequences")
+
+
+def test_heads_that_exchange_their_masks_evenly_are_no_pass(path):
+    mask = CAUSAL.repeat(1, HEADS, 1, 1)
+    mask[0, [0, 3], 40, 7] = False
+    trial = Trial(path, fused, [mask] * 3)
+    assert_checked(trial.report(filled))
+    assert_cannot_tell(trial.report(filled, (0, slice(None), 40, 7)), "1.out", "other places")
+
+
+def grouped(q, k, v, mask):
+    """Two heads are one batch of queries, each with its own keys."""
+    scores = (q @ k.mT / SIZE**0.5).masked_fill(~mask, -1e9)
+    return scores.reshape(BATCH, 2, -1, TOKENS).softmax(-1).view_as(scores) @ v
+
+
+def test_heads_may_be_joined_into_one_batch_of_queries(path):
+    padded = CAUSAL.clone()
+    padded[1, :, :, 44:] = False
+    for original, port in itertools.permutations([grouped, in_blocks]):
+        assert_flips_depart(Trial(path, original, [padded] * 3), port)
 
 
 def sliced_causal(q, k, v, _mask):
@@ -192,14 +221,38 @@ def sliced_causal(q, k, v, _mask):
     return torch.cat([fused(q[:, :, [i - 1]], k[:, :, :i], v[:, :, :i], None) for i in ends], 2)
 
 
-def test_the_values_alone_do_not_show_it(path):
-    trial = Trial(path, fused)
-    with rewritten(path) as (_, metadata):
+def without_counts(trial):
+    with rewritten(trial.path) as (_, metadata):
         del metadata["lovely.masks"]
-    report = trial.report(fused, (1, 0, 40, 45))
-    assert report["matches"]
-    assert [item["name"] for item in report["not_compared"]] == ["the port's attention masks"]
+    return trial
+
+
+def test_the_values_alone_do_not_show_it_so_a_reference_without_counts_gives_no_verdict(path):
+    trial = without_counts(Trial(path, fused))
+    for port, flipped in itertools.product([fused, by_hand, unseen], [None, (1, 0, 40, 45)]):
+        report = trial.report(port, flipped)
+        assert_cannot_tell(report, "0.out", "no counts of its masks: record it again")
+        assert {row["status"] for row in report["rows"]} == {"matches"}
+    assert_checked(trial.report(fused, dtype=torch.float32))
     assert trial.report(fused, (1, 0, 40, 45), torch.float32)["first"] == "1.out"
+
+
+@pytest.mark.parametrize("has_counts", [True, False])
+def test_a_port_with_the_same_bits_needs_no_counts(path, has_counts):
+    for attend in (fused, by_hand, unseen):
+        trial = Trial(path, attend, dtype=torch.bfloat16, noise=None)
+        trial = trial if has_counts else without_counts(trial)
+        assert_checked(trial.report(attend))
+        assert not trial.report(attend, (1, 0, 40, 45))["matches"]
+
+
+def print_of(seen):
+    """By the formula of docs/porting.md, for one query's mask in each head."""
+    total = sum(
+        Fraction((head + 1) ** 101 - head**101, len(seen) ** 100) * 48271**key
+        for head, key in seen.nonzero().tolist()
+    )
+    return total.numerator * pow(total.denominator, -1, 2**31 - 1) % (2**31 - 1)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -210,11 +263,10 @@ def test_random_masks_are_counted_and_any_one_flip_departs(path, seed):
     only_blocks = seed % 3 == 0
     trial = Trial(path, ORIGINALS[seed % 4], masks, include="?" if only_blocks else "*")
     for line, mask in zip(masks_in(path), masks, strict=True):
-        tallies, runs = (part.split() for part in line.split(";")[1].split("|"))
-        assert float(runs[0]) == pytest.approx(
-            (mask[0].sum() / 2 + mask[1].sum() * 1.5).item() * HEADS
-        )
-        tallies, runs = (torch.tensor([*map(int, words)]) for words in (tallies, runs[1:]))
+        parts = line.split(";")[1].split("|")
+        tallies, runs, prints = (torch.tensor([*map(int, part.split())]) for part in parts)
+        for query in (0, 29):
+            assert prints[query] == print_of(mask[:, 0, query].repeat_interleave(HEADS, 0))
         assert dict(tallies.view(-1, 3)[:, :2].tolist()) == Counter(
             mask.sum(-1).flatten().tolist() * HEADS
         )
@@ -305,6 +357,42 @@ def test_a_fill_among_the_real_scores_gives_no_verdict(path, fills):
     assert trial.report(by_distance(False, fills[1]), dtype=torch.float32)["matches"]
 
 
+def mildly_assigned(scores, mask):
+    scores[~mask.expand_as(scores)] = -100
+    return scores
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda scores, mask: scores.masked_fill(~mask, -100),
+        lambda scores, mask: torch.where(mask, scores, torch.full_like(scores, -100)),
+        lambda scores, mask: scores - 100 * ~mask,
+        lambda scores, mask: (scores + torch.where(mask, 0, -100)).masked_fill(~CAUSAL, -1e9),
+        mildly_assigned,
+    ],
+)
+def test_a_fill_of_a_few_keys_among_the_real_scores_gives_no_verdict(path, apply):
+    few = torch.ones_like(CAUSAL)
+    few[0, :, 47, 45] = False
+    distances = (torch.arange(TOKENS)[:, None] - torch.arange(TOKENS)).abs() * -5.0
+
+    def attend(q, k, v, mask):
+        scores = q @ k.mT / SIZE**0.5 + distances.to(q.dtype)
+        return apply(scores, mask).softmax(-1) @ v
+
+    trial = Trial(path, attend, [few] * 3)
+    assert_cannot_tell(trial.report(attend, (0, 0, 47, 45)), "0.out", "no gap")
+
+
+def test_a_mild_fill_that_only_the_port_applies_is_no_pass(path):
+    everything = torch.ones_like(CAUSAL)
+    trial = Trial(path, by_distance(True, -torch.inf), [everything] * 3)
+    for port in (by_distance(True, -100.0), by_distance(False, -100.0)):
+        assert_checked(trial.report(port))
+        assert_cannot_tell(trial.report(port, (0, 0, 40, 39)), "1.out", "no gap")
+
+
 @pytest.mark.parametrize("offset", [-9e3, -3e4, 2e4])
 def test_huge_scores_are_no_mask_and_their_rounding_crosses_no_gap(path, offset):
     """As in the last blocks of Pythia. Here the values are alike, so the weights hardly matter."""
@@ -366,11 +454,108 @@ def with_exp2(q, k, v, mask):
     return torch.einsum("bhkd,bhqk->bhqd", [v, weights / weights.sum(-1, keepdim=True)])
 
 
-def test_a_sigmoid_attention_gives_no_verdict(path):
-    def attend(q, k, v, mask):
-        return (q @ k.mT / SIZE**0.5 - 4).masked_fill(~mask, -1e9).sigmoid() @ v
+def with_sigmoid(q, k, v, mask):
+    return (q @ k.mT / SIZE**0.5 - 4).masked_fill(~mask, -1e9).sigmoid() @ v
 
-    assert_cannot_tell(Trial(path, attend).report(attend), "0.out", "shows no scores")
+
+def with_relu(q, k, v, mask):
+    return (q @ k.mT / SIZE**0.5).relu().square().mul(mask) @ v / TOKENS
+
+
+def linearly(q, k, v, mask):
+    q, k = (nn.functional.elu(t) + 1 for t in (q, k))
+    return q @ ((k * mask[:, :, -1, :, None]).mT @ v) / (TOKENS * SIZE)
+
+
+def with_late_values(q, k, v, mask):
+    shares = (q @ k.mT).relu() * mask / TOKENS
+    return shares @ nn.functional.linear(v, torch.eye(SIZE, dtype=v.dtype))
+
+
+def cut_after_softmax(q, k, v, mask):
+    return (q @ k.mT / SIZE**0.5).softmax(-1).masked_fill(~mask, 0) @ v
+
+
+@pytest.mark.parametrize(
+    "attend", [with_sigmoid, with_relu, linearly, with_late_values, cut_after_softmax]
+)
+def test_an_attention_whose_mask_is_in_no_softmax_gives_no_verdict(path, attend):
+    trial = Trial(path, attend)
+    assert_cannot_tell(trial.report(attend), "0.out", "shows no scores")
+    assert_checked(trial.report(attend, dtype=torch.float32))
+    assert_cannot_tell(without_counts(trial).report(attend), "0.out", "no counts")
+
+
+@torch.library.custom_op("lovely_tests::mix", mutates_args=())
+def own_operator(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor
+) -> torch.Tensor:
+    return fused(q, k, v, mask).clone()
+
+
+def into_zeros(q, k, v, mask):
+    mixed = torch.zeros(q.shape)
+    mixed.numpy()[:] = unseen(q.float(), k, v, mask).numpy()
+    return mixed.to(q.dtype)
+
+
+def from_outside(q, k, v, mask):
+    return torch.from_numpy(unseen(q.float(), k, v, mask).numpy().copy()).to(q.dtype)
+
+
+def gated(attend, q, k, v, mask):
+    return attend(q, k, v, mask) * q.sigmoid()
+
+
+@pytest.mark.parametrize("include", ["*", "?"])
+def test_a_kernel_that_both_sides_hide_gives_no_verdict(path, include):
+    kernels = [unseen, torch.ops.lovely_tests.mix, into_zeros, from_outside]
+    with_gates = [partial(gated, kernel) for kernel in kernels[:2]]
+    for alike in (kernels, with_gates):
+        for original in alike:
+            trial = Trial(path, original, include=include)
+            for port in alike:
+                report = trial.report(port, (1, 0, 40, 45))
+                assert_cannot_tell(report, "0.out" if include == "*" else "0", "both sides run")
+
+
+def test_a_kernel_is_harmless_if_the_other_side_shows_no_attention_there(path):
+    def plain(q, k, _v, _mask):
+        return q.sigmoid() * k
+
+    def hidden(q, k, _v, _mask):
+        mixed = torch.empty(q.shape)
+        mixed.numpy()[:] = k.float().numpy() / (1 + np.exp(-q.float().numpy()))
+        return mixed.to(q.dtype)
+
+    for original, port in itertools.permutations([plain, hidden]):
+        assert_checked(Trial(path, original).report(port))
+
+
+class Experts(nn.Module):
+    """Its products follow each other, but each has weights, or values that no layer has made."""
+
+    def __init__(self):
+        super().__init__()
+        self.route = nn.Linear(WIDTH, 2)
+        self.weights = nn.Parameter(torch.randn(2, 2, WIDTH, WIDTH) / 8)
+        self.table = torch.randn(TOKENS, 4), torch.randn(4, WIDTH) / 4
+
+    def forward(self, x):
+        h = x + (self.table[0] @ self.table[1]).to(x.dtype)
+        shares = self.route(h).softmax(-1)
+        for weight in self.weights:
+            h = (h @ (weight[torch.tensor([1, 0])] * 0.9)).tanh()
+        return h * shares[..., :1]
+
+
+def test_products_with_weights_are_no_attention(path):
+    model, x = Experts().requires_grad_(False), torch.randn(BATCH, TOKENS, WIDTH)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    assert masks_in(path) == []
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
 
 
 def masked_afterwards(q, k, v, mask):
@@ -616,3 +801,23 @@ def test_an_attention_that_returns_its_bias_and_its_weights_is_counted(path):
     assert_checked(bridge.trace(path, lambda: port(given)))
     port.mask[0, 0, 40, 41] = True
     assert bridge.trace(path, lambda: port(given))["first"] == "out"
+
+
+@pytest.mark.parametrize(
+    "attend",
+    [
+        *PORTS,
+        *(grouped, by_hand, with_exp2, masked_afterwards, cut_after_softmax, in_kernel),
+        *(with_sigmoid, with_relu, linearly, unseen, into_zeros, from_outside),
+        *(torch.ops.lovely_tests.mix, partial(gated, unseen), partial(added, fill=-100.0)),
+        *(by_distance(True, -1e3), by_distance(False, -100.0)),
+    ],
+)
+def test_both_recorders_write_the_same_lines(path, attend):
+    padded = CAUSAL.clone()
+    padded[1, :, :, 44:] = False
+    trial = Trial(path, attend, [padded, CAUSAL], noise=None)
+    expected = masks_in(path)
+    bridge.record(trial.model, path, lambda: trial.model(trial.x))
+    assert {line.split("\t")[1] for line in expected} == {"0.out", "1.out"}
+    assert masks_in(path) == expected

@@ -22,12 +22,13 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from pathlib import Path
 from typing import Any, Union
 
 import safetensors.torch
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 
 __all__ = ["record"]
@@ -36,9 +37,11 @@ Filter = Union[str, Iterable[str], Callable[[str], bool]]
 Named = list[tuple[str, torch.Tensor]]
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, type, torch.dtype, torch.device)
-_PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum")
 # These are the kDepths of detail/divergence/masks.hpp.
 _DEPTHS = (20, 40, 60, 80, 200, 400, 800, 4e3, 8e3, 3e4, 6e4, 1e8)
+# These are the constants of detail/divergence/fingerprints.hpp and scores.hpp.
+_PRIME, _BASE, _DEGREE = 2**31 - 1, 48271, 101
+_LEAST_FILL, _UNKNOWN_FILL = 80, 100
 # PyTorch has this from 2.3.
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)
 
@@ -162,18 +165,128 @@ class _Tape:
             self.add(_layer_name(name), output)
 
 
+class _Kind(enum.IntEnum):
+    """What a tensor is to an attention. detail/divergence/attention.hpp explains each."""
+
+    ALLOCATED, OTHER, ACTIVATION, SHARES, SCORES = range(5)
+
+
+@dataclasses.dataclass
+class _Step:
+    """What an operator is to an attention. The kind and the fill are those of its results."""
+
+    kind: _Kind
+    fill: float = math.inf
+    is_attention: bool = False
+    may_hide_one: bool = False
+
+
+class _Finder:
+    """Finds the attentions by the rules of detail/divergence/attention.hpp."""
+
+    def __init__(self) -> None:
+        self._makers: dict[StorageWeakRef, _Step] = {}
+        self._latest = "layer"
+        self._layer_width = self._shares_size = -1
+
+    def note(self, tensors: Iterable[torch.Tensor], step: _Step) -> None:
+        self._makers.update((_memory_of(t), step) for t in tensors if _is_plain(t))
+
+    def forget_freed(self) -> None:
+        self._makers = {key: step for key, step in self._makers.items() if not key.expired()}
+
+    def maker_of(self, t: torch.Tensor) -> _Step:
+        maker = self._makers.get(_memory_of(t)) if _is_plain(t) and t.is_floating_point() else None
+        return maker or _Step(_Kind.OTHER)
+
+    def step_of(self, name: str, given: list[Any], result: object, is_kernel: bool) -> _Step:
+        tensors = [each for each in given if isinstance(each, torch.Tensor)]
+        if "empty" in name:
+            return _Step(_Kind.ALLOCATED)
+        if not tensors or name.endswith("_like") or name.startswith("new_"):
+            return _Step(_Kind.OTHER)
+        # These take only the dtype or the shape of their second tensor.
+        tensors = tensors[:1] if name == "to" or name.endswith("_as") else tensors
+        makers = [self.maker_of(t) for t in tensors]
+        step = _Step(max(each.kind for each in makers), min(each.fill for each in makers))
+        is_product = name.strip("_").endswith(("mm", "matmul", "einsum"))
+        if name in ("softmax", "special_softmax"):
+            return self._of_softmax(step, tensors[0])
+        if _has_any(name, "attention", "attn"):
+            return _Step(_Kind.ACTIVATION, is_attention=True)
+        if name.startswith(("linear", "conv", "lstm", "gru", "rnn")):
+            return self._of_layer(step, tensors[0], result, name.startswith("conv"))
+        if is_kernel:
+            return _Step(_Kind.OTHER, may_hide_one=step.kind >= _Kind.ACTIVATION)
+        if is_product and any(map(_is_matrix_of_weights, tensors[-2:])):
+            taken = tensors[-2:][0 if _is_matrix_of_weights(tensors[-1]) else -1]
+            return self._of_layer(step, taken, result, False)
+        kinds = [each.kind for each in makers]
+        if is_product:
+            return self._of_product(step, tensors, kinds)
+        return self._of_other(step, name, given, tensors, kinds)
+
+    def _of_softmax(self, step: _Step, scores: torch.Tensor) -> _Step:
+        is_of_layer = self._latest == "conv" or scores.shape[-1:] == (self._layer_width,)
+        is_additive = self._latest == "layer" and self._layer_width == 1
+        is_wide = scores.dim() >= 3 and (step.kind == _Kind.SCORES or not is_of_layer)
+        if self._latest != "product" and not is_additive and not is_wide:
+            return _Step(_Kind.ACTIVATION)
+        self._shares_size = scores.numel()
+        return _Step(_Kind.SHARES, is_attention=True)
+
+    def _of_layer(self, step: _Step, taken: torch.Tensor, result: object, is_conv: bool) -> _Step:
+        self._latest, self._shares_size = "conv" if is_conv else "layer", -1
+        if not is_conv and (results := _tensors_in([result])):
+            self._layer_width = results[0].size(-1) if results[0].dim() else 1
+        if self.maker_of(taken).kind > _Kind.ACTIVATION:
+            self.note([taken], _Step(_Kind.ACTIVATION))
+        return _Step(_Kind.ACTIVATION, may_hide_one=step.kind < _Kind.ACTIVATION)
+
+    def _of_product(self, step: _Step, tensors: list[torch.Tensor], kinds: list[_Kind]) -> _Step:
+        self._latest, self._shares_size = "product", -1
+        if min(kinds[-2:]) < _Kind.ACTIVATION:
+            return _Step(min(step.kind, _Kind.ACTIVATION))
+        if max(kinds[-2:]) > _Kind.ACTIVATION:
+            return _Step(_Kind.ACTIVATION, is_attention=max(kinds[-2:]) == _Kind.SCORES)
+        has_bias = len(kinds) > 2 and kinds[0] != _Kind.ALLOCATED
+        return _Step(_Kind.SCORES, min(step.fill, _fill_in(tensors[0]) if has_bias else math.inf))
+
+    def _of_other(
+        self,
+        step: _Step,
+        name: str,
+        given: list[Any],
+        tensors: list[torch.Tensor],
+        kinds: list[_Kind],
+    ) -> _Step:
+        step.is_attention = name == "sum" and tensors[0].numel() == self._shares_size
+        step.may_hide_one = _Kind.ALLOCATED in kinds and _has_any(name, "add", "mul")
+        selects = _has_any(name, "fill", "where", "put", "setitem")
+        if name.startswith("embedding"):
+            return _Step(_Kind.ACTIVATION)
+        if step.kind == _Kind.SHARES:
+            has_mask = sum(t.numel() > 1 for t in tensors) > 1 and (selects or "mul" in name)
+            if has_mask or name.startswith("tri"):
+                return _Step(_Kind.SCORES)
+        elif step.kind == _Kind.SCORES and (selects or _has_any(name, "add", "sub")):
+            scores = [t for t, kind in zip(tensors, kinds) if kind == _Kind.SCORES]
+            # Only the last argument of an assignment is a value.
+            values = given[-1:] if "setitem" in name else given
+            biases = (each for each in values if not any(each is t for t in scores))
+            step.fill = min([step.fill, *map(_fill_in, biases)])
+        return step
+
+
 class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Counts the keys that each query of an attention sees, as detail/divergence/masks.hpp does."""
 
     def __init__(self, tape: _Tape) -> None:
         super().__init__()
+        self.finder = _Finder()
         self._tape = tape
         # The counts of each attention, and the place on the tape of the tensor after it.
         self._found: list[tuple[str, int]] = []
-        # The state of the AttentionFinder in detail/divergence/attention.hpp.
-        self._latest = "layer"
-        self._has_exp = False
-        self._layer_width = self._product_size = self._weights_size = -1
 
     def text(self) -> str:
         names = [name for name, _ in self._tape.items]
@@ -187,61 +300,84 @@ class _Masks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs: dict[str, Any] | None = None,
     ) -> object:
         result = function(*args, **(kwargs or {}))
-        if _is_compiling() or result is NotImplemented:
-            return result
-        name = getattr(function, "__name__", "")
-        given = [*args, *(kwargs or {}).values()]
-        given = [t for each in given for t in (each if isinstance(each, (list, tuple)) else [each])]
-        tensors = [each for each in given if isinstance(each, torch.Tensor)]
-        # A nested tensor may have no sizes.
-        with suppress(RuntimeError):
-            is_attention = tensors and self._is_attention(name, tensors, result)
-            if is_attention and all(each.numel() > 0 for each in tensors[:2]):
-                self._add(function, args, kwargs or {})
+        if not _is_compiling() and result is not NotImplemented:
+            # A nested tensor may have no sizes, and a wrapper no storage.
+            with suppress(RuntimeError), torch.no_grad():
+                self._follow(function, args, kwargs or {}, result)
         return result
 
-    def _is_attention(self, name: str, tensors: list[torch.Tensor], result: Any) -> bool:  # noqa: ANN401
-        first = tensors[0]
-        if name in ("softmax", "special_softmax"):
-            is_additive = self._latest == "layer" and self._layer_width == 1
-            is_of_layer = self._latest == "conv" or first.shape[-1:] == (self._layer_width,)
-            if self._latest != "product" and not is_additive and (first.dim() < 3 or is_of_layer):
-                return False
-            self._weights_size = first.numel()
-            return True
-        if name == "sum":
-            return bool(first.numel() == self._weights_size)
-        if name in ("exp", "exp_", "exp2", "sigmoid"):
-            self._has_exp |= first.numel() >= self._product_size
-        if not (name in _PRODUCTS or name == "linear" or name.startswith("conv")):
-            return "attention" in name or "attn" in name
-        takes_exp = self._has_exp and any(t.numel() == self._product_size for t in tensors[-2:])
-        self._has_exp, self._weights_size = False, -1
-        if name.startswith("conv"):
-            self._latest = "conv"
-        elif name == "linear" or any(map(_is_matrix_of_weights, tensors[-2:])):
-            self._latest, self._layer_width = "layer", result.size(-1) if result.dim() else 1
-        else:
-            self._latest, self._product_size = "product", result.numel()
-        return takes_exp and self._latest == "product"
+    def _follow(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: object,
+    ) -> None:
+        name = getattr(function, "__name__", "")
+        library = str(getattr(function, "__module__", ""))
+        is_kernel = library.startswith("torch._ops.") and library != "torch._ops.aten"
+        given = _flat([*args, *(value for key, value in kwargs.items() if key != "out")])
+        results = _tensors_in(args[:1] if name == "__setitem__" else [result])
+        if not results and not is_kernel:
+            return
+        step = self.finder.step_of(name, given, result, is_kernel)
+        tensors = _tensors_in(given)
+        if step.is_attention and all(each.numel() > 0 for each in tensors[:2]):
+            self._add(function, args, kwargs)
+        elif step.may_hide_one:
+            self._found.append(("?", len(self._tape.items)))
+        # A view leaves its memory as it was.
+        writes = name.startswith(("__setitem", "__i")) if name[:2] == "__" else name[-1:] == "_"
+        kept = set() if writes else {_memory_of(t) for t in tensors if _is_plain(t)}
+        self.finder.note((t for t in results if _is_plain(t) and _memory_of(t) not in kept), step)
 
     def _add(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         # No counts stand for an attention that cannot be read, as a kernel's or a nested one.
         counts = ""
-        with suppress(RuntimeError, TypeError, LookupError, ArithmeticError), torch.no_grad():
+        with suppress(RuntimeError, TypeError, LookupError, ArithmeticError):
             if function.__name__ == "scaled_dot_product_attention":
-                counts = _count_keys(_scores_of_fused(*args, **kwargs))
+                counts = _counts_of_fused(*args, **kwargs)
             elif function is functional.multi_head_attention_forward:
                 given = inspect.signature(function).bind(*args, **kwargs)
                 given.apply_defaults()
-                counts = _count_keys(_scores_of_multi_head(given.arguments))
+                counts = _counts_of_multi_head(given.arguments)
             elif function.__name__.endswith("softmax"):
                 named = {**dict(zip(("input", "dim"), args)), **kwargs}
                 scores = named["input"].movedim(named.get("axis", named.get("dim")), -1)[None]
-                counts = _count_keys(scores.split(_queries_at_once(scores.shape), -2))
+                maker = self.finder.maker_of(named["input"])
+                fill = maker.fill if maker.kind == _Kind.SCORES else _UNKNOWN_FILL
+                counts = _count_keys(scores.split(_queries_at_once(scores.shape), -2), fill)
         self._found.append((counts, len(self._tape.items)))
+
+
+def _has_any(name: str, *parts: str) -> bool:
+    return any(part in name for part in parts)
+
+
+def _flat(values: Iterable[object]) -> list[Any]:
+    return [t for each in values for t in (each if isinstance(each, (list, tuple)) else [each])]
+
+
+def _tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    return [each for each in _flat(values) if isinstance(each, torch.Tensor)]
+
+
+def _memory_of(t: torch.Tensor) -> StorageWeakRef:
+    return StorageWeakRef(t.untyped_storage())
+
+
+def _fill_in(value: object) -> float:
+    """The least by which it may mask some scores, as in detail/divergence/scores.hpp."""
+    if not isinstance(value, (torch.Tensor, int, float)):
+        return math.inf
+    bias = torch.atleast_2d(torch.as_tensor(value))
+    if bias.dtype == torch.bool or bias.numel() == 0:
+        return math.inf
+    bias = bias.float()
+    steps = [each.abs() for each in (bias.diff(), bias[..., 0].diff(), bias.max()) if each.numel()]
+    return float(min(each.where(each >= _LEAST_FILL, math.inf).min() for each in steps))
 
 
 def _is_matrix_of_weights(t: torch.Tensor) -> bool:
@@ -252,9 +388,9 @@ def _queries_at_once(shape: Sequence[int]) -> int:
     return max(2**22 * shape[-2] // math.prod(shape), 1)
 
 
-def _count_keys(parts: Iterable[torch.Tensor]) -> str:
+def _count_keys(parts: Iterable[torch.Tensor], fill: float) -> str:
     """Each part has the scores of the next few queries, and ends with those and the keys."""
-    by_row, viewers, largest = [], torch.zeros((), dtype=torch.long), 0.0
+    by_row, prints, viewers, largest = [], [], torch.zeros((), dtype=torch.long), 0.0
     for part in parts:
         scores = part.float().reshape(-1, *part.shape[-2:])
         top = scores.amax(-1, keepdim=True)
@@ -263,22 +399,33 @@ def _count_keys(parts: Iterable[torch.Tensor]) -> str:
         bands = bands.where(is_open, len(_DEPTHS))
         largest = max(largest, top.where(is_open, 0).abs().max().item())
         ones, count = torch.ones_like(bands), len(_DEPTHS) + 1
-        by_row.append(bands.new_zeros(*top.shape[:2], count).scatter_add(2, bands, ones).cpu())
+        blank = bands.new_zeros(*top.shape[:2], count)
+        by_row.append(blank.scatter_add(2, bands, ones).cpu())
         by_key = bands.new_zeros(count, bands.size(2))
         viewers = viewers + by_key.scatter_add(0, bands.flatten(0, 1), ones.flatten(0, 1)).cpu()
-    keys = torch.cat(by_row, 1)
-    seen, heads = keys.cumsum(2), len(keys)
-    moments = (torch.arange(1, 2 * heads, 2).double() / heads @ keys.sum(1).double()).tolist()
+        factors, powers = map(bands.new_tensor, _print_terms(len(bands), bands.size(2)))
+        sums = blank.scatter_add(2, bands, powers.expand_as(bands)) % _PRIME
+        prints.append((sums * factors[:, None, None] % _PRIME).sum(0).cpu() % _PRIME)
+    seen, by_query = torch.cat(by_row, 1).cumsum(2), torch.cat(prints)
     texts = [
-        _band_text(seen[..., band], moments[band], viewers[band])
+        _band_text(seen[..., band], viewers[band], by_query[:, band])
         if band == 0 or viewers[band].any()
         else ""
         for band in range(len(_DEPTHS))
     ]
-    return ";".join([f"{min(largest, _DEPTHS[-1]):.0f}", *texts, ""])
+    return ";".join([f"{min(largest, _DEPTHS[-1]):.0f} {min(fill, _DEPTHS[-1]):.0f}", *texts, ""])
 
 
-def _band_text(seen: torch.Tensor, moment: float, viewers: torch.Tensor) -> str:
+@lru_cache(8)
+def _print_terms(heads: int, keys: int) -> tuple[list[int], list[int]]:
+    """Each head's factor and each key's power, as in detail/divergence/fingerprints.hpp."""
+    ends = [pow(head, _DEGREE, _PRIME) for head in range(heads + 1)]
+    scale = pow(heads, _PRIME - _DEGREE, _PRIME)
+    factors = [(ends[head + 1] - ends[head]) * scale % _PRIME for head in range(heads)]
+    return factors, [pow(_BASE, key, _PRIME) for key in range(keys)]
+
+
+def _band_text(seen: torch.Tensor, viewers: torch.Tensor, prints: torch.Tensor) -> str:
     """`seen` counts keys for each head and query, and `viewers` counts rows for each key."""
     counts, queries = seen.flatten().tolist(), seen.size(1)
     query_of: dict[int, int] = {}
@@ -286,10 +433,11 @@ def _band_text(seen: torch.Tensor, moment: float, viewers: torch.Tensor) -> str:
         query_of[count] = -1 if count in query_of or queries == 1 else query
     tallies = [(count, rows, query_of[count]) for count, rows in sorted(Counter(counts).items())]
     runs = [(len(list(run)), rows) for rows, run in itertools.groupby(viewers.tolist())]
-    return " ".join(map(str, [*itertools.chain(*tallies), "|", moment, *itertools.chain(*runs)]))
+    words = [*itertools.chain(*tallies), "|", *itertools.chain(*runs), "|", *prints.tolist()]
+    return " ".join(map(str, words))
 
 
-def _scores_of_fused(
+def _counts_of_fused(
     query: torch.Tensor,
     key: torch.Tensor,
     value: object = None,
@@ -298,7 +446,7 @@ def _scores_of_fused(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Iterator[torch.Tensor]:
+) -> str:
     """Takes the arguments of scaled_dot_product_attention."""
     queries, keys = query.size(-2), key.size(-2)
     last_key = torch.arange(queries, device=query.device)[:, None]
@@ -310,14 +458,18 @@ def _scores_of_fused(
         key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
     key = key.float().mT * (query.size(-1) ** -0.5 if scale is None else scale)
     step = _queries_at_once((*query.shape[:-1], keys))
-    for rows in (slice(first, first + step) for first in range(0, queries, step)):
+
+    def scores_of(rows: slice) -> torch.Tensor:
         scores = query[..., rows, :].float() @ key
         if attn_mask is not None:
             mask = attn_mask.expand(*attn_mask.shape[:-2], queries, keys)
             scores = scores + _as_bias(mask[..., rows, :])
         if is_causal:
             scores = scores + _as_bias(torch.arange(keys, device=query.device) <= last_key[rows])
-        yield scores
+        return scores
+
+    parts = (scores_of(slice(first, first + step)) for first in range(0, queries, step))
+    return _count_keys(parts, _fill_in(attn_mask))
 
 
 def _as_bias(mask: torch.Tensor) -> torch.Tensor:
@@ -325,7 +477,7 @@ def _as_bias(mask: torch.Tensor) -> torch.Tensor:
     return torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
 
 
-def _scores_of_multi_head(given: dict[str, Any]) -> Iterator[torch.Tensor]:
+def _counts_of_multi_head(given: dict[str, Any]) -> str:
     """Takes the arguments of multi_head_attention_forward, whose tokens come before the batch."""
     is_split, heads = given["use_separate_proj_weight"], given["num_heads"]
 
@@ -351,7 +503,7 @@ def _scores_of_multi_head(given: dict[str, Any]) -> Iterator[torch.Tensor]:
     added = [] if given["bias_k"] is None else [given["bias_k"].reshape(heads, 1, -1)]
     added += [key.new_zeros(1)] if given["add_zero_attn"] else []
     key = torch.cat([key, *(each.expand_as(key[:, :, :1]) for each in added)], 2)
-    return _scores_of_fused(query, key, attn_mask=functional.pad(bias, (0, len(added))))
+    return _counts_of_fused(query, key, attn_mask=functional.pad(bias, (0, len(added))))
 
 
 class _Twin:
@@ -522,6 +674,9 @@ class _Recording:
         if self._twin:
             self._twin.run(name, args, kwargs)
         self._random_state = _random_state()
+        self.masks.finder.forget_freed()
+        inputs = (leaf for _, leaf in _leaves_in((args, kwargs), "", True))
+        self.masks.finder.note(_tensors_in(inputs), _Step(_Kind.ACTIVATION))
         self._in_pass.enter_context(self.masks)
 
     def _leave(self, name: str, _module: object, _args: object, output: object) -> None:

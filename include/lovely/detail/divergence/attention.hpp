@@ -1,10 +1,10 @@
-// Finds the attentions of a run, and reads their scores. See Note [Masks are counted].
+// Finds the attentions of a run, by following what each tensor was computed from.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <exception>
 #include <optional>
@@ -12,166 +12,200 @@
 #include <utility>
 
 #include "lovely/detail/calls/call.hpp"
+#include "lovely/detail/calls/storages.hpp"
 #include "lovely/detail/config.hpp"
-#include "lovely/detail/divergence/difference.hpp"
 #include "lovely/detail/divergence/flow.hpp"
-#include "lovely/detail/divergence/masks.hpp"
-#include "lovely/detail/divergence/values.hpp"
-#include "lovely/detail/numeric/float_environment.hpp"
+#include "lovely/detail/divergence/scores.hpp"
 
 LOVELY_BEGIN_DETAIL
 
-inline bool is_softmax(const std::string& op) {
-  return op == "aten::softmax" || op == "aten::_softmax" || op == "aten::special_softmax";
-}
+/// What a tensor is to an attention.
+struct Lineage {
+  /// A result has the latest kind among its arguments, unless its operator starts anew.
+  enum class Kind : uint8_t {
+    /// No operator has written it yet.
+    Allocated,
+    Other,
+    /// It was computed from a layer or an input.
+    Activation,
+    /// An attention's softmax has made it.
+    Shares,
+    /// A product of two activations has made it, or a mask of Shares.
+    Scores,
+  };
+  Kind kind = Kind::Other;
+  /// For Scores, the mildest fill that has gone into them.
+  double fill = infinity();
+};
+
+/// What an operator is to an attention.
+struct AttentionStep {
+  bool is_attention = false;
+  /// An attention could have run here unseen: in the operator, or in what made its input.
+  bool may_hide_one = false;
+  Lineage result = {};
+  /// For a softmax, that of its scores.
+  double fill = kUnknownFill;
+  /// The memory of the tensors that may be biases or fills of the result. Numbers may then be too.
+  std::optional<c10::SmallVector<const void*, 2>> biases = std::nullopt;
+
+  /// Reads the arguments, so hold no lock. Returns the counts of an attention that has scores.
+  std::optional<KeyCounts> read(const RunningCall& running) {
+    const auto is_bias = [&](const c10::IValue& value) {
+      return !value.isTensor() ||
+             (value.toTensor().defined() &&
+              std::count(biases->begin(), biases->end(), memory_of(value.toTensor())) > 0);
+    };
+    try {
+      for (size_t i = 0; biases && i < running.values.size(); ++i) {
+        const DefaultFloatEnvironment environment;
+        if (is_bias(running.values[i]))
+          result.fill = std::min(result.fill, fill_in(running.values[i]));
+      }
+    } catch (const std::exception&) {
+      result.fill = std::min(result.fill, kUnknownFill);
+    }
+    return is_attention ? key_counts_of(running, fill) : std::nullopt;
+  }
+};
 
 /// Tells the operators of an attention from those of a classifier or a router. docs/porting.md has
-/// the rule, and lovely_record.py follows it too.
+/// the rule, and lovely_record.py follows it too. Hold a TracerLock.
 class AttentionFinder {
  public:
-  /// Call it as each operator starts. `is_weight` takes the index of an argument.
+  /// Call it as each operator starts, with the tensors that it reads. `is_weight` takes an index.
   template <class IsWeight>
-  bool is_attention(const Operator& op, c10::ArrayRef<Measured> arguments, IsWeight is_weight) {
+  AttentionStep step_of(const Operator& op, c10::ArrayRef<Measured> arguments, IsWeight is_weight) {
+    if (op.role.allocates) return {false, false, {Kind::Allocated}};
+    if (arguments.empty()) return {};
     const std::string& name = op.name;
-    const Measured& first = arguments[0];
+    // These take only the dtype or the shape of their second tensor.
+    if (name == "aten::to" || ends_with(name, "_as")) arguments = arguments.slice(0, 1);
+    Kinds kinds;
+    AttentionStep step{false, false, {Kind::Allocated}};
+    for (const Measured& argument : arguments) {
+      Lineage lineage = lineages_.find(memory_of(argument.tensor)).value_or(Lineage());
+      if (argument.epsilon == 0) lineage = {};
+      kinds.push_back(lineage.kind);
+      step.result = {std::max(step.result.kind, lineage.kind),
+                     std::min(step.result.fill, lineage.fill)};
+    }
+    const bool is_product =
+        ends_with(name, "mm") || name == "aten::matmul" || name == "aten::einsum";
+    const auto is_matrix_of_weights = [&](size_t i) {
+      return arguments[i].axes <= 2 && is_weight(i);
+    };
+    const size_t last = arguments.size() - 1;
+    const size_t left = last > 0 ? last - 1 : 0;
     if (is_softmax(name)) {
-      const bool is_of_layer = latest_ == Latest::Convolution || first.width == layer_width_;
-      // An additive attention gets each score from a layer with one output.
-      const bool has_scores =
-          latest_ == Latest::Product || (latest_ == Latest::Layer && layer_width_ == 1);
-      if (!has_scores && (first.axes < 3 || is_of_layer)) return false;
-      weights_numel_ = first.numel;
-      return true;
+      take_softmax(step, arguments[0]);
+    } else if (has_any_of(name, {"attention", "attn", "_transformer_"})) {
+      step = {true, false, {Kind::Activation}};
+    } else if (has_any_of(name, {"::linear", "::conv", "::lstm", "::gru", "::rnn"})) {
+      take_layer(step, arguments[0], has_any_of(name, {"::conv"}));
+    } else if (is_own_kernel(name)) {
+      step = {false, step.result.kind >= Kind::Activation};
+    } else if (is_product && (is_matrix_of_weights(left) || is_matrix_of_weights(last))) {
+      take_layer(step, arguments[is_matrix_of_weights(last) ? left : last], false);
+    } else if (is_product) {
+      take_product(step, arguments, kinds);
+    } else {
+      take_other(step, op, arguments, kinds);
     }
-    // Weights are summed to be normalised again, once a mask has been applied to them.
-    if (name == "aten::sum") return first.numel == weights_numel_;
-    has_exp_ |= first.numel >= product_numel_ && (name == "aten::exp" || name == "aten::exp_" ||
-                                                  name == "aten::exp2" || name == "aten::sigmoid");
-    if (op.role.is_simple) return false;
-    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-    if (has("attention") || has("attn") || has("_transformer_")) return true;
-    if (has("::linear") || has("::conv")) {
-      start(has("::conv") ? Latest::Convolution : Latest::Layer);
-      return false;
-    }
-    if (!ends_with(name, "mm") && name != "aten::matmul" && name != "aten::einsum") return false;
-    bool takes_weight = false;
-    bool takes_exp = false;
-    for (size_t i = std::max<size_t>(arguments.size(), 2) - 2; i < arguments.size(); ++i) {
-      takes_weight |= arguments[i].axes <= 2 && is_weight(i);
-      takes_exp |= has_exp_ && arguments[i].numel == product_numel_;
-    }
-    start(takes_weight ? Latest::Layer : Latest::Product);
-    return takes_exp && !takes_weight;
+    return step;
   }
 
-  /// Call it as an operator ends, with its first result.
-  void note_result(const Measured& result) {
-    if (!std::exchange(is_running_, false)) return;
-    if (latest_ == Latest::Product) product_numel_ = result.numel;
-    if (latest_ == Latest::Layer) layer_width_ = result.width;
+  /// Call it as the operator ends, with its `outputs_of`.
+  void note_results(const AttentionStep& step, const RunningCall& running, bool writes,
+                    c10::ArrayRef<Measured> outputs) {
+    if (!outputs.empty() && std::exchange(awaits_width_, false)) layer_width_ = outputs[0].width;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (writes || running.results[i].is_new) note(outputs[i].tensor, step.result);
+    }
+  }
+
+  void note(const at::Tensor& t, const Lineage& lineage) {
+    lineages_.update(t, [&](Lineage& own) { own = lineage; });
   }
 
  private:
+  using Kind = Lineage::Kind;
+  using Kinds = c10::SmallVector<Kind, 4>;
   /// A Layer is a product with weights.
   enum class Latest : uint8_t { Layer, Convolution, Product };
 
+  void take_softmax(AttentionStep& step, const Measured& scores) {
+    const bool is_of_layer = latest_ == Latest::Convolution || scores.width == layer_width_;
+    // An additive attention gets each score from a layer with one output.
+    const bool has_scores =
+        latest_ == Latest::Product || (latest_ == Latest::Layer && layer_width_ == 1);
+    const bool is_of_product = step.result.kind == Kind::Scores;
+    step.is_attention = has_scores || (scores.axes >= 3 && (is_of_product || !is_of_layer));
+    if (is_of_product) step.fill = step.result.fill;
+    step.result = {step.is_attention ? Kind::Shares : Kind::Activation};
+    if (step.is_attention) shares_numel_ = scores.numel;
+  }
+
+  void take_layer(AttentionStep& step, const Measured& input, bool is_convolution) {
+    start(is_convolution ? Latest::Convolution : Latest::Layer);
+    awaits_width_ = !is_convolution;
+    // What a layer takes is no scores, though a product may have made it.
+    lineages_.visit(memory_of(input.tensor),
+                    [](Lineage& lineage) { lineage = {std::min(lineage.kind, Kind::Activation)}; });
+    const bool is_from_nowhere = step.result.kind < Kind::Activation;
+    step = {false, is_from_nowhere, {Kind::Activation}};
+  }
+
+  /// A product that takes scores mixes values by them, so they are an attention without a softmax.
+  void take_product(AttentionStep& step, c10::ArrayRef<Measured> arguments, const Kinds& kinds) {
+    start(Latest::Product);
+    const Kind last = kinds.back();
+    const Kind left = kinds[kinds.size() > 1 ? kinds.size() - 2 : 0];
+    if (std::min(left, last) < Kind::Activation) {
+      step.result = {std::min(step.result.kind, Kind::Activation)};
+    } else if (std::max(left, last) > Kind::Activation) {
+      step = {std::max(left, last) == Kind::Scores, false, {Kind::Activation}};
+    } else {
+      step.result.kind = Kind::Scores;
+      if (kinds.size() > 2 && kinds[0] != Kind::Allocated)
+        step.biases = {memory_of(arguments[0].tensor)};
+    }
+  }
+
+  void take_other(AttentionStep& step, const Operator& op, c10::ArrayRef<Measured> arguments,
+                  const Kinds& kinds) const {
+    const std::string& name = op.name;
+    // Shares are summed to be normalised again, once a mask has been applied to them.
+    step.is_attention = name == "aten::sum" && arguments[0].numel == shares_numel_;
+    step.may_hide_one = op.role.is_simple && !op.role.only_moves &&
+                        std::count(kinds.begin(), kinds.end(), Kind::Allocated) > 0;
+    if (op.role.is_embedding) step.result = {Kind::Activation};
+    if (step.result.kind == Kind::Shares) {
+      const auto many = std::count_if(arguments.begin(), arguments.end(),
+                                      [](const Measured& each) { return each.numel > 1; });
+      if (has_any_of(name, {"::tri"}) ||
+          (many > 1 && has_any_of(name, {"mul", "fill", "where", "put"})))
+        step.result = {Kind::Scores};
+    } else if (step.result.kind == Kind::Scores &&
+               has_any_of(name, {"add", "sub", "fill", "where", "put"})) {
+      step.biases.emplace();
+      for (size_t i = 0; i < arguments.size(); ++i) {
+        if (kinds[i] != Kind::Scores) step.biases->push_back(memory_of(arguments[i].tensor));
+      }
+    }
+  }
+
   void start(Latest kind) {
     latest_ = kind;
-    is_running_ = true;
-    has_exp_ = false;
-    weights_numel_ = -1;
+    shares_numel_ = -1;
   }
 
+  StorageMap<Lineage> lineages_;
   Latest latest_ = Latest::Layer;
-  bool is_running_ = false;
-  bool has_exp_ = false;
+  bool awaits_width_ = false;
   int64_t layer_width_ = -1;
-  int64_t product_numel_ = -1;
   /// That of an attention's softmax, until the next product.
-  int64_t weights_numel_ = -1;
+  int64_t shares_numel_ = -1;
 };
-
-/// With its axes of size 1. Throws if it cannot be read, or is one of a batch under vmap.
-inline at::Tensor shaped_values_of(const c10::IValue& argument) {
-  const at::Tensor values = values_of(argument.toTensor());
-  return unobserved([&] { return values.reshape(argument.toTensor().sizes()); });
-}
-
-/// Counts an attention a few queries at a time. `scores_of(first, count)` gives theirs, with the
-/// queries and the keys as the last axes. With `is_causal`, no query sees a key of a later place.
-template <class ScoresOf>
-KeyCounts count_keys(int64_t queries, int64_t scores_each, bool is_causal, ScoresOf scores_of) {
-  const int64_t step = std::max<int64_t>((1 << 20) / scores_each, 1);
-  KeyCounts counts;
-  for (int64_t first = 0; first < queries; first += step) {
-    const int64_t count = std::min(step, queries - first);
-    const at::Tensor scores = unobserved([&] { return on_host(scores_of(first, count), false); });
-    const int64_t keys = scores.size(-1);
-    const auto* row = reinterpret_cast<const float*>(first_element(scores));
-    const int64_t rows = scores.numel() / keys;
-    for (int64_t i = 0; i < rows; ++i, row += keys) {
-      const int64_t middle_of_head = 2 * (i - i % count) + count;
-      const int64_t query = first + i % count;
-      counts.add_row({row, static_cast<size_t>(is_causal ? std::min(query + 1, keys) : keys)},
-                     queries > 1 ? query : Sight::kNoQuery,
-                     static_cast<double>(middle_of_head) / static_cast<double>(rows));
-    }
-  }
-  return counts;
-}
-
-inline KeyCounts key_counts_of_softmax(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor given = shaped_values_of(arguments[0]);
-  const at::Tensor scores =
-      unobserved([&] { return given.movedim(arguments[1].toInt(), -1).unsqueeze(0); });
-  return count_keys(scores.size(-2), scores.numel() / scores.size(-2), false,
-                    [&](int64_t first, int64_t count) { return scores.narrow(-2, first, count); });
-}
-
-/// The arguments are the query, the key, the value, the mask, the dropout, `is_causal`, and the
-/// scale.
-inline KeyCounts key_counts_of_fused(c10::ArrayRef<const c10::IValue> arguments) {
-  const at::Tensor query = shaped_values_of(arguments[0]);
-  at::Tensor key = shaped_values_of(arguments[1]);
-  const bool has_mask = arguments[3].isTensor() && arguments[3].toTensor().defined();
-  const at::Tensor mask = has_mask ? shaped_values_of(arguments[3]) : at::Tensor();
-  const int64_t queries = query.size(-2);
-  const int64_t keys = key.size(-2);
-  const double scale = arguments[6].isDouble() ? arguments[6].toDouble()
-                                               : 1 / std::sqrt(static_cast<double>(query.size(-1)));
-  unobserved([&] {
-    // Several heads may share their keys.
-    if (key.dim() > 2 && query.dim() > 2 && query.size(-3) > key.size(-3))
-      key = key.repeat_interleave(query.size(-3) / key.size(-3), -3);
-    key = key.to(c10::kFloat).mul(scale).mT();
-  });
-  const auto scores_of = [&](int64_t first, int64_t count) {
-    at::Tensor scores = query.narrow(-2, first, count).to(c10::kFloat).matmul(key);
-    if (!has_mask) return scores;
-    const at::Tensor own =
-        mask.dim() > 1 && mask.size(-2) > 1 ? mask.narrow(-2, first, count) : mask;
-    return scores.add(own.scalar_type() == c10::kBool ? own.to(c10::kFloat).log() : own);
-  };
-  return count_keys(queries, query.numel() / query.size(-1) / queries * keys, arguments[5].toBool(),
-                    scores_of);
-}
-
-/// For an attention that has not begun to run. Empty if it has no scores.
-inline std::optional<KeyCounts> key_counts_of(const RunningCall& running) {
-  const DefaultFloatEnvironment environment;
-  try {
-    const std::string& op = running.call->op->name;
-    for (size_t i = 0; i < std::min<size_t>(running.arguments.size(), 2); ++i) {
-      if (running.arguments[i].tensor.numel() == 0) return std::nullopt;
-    }
-    if (is_softmax(op)) return key_counts_of_softmax(running.values);
-    if (op == "aten::scaled_dot_product_attention") return key_counts_of_fused(running.values);
-  } catch (const std::exception&) {
-    // The arguments are nested or do not fit, and it is for the operator to say so.
-    return KeyCounts();
-  }
-  return KeyCounts();
-}
 
 LOVELY_END_DETAIL

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,6 +54,16 @@ inline bool is_copy(std::string_view op) {
   return std::find(std::begin(kCopies), std::end(kCopies), op) != std::end(kCopies);
 }
 
+inline bool has_any_of(const std::string& op, std::initializer_list<std::string_view> parts) {
+  return std::any_of(parts.begin(), parts.end(),
+                     [&](std::string_view part) { return op.find(part) != std::string::npos; });
+}
+
+/// The operators inside a custom autograd function, which has no name, are seen by themselves.
+inline bool is_own_kernel(const std::string& op) {
+  return !op.empty() && op.rfind("aten::", 0) != 0;
+}
+
 /// What was read of an output that may be a tensor of the reference.
 struct Sighting {
   Sizes shape;
@@ -88,6 +99,8 @@ struct Output {
   bool is_plain_view = false;
   /// It is a given tensor that an earlier pass has met.
   bool is_old = false;
+  /// A kernel that is no operator has filled it.
+  bool is_filled_unseen = false;
   /// If it is the counterpart of a layer, its error as that, and the layer's place in its pass.
   std::optional<double> taken = std::nullopt;
   size_t entry = 0;
@@ -139,6 +152,7 @@ class Flow {
     Output& output = add(memory, place, {}, is_known ? OutputList{*source} : OutputList(),
                          is_known ? (*this)[*source].epsilon : 0);
     output.is_computed = is_known;
+    output.is_filled_unseen = is_known && !memory.writer;
     if (!memory.writer && !memory.is_allocated) output.given = output.memory;
     output.given_offset = place.offset;
     output.is_old = std::exchange(memory.is_met, true) && output.given != nullptr;

@@ -72,9 +72,6 @@ class DivergenceListener final : public Listener {
       draft.report.not_compared.push_back({"the port's gradients", "the recording has none"});
     if (has_updated_ && !run_->recording.has_updates)
       draft.report.not_compared.push_back({"the port's step", "the recording has none"});
-    if (has_attended_ && !run_->recording.has_masks)
-      draft.report.not_compared.push_back(
-          {"the port's attention masks", "the recording has none: record it again"});
     if (unread_ > 0)
       draft.report.not_compared.push_back({counted(unread_, "output"), unread_cause_});
     return draft;
@@ -103,15 +100,15 @@ class DivergenceListener final : public Listener {
         listener.has_updated_ = true;
       if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
       if (!is_followed_) return;
-      bool is_attention = false;
-      arguments_ = listener.started(running, place_, is_attention);
-      if (is_attention) keys_ = listener.keys_seen(running);
+      arguments_ = listener.started(running, place_, step_);
+      if (std::optional<KeyCounts> keys = step_ ? step_->read(running) : std::nullopt)
+        keys_ = std::make_shared<KeyCounts>(std::move(*keys));
     }
 
     void finish(const RunningCall& running) override {
       if (listener_.bits_) listener_.check_bits(running);
       if (is_followed_ && !running.threw)
-        listener_.finished(running, std::move(arguments_), place_, std::move(keys_));
+        listener_.finished(running, std::move(arguments_), place_, step_, std::move(keys_));
     }
 
    private:
@@ -119,6 +116,7 @@ class DivergenceListener final : public Listener {
     bool is_followed_;
     InModel place_;
     OutputList arguments_;
+    std::optional<AttentionStep> step_;
     std::shared_ptr<const KeyCounts> keys_;
   };
 
@@ -140,7 +138,8 @@ class DivergenceListener final : public Listener {
   }
 
   /// The arguments are read now, before the operator can change them.
-  OutputList started(const RunningCall& running, const InModel& place, bool& is_attention) {
+  OutputList started(const RunningCall& running, const InModel& place,
+                     std::optional<AttentionStep>& step) {
     const std::string& op = running.call->op->name;
     const bool takes_a_part = op == "aten::select" || op == "aten::slice" || op == "aten::narrow";
     c10::SmallVector<Measured, 4> places;
@@ -160,7 +159,7 @@ class DivergenceListener final : public Listener {
         if (const Interest interest = interest_in_argument(*run_, ids[i], are_new[i], place))
           looks.push_back({places[i].tensor, ids[i], interest});
       }
-      is_attention = is_narrow_attention(*running.call->op, places, ids);
+      step = narrow_step(*running.call->op, places, ids);
     };
     locked([&] {
       for (const Measured& each : places) {
@@ -190,22 +189,15 @@ class DivergenceListener final : public Listener {
     return ids;
   }
 
-  bool is_narrow_attention(const Operator& op, c10::ArrayRef<Measured> places,
-                           const OutputList& arguments) {
+  /// Empty where the values show any wrong mask.
+  std::optional<AttentionStep> narrow_step(const Operator& op, c10::ArrayRef<Measured> places,
+                                           const OutputList& arguments) {
     const Flow& flow = run_->flow;
     const auto is_narrow = [&](size_t id) { return run_->needs_masks(flow[id].epsilon); };
-    if (std::none_of(arguments.begin(), arguments.end(), is_narrow)) return false;
-    return attentions_.is_attention(op, places, [&](size_t i) {
+    if (std::none_of(arguments.begin(), arguments.end(), is_narrow)) return std::nullopt;
+    return attentions_.step_of(op, places, [&](size_t i) {
       return flow[arguments[i]].given != nullptr && !flow[flow.original(arguments[i])].is_input;
     });
-  }
-
-  /// Null if there is nothing to compare.
-  std::shared_ptr<const KeyCounts> keys_seen(const RunningCall& running) {
-    has_attended_ = true;
-    std::optional<KeyCounts> keys =
-        run_->recording.has_masks ? key_counts_of(running) : std::nullopt;
-    return keys ? std::make_shared<KeyCounts>(std::move(*keys)) : nullptr;
   }
 
   void note_module(int32_t module) {
@@ -217,7 +209,7 @@ class DivergenceListener final : public Listener {
   }
 
   void finished(const RunningCall& running, OutputList arguments, const InModel& place,
-                std::shared_ptr<const KeyCounts> keys) {
+                const std::optional<AttentionStep>& step, std::shared_ptr<const KeyCounts> keys) {
     bool writes = false;
     const auto outputs = outputs_of(running, writes);
     const c10::SmallVector<Measured, 2> places(outputs.begin(), outputs.end());
@@ -232,10 +224,8 @@ class DivergenceListener final : public Listener {
         return;
       }
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
-      if (!places.empty()) {
-        flow[first].keys = std::move(keys);
-        attentions_.note_result(places[0]);
-      }
+      if (!places.empty()) flow[first].keys = std::move(keys);
+      if (step) attentions_.note_results(*step, running, writes, places);
       for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
         if (const Interest interest = interest_in_output(*run_, first + i, writes, place))
           looks.push_back({outputs[i], first + i, interest});
@@ -303,7 +293,6 @@ class DivergenceListener final : public Listener {
   std::atomic<bool> has_stopped_{false};
   std::atomic<bool> has_accumulated_{false};
   std::atomic<bool> has_updated_{false};
-  std::atomic<bool> has_attended_{false};
   const OperatorHasher hasher_;
   // The rest needs a TracerLock, as `run_` does.
   std::optional<RecordedBits> bits_;

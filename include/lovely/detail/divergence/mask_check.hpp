@@ -20,6 +20,7 @@ LOVELY_BEGIN_DETAIL
 /// An attention has no name, so it is known by the layers between which it lies. These are all of
 /// the port's that lead to one layer.
 struct Attentions {
+  /// The latest first. Empty for a kernel of the port's own, which may be an attention.
   std::vector<const KeyCounts*> keys;
   /// The entry after the last layer that their queries were computed from.
   size_t first_entry = SIZE_MAX;
@@ -65,10 +66,20 @@ inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& 
   std::map<size_t, Attentions> found;
   // For each output, the first one from there on that stands for an entry, and that entry.
   std::vector<std::pair<size_t, size_t>> next_layers(first_entries.size(), {SIZE_MAX, 0});
+  std::optional<size_t> next_in_time;
   for (size_t id = flow.end(); id-- > begin;) {
     const Output& output = flow[id];
     std::pair<size_t, size_t>& next = next_layers[id - begin];
-    if (const auto own = entries.find(id); own != entries.end()) next = *own;
+    const auto own = entries.find(id);
+    // A product that leads nowhere has gone into a kernel that is no operator.
+    if (next_in_time && next.first == SIZE_MAX && output.is_computed && output.call &&
+        has_any_of(output.call->op->name, {"::linear", "mm", "matmul"}) &&
+        (own == entries.end() || !pass.entries[own->second].is_result))
+      found.try_emplace(*next_in_time);
+    if (own != entries.end()) next_in_time = (next = *own).second;
+    if (next.first != SIZE_MAX &&
+        (output.is_filled_unseen || (output.call && is_own_kernel(output.call->op->name))))
+      found.try_emplace(next.second);
     // What has made an input is no part of the recorded model.
     if (output.is_input) continue;
     for (const size_t argument : output.arguments) {
@@ -104,14 +115,17 @@ inline KeyCounts sum_of(const std::vector<const KeyCounts*>& parts) {
   return sum;
 }
 
+inline bool has_narrow_match(const Entry& entry) {
+  return is_narrow(std::max(entry.match->judgement->origin.epsilon, entry.reference.epsilon));
+}
+
 /// The recorded masks that the values could hide a bug in, by the entry after each.
 inline std::multimap<size_t, KeyCounts> masks_to_check(const Pass& pass) {
   std::multimap<size_t, KeyCounts> masks;
   bool is_next_narrow = true;
   for (size_t i = pass.entries.size(); i-- > 0;) {
     if (const Entry& entry = pass.original(i); entry.is_evidence() && entry.reference.epsilon > 0)
-      is_next_narrow =
-          is_narrow(std::max(entry.match->judgement->origin.epsilon, entry.reference.epsilon));
+      is_next_narrow = has_narrow_match(entry);
     for (const std::string& text : pass.entries[i].reference.recorded->masks) {
       if (is_next_narrow) masks.emplace(i, text);
     }
@@ -119,27 +133,48 @@ inline std::multimap<size_t, KeyCounts> masks_to_check(const Pass& pass) {
   return masks;
 }
 
+/// Whether the original may have run a kernel since the last layer that matched before this one.
+inline bool may_follow_kernel(const Pass& pass, size_t layer) {
+  for (size_t i = layer + 1; i-- > 0 && (i == layer || !pass.entries[i].is_evidence());) {
+    if (pass.entries[i].reference.recorded->may_follow_kernel) return true;
+  }
+  return false;
+}
+
 inline std::optional<MaskCheck> check_masks(const Pass& pass,
                                             const std::map<size_t, Attentions>& port) {
   std::multimap<size_t, KeyCounts> open = masks_to_check(pass);
   std::optional<MaskCheck> unchecked;
+  const auto doubt = [&](size_t layer, const std::string& cause) {
+    // Where all bits are the same, there is no noise to hide anything.
+    const Entry& entry = pass.original(layer);
+    if ((!unchecked || layer < unchecked->entry) && entry.role() != Role::Loss &&
+        !(entry.is_evidence() && entry.worst_judgement().error() == 0))
+      unchecked = {layer, {"", cause}};
+  };
   for (const auto& [layer, attentions] : port) {
+    if (attentions.keys.empty()) continue;
     const auto first = open.lower_bound(attentions.first_entry);
     const auto end = open.upper_bound(layer);
     if (first == end) {
-      if (!unchecked && pass.entries[layer].role() != Role::Loss)
-        unchecked = {layer, {"", "the recorder saw no attention there"}};
+      doubt(layer, "the recorder saw no attention there");
       continue;
     }
     std::vector<const KeyCounts*> recorded;
     std::for_each(first, end, [&](const auto& each) { recorded.push_back(&each.second); });
-    MaskCheck check{std::prev(end)->first, sum_of(recorded).compare(sum_of(attentions.keys))};
+    const KeyCounts ours = sum_of({attentions.keys.rbegin(), attentions.keys.rend()});
+    MaskCheck check{std::prev(end)->first, sum_of(recorded).compare(ours)};
     if (!check.finding.fault.empty()) return check;
-    if (!unchecked && !check.finding.doubt.empty()) unchecked = std::move(check);
+    if (!check.finding.doubt.empty()) doubt(check.entry, check.finding.doubt);
     open.erase(first, end);
   }
-  if (!open.empty() && (!unchecked || open.begin()->first < unchecked->entry))
-    unchecked = {open.begin()->first, {"", "the tracer saw no attention there"}};
+  for (const auto& [layer, counts] : open) doubt(layer, "the tracer saw no attention there");
+  for (const auto& [layer, attentions] : port) {
+    const Entry& entry = pass.entries[layer];
+    if (attentions.keys.empty() && entry.match && has_narrow_match(entry) &&
+        may_follow_kernel(pass, layer))
+      doubt(layer, "both sides run a kernel there that shows no scores");
+  }
   return unchecked;
 }
 

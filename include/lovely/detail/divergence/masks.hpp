@@ -9,6 +9,7 @@
 // are counted down to several depths below the highest score of their row. Two attentions are
 // compared at the first gap, where neither has a score between one depth and the next. It must be
 // too wide for noise to carry a score across, and what lies below it has no weight even in float32.
+// It must also lie above each fill, which is read where the program puts it into the scores.
 #pragma once
 
 #include <c10/util/ArrayRef.h>
@@ -17,7 +18,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <locale>
 #include <map>
 #include <numeric>
@@ -26,6 +26,7 @@
 #include <vector>
 
 #include "lovely/detail/config.hpp"
+#include "lovely/detail/divergence/fingerprints.hpp"
 #include "lovely/detail/numeric/float_bits.hpp"
 
 LOVELY_BEGIN_DETAIL
@@ -56,20 +57,22 @@ struct Sight {
   std::map<int64_t, Tally> by_keys;
   /// The rows that see the key in each place. It shows the right count of the wrong keys.
   std::vector<uint64_t> viewers;
-  /// The sum over the seen keys of how far into the batch their head lies, from 0 to 2. It shows
-  /// the mask of another sequence.
-  double moment = 0;
+  /// For each query. They show the mask of another query or sequence. See Note [Fingerprints].
+  std::vector<uint64_t> prints;
 
   void add(int64_t keys, const Tally& more) {
     Tally& tally = by_keys[keys];
     tally.query = tally.rows == 0 || tally.query == more.query ? more.query : kNoQuery;
     tally.rows += more.rows;
   }
-  void add_pairs_of(const Sight& other) {
-    viewers.resize(std::max(viewers.size(), other.viewers.size()));
-    std::transform(other.viewers.begin(), other.viewers.end(), viewers.begin(), viewers.begin(),
-                   std::plus<>());
-    moment += other.moment;
+  /// The other's queries are those from `first` on.
+  void add_pairs_of(const Sight& other, size_t first) {
+    const auto add = [](std::vector<uint64_t>& to, const std::vector<uint64_t>& from, size_t at) {
+      to.resize(std::max(to.size(), at + from.size()));
+      for (size_t i = 0; i < from.size(); ++i) to[at + i] += from[i];
+    };
+    add(viewers, other.viewers, 0);
+    add(prints, other.prints, first);
   }
 
   uint64_t rows_with(int64_t keys) const {
@@ -77,13 +80,6 @@ struct Sight {
     return found != by_keys.end() ? found->second.rows : 0;
   }
   uint64_t pairs() const { return std::accumulate(viewers.begin(), viewers.end(), uint64_t{0}); }
-
-  std::vector<int64_t> queries() const {
-    std::vector<int64_t> queries;
-    queries.reserve(by_keys.size());
-    for (const auto& [keys, tally] : by_keys) queries.push_back(tally.query);
-    return queries;
-  }
 
   /// The first count but 0 that more rows have here than there, or null.
   const std::pair<const int64_t, Tally>* surplus_over(const Sight& other) const {
@@ -94,36 +90,22 @@ struct Sight {
   }
 };
 
-/// Whether the two begin alike, and the rest of the longer one is zeros.
-template <class Iterator>
-bool are_alike_but_for_zeros(Iterator a, Iterator a_end, Iterator b, Iterator b_end) {
-  const auto [a_rest, b_rest] = std::mismatch(a, a_end, b, b_end);
-  const auto is_seen = [](uint64_t rows) { return rows > 0; };
-  return std::none_of(a_rest, a_end, is_seen) && std::none_of(b_rest, b_end, is_seen);
+/// A cache may have spare places after its keys, or have dropped the keys before its window.
+inline bool have_same_keys(const Sight& a, const Sight& b) {
+  if (a.viewers.size() < b.viewers.size()) return have_same_keys(b, a);
+  return have_same_prints(a.prints, b.prints, 0) ||
+         have_same_prints(a.prints, b.prints, a.viewers.size() - b.viewers.size());
 }
 
-/// A cache may have spare places after its keys, or have dropped the keys before its window.
-inline MaskFinding compare_viewers(std::vector<uint64_t> a, std::vector<uint64_t> b) {
-  if (are_alike_but_for_zeros(a.begin(), a.end(), b.begin(), b.end()) ||
-      are_alike_but_for_zeros(a.rbegin(), a.rend(), b.rbegin(), b.rend()))
-    return {};
+/// Whether no other order of the places explains the difference.
+inline bool have_other_viewers(std::vector<uint64_t> a, std::vector<uint64_t> b) {
   const bool has_as_many_places = a.size() == b.size();
   for (std::vector<uint64_t>* rows : {&a, &b}) {
     rows->erase(std::remove(rows->begin(), rows->end(), 0), rows->end());
     std::sort(rows->begin(), rows->end());
   }
   // Where a side cuts windows out of its keys, a place does not stand for one key.
-  if (a != b && (has_as_many_places || a.size() == b.size()))
-    return {"the port's attention lets a query see other keys than recorded"};
-  return {"", "the port sees as many keys, but in other places"};
-}
-
-/// Chunks number their queries anew, so only the same queries in another order show an exchange.
-inline bool are_exchanged(std::vector<int64_t> a, std::vector<int64_t> b) {
-  if (a == b) return false;
-  std::sort(a.begin(), a.end());
-  std::sort(b.begin(), b.end());
-  return a == b;
+  return a != b && (has_as_many_places || a.size() == b.size());
 }
 
 /// Of equally many rows.
@@ -138,13 +120,10 @@ inline MaskFinding compare_sights(const Sight& recorded, const Sight& port) {
   }
   if (lost != nullptr || gained != nullptr)
     return {"", "only one side masks all the keys of some queries"};
-  MaskFinding finding = compare_viewers(recorded.viewers, port.viewers);
-  if (finding.fault.empty() &&
-      magnitude(recorded.moment - port.moment) > 1e-4 + 1e-10 * port.moment)
-    finding.doubt = "the two sides have their masks in other sequences or heads";
-  if (finding.fault.empty() && are_exchanged(recorded.queries(), port.queries()))
-    finding.doubt = "the two sides have their masks at other queries";
-  return finding;
+  if (have_same_keys(recorded, port)) return {};
+  if (have_other_viewers(recorded.viewers, port.viewers))
+    return {"the port's attention lets a query see other keys than recorded"};
+  return {"", "the port sees as many keys, but in other places, queries or sequences"};
 }
 
 /// A Sight for each depth. Without rows, it stands for an attention that could not be read.
@@ -152,11 +131,16 @@ class KeyCounts {
  public:
   KeyCounts() = default;
 
+  /// `fill` is the least by which a mask may have lowered a score.
+  KeyCounts(int64_t queries, double fill) : mildest_fill_(std::min(fill, kDepths.back())) {
+    for (Sight& band : bands_) band.prints.resize(static_cast<size_t>(queries));
+  }
+
   /// Reads a `text()`.
   explicit KeyCounts(const std::string& text) {
     std::istringstream parts(text);
     parts.imbue(std::locale::classic());
-    parts >> largest_top_;
+    parts >> largest_top_ >> mildest_fill_;
     parts.ignore();
     for (size_t depth = 0; depth < kDepths.size(); ++depth) {
       std::string part;
@@ -170,7 +154,8 @@ class KeyCounts {
 
   /// docs/porting.md describes it, and lovely_record.py writes the same.
   std::string text() const {
-    std::string text = fmt::format("{:.0f};", largest_top_);
+    if (rows() == 0) return "";
+    std::string text = fmt::format("{:.0f} {:.0f};", largest_top_, mildest_fill_);
     for (size_t depth = 0; depth < kDepths.size(); ++depth)
       text += (depth == 0 || bands_[depth].pairs() > 0 ? text_of(bands_[depth]) : "") + ';';
     return text;
@@ -182,8 +167,8 @@ class KeyCounts {
     return rows;
   }
 
-  /// A row with a NaN counts as blind. `head` is its share of Sight::moment for each key.
-  void add_row(c10::ArrayRef<float> scores, int64_t query, double head) {
+  /// A row with a NaN counts as blind. `head` is from factor_of_head.
+  void add_row(c10::ArrayRef<float> scores, int64_t query, uint64_t head) {
     const double top = *std::max_element(scores.begin(), scores.end());
     const bool is_blind =
         std::any_of(scores.begin(), scores.end(), [](double x) { return is_nan(x); }) ||
@@ -191,25 +176,34 @@ class KeyCounts {
     if (!is_blind) largest_top_ = std::max(largest_top_, std::min(magnitude(top), kDepths.back()));
     for (Sight& band : bands_) band.viewers.resize(std::max(band.viewers.size(), scores.size()));
     std::array<int64_t, kDepths.size()> counts{};
-    for (size_t key = 0; key < scores.size() && !is_blind; ++key) {
+    std::array<uint64_t, kDepths.size()> prints{};
+    uint64_t term = head;
+    for (size_t key = 0; key < scores.size() && !is_blind;
+         ++key, term = term * kPrintBase % kPrintPrime) {
       if (!(top - scores[key] <= kDepths.back())) continue;
       size_t depth = 0;
       while (top - scores[key] > kDepths[depth]) ++depth;
       ++counts[depth];
+      prints[depth] += term;
       ++bands_[depth].viewers[key];
     }
     int64_t keys = 0;
     for (size_t depth = 0; depth < kDepths.size(); ++depth) {
-      bands_[depth].add(keys += counts[depth], {1, query});
-      bands_[depth].moment += head * static_cast<double>(counts[depth]);
+      Sight& band = bands_[depth];
+      band.add(keys += counts[depth], {1, band.prints.size() > 1 ? query : Sight::kNoQuery});
+      uint64_t& print = band.prints[static_cast<size_t>(query)];
+      print = (print + prints[depth]) % kPrintPrime;
     }
   }
 
+  /// The other's queries come after these.
   void operator+=(const KeyCounts& other) {
     largest_top_ = std::max(largest_top_, other.largest_top_);
+    mildest_fill_ = std::min(mildest_fill_, other.mildest_fill_);
+    const size_t first = bands_[0].prints.size();
     for (size_t depth = 0; depth < kDepths.size(); ++depth) {
       for (const auto& [keys, tally] : other.bands_[depth].by_keys) bands_[depth].add(keys, tally);
-      bands_[depth].add_pairs_of(other.bands_[depth]);
+      bands_[depth].add_pairs_of(other.bands_[depth], first);
     }
   }
 
@@ -221,30 +215,20 @@ class KeyCounts {
       return {"", fmt::format("the port's attention has {} queries in all its heads, and the "
                               "original's {}",
                               port.rows(), rows())};
-    const auto both = [&](size_t depth) {
-      return static_cast<double>(bands_[depth].pairs() + port.bands_[depth].pairs());
-    };
-    const auto density = [&](size_t depth) {
-      return both(depth) / (kDepths[depth] - kDepths[depth - 1]);
-    };
     const double noise = std::max(largest_top_, port.largest_top_) / 8;
-    for (size_t depth = 0; depth + 1 < kDepths.size(); ++depth) {
-      if (both(depth + 1) == 0 && kDepths[depth + 1] - kDepths[depth] > noise)
+    const double fill = std::min(mildest_fill_, port.mildest_fill_);
+    for (size_t depth = 0; depth + 1 < kDepths.size() && kDepths[depth] < fill; ++depth) {
+      if (bands_[depth + 1].pairs() + port.bands_[depth + 1].pairs() == 0 &&
+          kDepths[depth + 1] - kDepths[depth] > noise)
         return compare_sights(down_to(depth), port.down_to(depth));
-      // Real scores thin out with the depth. Where they grow denser, a fill lies among them.
-      if (kDepths[depth + 1] > kMildestFill && both(depth + 1) >= 2 * static_cast<double>(rows()) &&
-          density(depth + 1) > density(depth))
-        break;
     }
     return {"", "no gap sets the masked scores apart from the real ones"};
   }
 
  private:
-  static constexpr double kMildestFill = 100;
-
   Sight down_to(size_t depth) const {
     Sight sight = bands_[depth];
-    for (size_t above = 0; above < depth; ++above) sight.add_pairs_of(bands_[above]);
+    for (size_t above = 0; above < depth; ++above) sight.add_pairs_of(bands_[above], 0);
     return sight;
   }
 
@@ -252,13 +236,15 @@ class KeyCounts {
     std::string text;
     for (const auto& [keys, tally] : band.by_keys)
       text += fmt::format("{} {} {} ", keys, tally.rows, tally.query);
-    text += fmt::format("| {}", band.moment);
+    text += '|';
     for (auto run = band.viewers.begin(); run != band.viewers.end();) {
       const auto end =
           std::find_if(run, band.viewers.end(), [&](uint64_t rows) { return rows != *run; });
       text += fmt::format(" {} {}", end - run, *run);
       run = end;
     }
+    text += " |";
+    for (const uint64_t print : band.prints) text += fmt::format(" {}", print);
     return text;
   }
 
@@ -270,17 +256,21 @@ class KeyCounts {
     int64_t keys = 0;
     for (Sight::Tally tally; words >> keys >> tally.rows >> tally.query;) band.add(keys, tally);
     words.clear();
-    words.ignore() >> band.moment;
+    words.ignore();
     size_t places = 0;
     for (uint64_t rows = 0; words >> places >> rows && places <= kMostKeys - band.viewers.size();)
       band.viewers.insert(band.viewers.end(), places, rows);
+    words.clear();
+    words.ignore();
+    for (uint64_t print = 0; words >> print;) band.prints.push_back(print);
     return band;
   }
 
-  /// The viewers and the moment of each are only those below the depth before it.
+  /// The viewers and the prints of each are only those below the depth before it.
   std::array<Sight, kDepths.size()> bands_;
   /// The largest magnitude of a row's highest score. Rounding grows with it.
   double largest_top_ = 0;
+  double mildest_fill_ = kDepths.back();
 };
 
 LOVELY_END_DETAIL

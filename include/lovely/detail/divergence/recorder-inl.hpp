@@ -46,7 +46,8 @@ struct Tape {
   std::vector<NamedTensor> tensors;
   std::unordered_map<std::string, int> counts;
   std::vector<std::string> unrecorded;
-  /// The KeyCounts of each attention, and the place in `tensors` of the one after it.
+  /// The KeyCounts of each attention, or kKernelMark, and the place in `tensors` of the one after
+  /// it.
   std::vector<std::pair<std::string, size_t>> masks;
   /// The module whose output is the last of `tensors`, while more of its calls may follow.
   int32_t open_module = InModel::kNoModule;
@@ -132,8 +133,8 @@ class RecordingListener final : public Listener {
       const TracerLock lock(this);
       loss_ = std::move(loss);
     }
-    if (running.call->phase == Phase::Forward && !running.arguments.empty()) add_mask(running);
-    return std::make_unique<Event>(*this, place);
+    return std::make_unique<Event>(
+        *this, place, running.call->phase == Phase::Forward ? add_mask(running) : AttentionStep());
   }
 
   std::unique_ptr<NodeEvent> node_starts(const RunningNode& running) override {
@@ -193,12 +194,14 @@ class RecordingListener final : public Listener {
  private:
   class Event final : public OperatorEvent {
    public:
-    Event(RecordingListener& listener, const InModel& place) : listener_(listener), place_(place) {}
-    void finish(const RunningCall& running) override { listener_.finished(running, place_); }
+    Event(RecordingListener& listener, const InModel& place, AttentionStep step)
+        : listener_(listener), place_(place), step_(std::move(step)) {}
+    void finish(const RunningCall& running) override { listener_.finished(running, place_, step_); }
 
    private:
     RecordingListener& listener_;
     InModel place_;
+    AttentionStep step_;
   };
 
   bool is_weight(const Operand& argument) const {
@@ -210,8 +213,11 @@ class RecordingListener final : public Listener {
   void start_pass(const RunningCall& running) {
     std::vector<at::Tensor> inputs;
     for (const Operand& argument : running.arguments) {
-      if (argument.is_read && !is_weight(argument) && !impl_of(argument.tensor).is_wrapped_number())
-        inputs.push_back(snapshot_of(argument.tensor));
+      if (!argument.is_read || is_weight(argument) || impl_of(argument.tensor).is_wrapped_number())
+        continue;
+      inputs.push_back(snapshot_of(argument.tensor));
+      const TracerLock lock(this);
+      attentions_.note(argument.tensor, {Lineage::Kind::Activation});
     }
     const TracerLock lock(this);
     tape_.end_pass(*model());
@@ -221,26 +227,28 @@ class RecordingListener final : public Listener {
     for (size_t i = 0; i < inputs.size(); ++i) tape_.add("input." + std::to_string(i), inputs[i]);
   }
 
-  void add_mask(const RunningCall& running) {
+  AttentionStep add_mask(const RunningCall& running) {
     c10::SmallVector<Measured, 4> arguments;
     c10::SmallVector<bool, 4> are_weights;
     for (const Operand& argument : running.arguments) {
+      if (!argument.is_read) continue;
       arguments.emplace_back(argument.tensor);
       // Only a product asks, so the many simple operators are spared the search.
       are_weights.push_back(!running.role().is_simple && is_weight(argument));
     }
-    {
+    AttentionStep step = [&] {
       const TracerLock lock(this);
-      if (!attentions_.is_attention(*running.call->op, arguments,
-                                    [&](size_t i) { return are_weights[i]; }))
-        return;
-    }
-    const std::optional<KeyCounts> counts = key_counts_of(running);
+      return attentions_.step_of(*running.call->op, arguments,
+                                 [&](size_t i) { return are_weights[i]; });
+    }();
+    const std::optional<KeyCounts> counts = step.read(running);
     const TracerLock lock(this);
-    if (counts) tape_.masks.emplace_back(counts->text(), tape_.tensors.size());
+    if (counts || step.may_hide_one)
+      tape_.masks.emplace_back(counts ? counts->text() : kKernelMark, tape_.tensors.size());
+    return step;
   }
 
-  void finished(const RunningCall& running, const InModel& place) {
+  void finished(const RunningCall& running, const InModel& place, const AttentionStep& step) {
     const std::optional<uint64_t> hash = hasher_.hash_of(running);
     bool writes = false;
     const auto outputs = outputs_of(running, writes);
@@ -251,10 +259,9 @@ class RecordingListener final : public Listener {
                                running.call->op->name.find("_like") == std::string::npos &&
                                (outputs[0].is_floating_point() || outputs[0].is_complex());
     const at::Tensor copy = is_activation ? snapshot_of(outputs[0]) : at::Tensor();
-    const std::optional<Measured> result =
-        outputs.empty() || running.threw ? std::nullopt : std::optional<Measured>(outputs[0]);
+    const c10::SmallVector<Measured, 2> results(outputs.begin(), outputs.end());
     const TracerLock lock(this);
-    if (result) attentions_.note_result(*result);
+    if (!running.threw) attentions_.note_results(step, running, writes, results);
     if (hash) {
       const auto [known, is_new] =
           numbers_.emplace(running.call->op->name, static_cast<int64_t>(operators_.size()));

@@ -25,6 +25,8 @@ LOVELY_BEGIN_DETAIL
 inline constexpr const char* kWeightsKey = "lovely.weights";
 inline constexpr const char* kUnrecordedKey = "lovely.unrecorded";
 inline constexpr const char* kMasksKey = "lovely.masks";
+/// Under kMasksKey, it stands for a kernel that may be an attention.
+inline constexpr const char* kKernelMark = "?";
 inline constexpr const char* kOperatorsKey = "lovely.operators";
 /// The tensor with a row for each operator: the line of its name under kOperatorsKey, and its hash.
 inline constexpr const char* kHashesName = "operators:hashes";
@@ -48,6 +50,8 @@ struct Recorded {
   at::Tensor in_float16 = {};
   /// The KeyCounts of the attentions that ran just before it, as text.
   std::vector<std::string> masks = {};
+  /// A kernel ran just before it that the recorder could not see into, or it did not look.
+  bool may_follow_kernel = false;
 };
 using Role = Recorded::Role;
 
@@ -137,8 +141,11 @@ inline Recording recording_from(const Contents& contents) {
       in_16_bits.emplace(named.name, named.tensor);
     } else {
       Recorded recorded = recorded_from(named.name, named.tensor);
-      if (const auto found = masks.find(named.name); found != masks.end())
-        recorded.masks = std::move(found->second);
+      recorded.may_follow_kernel = !recording.has_masks;
+      for (std::string& counts : masks[named.name]) {
+        recorded.may_follow_kernel |= counts == kKernelMark;
+        if (counts != kKernelMark) recorded.masks.push_back(std::move(counts));
+      }
       (recorded.role == Role::Returned ? recording.returned : all).push_back(std::move(recorded));
     }
   }

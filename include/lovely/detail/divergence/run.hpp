@@ -148,7 +148,7 @@ inline Training::Step judge_pass(const Run& run, Pass& pass, DraftDivergence& dr
                                  std::optional<Outcome>& changed) {
   Training::Step step = run.training.judge_updates(pass, run.noise);
   Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
-  if (run.recording.has_masks && run.needs_masks(pass.epsilon)) verdict.judge_masks();
+  if (run.needs_masks(pass.epsilon)) verdict.judge_masks(run.recording.has_masks);
   add_rows(draft, pass, verdict, run.flow, run.weights);
   if (verdict.departure()) reconsider(draft, run, pass, verdict);
   if (!changed) changed = changed_result(pass, verdict.suspects(), run.recording.has_gradients);

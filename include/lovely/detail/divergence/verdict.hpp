@@ -58,12 +58,15 @@ class Verdict {
   }
 
   /// Where the values are too noisy to show it, a wrong mask departs all the same.
-  void judge_masks() {
+  void judge_masks(bool has_counts) {
     std::optional<MaskCheck> check =
         check_masks(pass_, attentions_in(pass_, flow_, departure_.has_value()));
     if (!check) return;
     const size_t after = check->entry;
     if (check->finding.fault.empty()) {
+      check->finding.doubt =
+          has_counts ? check->finding.doubt + ": check"
+                     : "the reference has no counts of its masks: record it again, or check";
       unchecked_mask_ = std::move(check);
       return;
     }
@@ -99,7 +102,7 @@ class Verdict {
     const Entry& entry = pass_.entries[i];
     if (unchecked_mask_ && unchecked_mask_->entry == i)
       return "16-bit noise could hide a wrong attention mask before it, and " +
-             unchecked_mask_->finding.doubt + ": check with both sides in float32";
+             unchecked_mask_->finding.doubt + " with both sides in float32";
     if (entry.repeats) return "";
     if (matches(i)) return entry.worst_judgement().doubt;
     if (items_[i].is_noisy)
