@@ -147,16 +147,8 @@ def test_each_bug_is_caught_at_its_place(model, tmp_path, dtype, has_model, only
     assert "row 3" in check("mask", 2, 3, 1, ".self_attn.o_proj")["text"]
     check("position", 0, PROMPT + 2, 4, ".self_attn.o_proj")
     for block in range(BLOCKS):
-        report = bridge.check_llama(path, "follow", "turn", block, PROMPT + 2, has_model)
-        places = [f"model.layers.{block}{'' if only_blocks else '.self_attn.o_proj'}#4"]
-        places += [f"cache:output.cache.keys.{block}"] if dtype == torch.bfloat16 else []
-        assert report["first"] in places, report["text"]
-    if only_blocks and dtype == torch.bfloat16:
-        # One stale value changes a whole block by less than its noise, so only the cache shows it.
-        report = bridge.check_llama(path, "follow", "stale", 1, PROMPT + 1, has_model)
-        assert report["first"] == "cache:output.cache.values.1"
-    else:
-        check("stale", 1, PROMPT + 1, 4, ".self_attn.o_proj")
+        check("turn", block, PROMPT + 2, 4, ".self_attn.o_proj")
+    check("stale", 1, PROMPT + 1, 4, ".self_attn.o_proj")
 
 
 @DTYPES

@@ -1,7 +1,6 @@
 """Verdicts in bfloat16 where the noise was measured, on errors of a known size and direction."""
 
 import copy
-import re
 
 import bridge
 import pytest
@@ -36,11 +35,12 @@ def verdict(path, layers):
     with rewritten(path) as (stored, _):
         for index, (values, error, _) in enumerate(layers):
             stored[f"bfloat16:{index}"] = (values + error).bfloat16()
-    # The halves keep the port's constants from passing for its layers.
+    # The halves keep the port's constants from passing for its layers. Their errors stand for
+    # noise, which a replay would not have, so they are not computed from the input.
     halves = [((values + error) / 2).bfloat16() for values, _, error in layers]
 
     given = x.bfloat16()
-    report = bridge.trace(path, lambda: [(given + 1) * half for half in halves])
+    report = bridge.trace(path, lambda: [given + 1, *(2 * half for half in halves)])
     if report["matches"]:
         assert {row["status"] for row in report["rows"]} == {"matches"}
     return (
@@ -277,7 +277,7 @@ class Deep(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(32, 32, False) for _ in range(depth))
         for layer in self.layers:
             nn.init.orthogonal_(layer.weight)
-        self.stale = None
+        self.stale, self.kept = None, lambda values: values
 
     def forward(self, x, cache):
         for index, layer in enumerate(self.layers):
@@ -286,8 +286,14 @@ class Deep(nn.Module):
                 x = x.neg()
             x, old = layer(x), cache.values[index]
             new = -old[:, -1:] if old is not None and index == self.stale else x
-            cache.values[index] = new if old is None else torch.cat([old, new], 1)
+            cache.values[index] = new if old is None else torch.cat([old, self.kept(new)], 1)
         return x, cache
+
+
+@torch.library.custom_op("lovely_tests::copy", mutates_args=())
+def own_copy(values: torch.Tensor) -> torch.Tensor:
+    """No replay goes through it, so what follows is judged by its 16-bit values alone."""
+    return values.clone()
 
 
 def run(model, inputs):
@@ -317,54 +323,9 @@ def test_a_stale_token_does_not_pass_where_the_original_is_noisy_too(path):
     port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
     assert bridge.trace(path, lambda: run(port, given))["matches"]
     port.stale = 1
+    assert bridge.trace(path, lambda: run(port, given))["first"] == name
+    port.kept = torch.ops.lovely_tests.copy
     assert bridge.trace(path, lambda: run(port, given))["problem"].startswith(f"at {name}, ")
-
-
-class Turning(Deep):
-    """It caches keys whose two fastest angles are small, and turns them by their positions."""
-
-    def __init__(self):
-        super().__init__(1)
-        self.layers[0].weight.data[:2] *= 0.04
-        self.shift = 0
-
-    def forward(self, x, cache):
-        keys, old = self.layers[0](x), cache.values[0]
-        places = torch.arange(x.size(1)) + (0 if old is None else old.size(1) + self.shift)
-        cos, sin = places.cos().to(x.dtype), places.sin().to(x.dtype)
-        first, second = keys[..., 0], keys[..., 1]
-        fast = torch.stack([first * cos - second * sin, first * sin + second * cos], 2)
-        new = torch.cat([fast, keys[..., 2:]], 2)
-        cache.values[0] = new if old is None else torch.cat([old, new], 1)
-        return keys, cache
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_a_wrong_position_departs_at_the_cache_though_its_row_hides_it(path, seed):
-    torch.manual_seed(seed)
-    model, name = Turning().requires_grad_(False), "cache:output.1.values.0"
-    inputs = [torch.randn(1, 30, 32), model.layers[0].weight[:1].sign()[None] / 5]
-    inputs[1] = inputs[1] + model.layers[0].weight[2:].sum(0)
-    with record(model, path, noise=torch.bfloat16):
-        run(model, inputs)
-    port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
-    assert bridge.trace(path, lambda: run(port, given))["matches"]
-    port.shift = 1
-    report = bridge.trace(path, lambda: run(port, given))
-    assert report["first"] == name
-    assert re.fullmatch(r"column [01] of row 30", report["rows"][-1]["worst"]["name"])
-
-
-def test_a_token_that_is_noisy_throughout_has_no_outlier_in_the_cache(path):
-    model, name = Deep(1).requires_grad_(False), "cache:output.1.values.0"
-    inputs = torch.randn(1, 999, 32), torch.randn(1, 1, 32)
-    with record(model, path, noise=torch.bfloat16):
-        run(model, inputs)
-    with rewritten(path) as (stored, _):
-        for each in (name, "bfloat16:" + name):
-            stored[each][0, 7] += 0.1 * torch.randn(32)
-    port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
-    assert bridge.trace(path, lambda: run(port, given))["matches"]
 
 
 def test_the_lead_of_one_token_does_not_excuse_another_in_the_cache(path):
@@ -373,7 +334,10 @@ def test_the_lead_of_one_token_does_not_excuse_another_in_the_cache(path):
     with record(model, path, noise=torch.bfloat16):
         run(model, inputs)
     port, given = copy.deepcopy(model).bfloat16(), [x.bfloat16() for x in inputs]
-    name = "cache:output.1.values.7"
+    name, port.kept = "cache:output.1.values.7", torch.ops.lovely_tests.copy
+    # The shifts below stand for noise too.
+    for layer in port.layers:
+        layer.register_forward_pre_hook(lambda _, arguments: port.kept(*arguments))
 
     def shift(stored, name, row, size):
         """The port is then off by that much, and the original's 16-bit run by 0.01 throughout."""

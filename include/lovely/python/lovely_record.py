@@ -217,7 +217,8 @@ class _Finder:
         if name.startswith(("linear", "conv", "lstm", "gru", "rnn")):
             return self._of_layer(step, tensors[0], result, name.startswith("conv"))
         if is_kernel:
-            return _Step(_Kind.OTHER, may_hide_one=step.kind >= _Kind.ACTIVATION)
+            is_active = step.kind >= _Kind.ACTIVATION
+            return _Step(_Kind.ACTIVATION if is_active else _Kind.OTHER, may_hide_one=is_active)
         if is_product and any(map(_is_matrix_of_weights, tensors[-2:])):
             taken = tensors[-2:][0 if _is_matrix_of_weights(tensors[-1]) else -1]
             return self._of_layer(step, taken, result, False)
@@ -376,7 +377,8 @@ def _fill_in(value: object) -> float:
     if bias.dtype == torch.bool or bias.numel() == 0:
         return math.inf
     bias = bias.float()
-    steps = [each.abs() for each in (bias.diff(), bias[..., 0].diff(), bias.max()) if each.numel()]
+    constant = bias.max() * (bias.max() == bias.min())
+    steps = [each.abs() for each in (bias.diff(), bias[..., 0].diff(), constant) if each.numel()]
     return float(min(each.where(each >= _LEAST_FILL, math.inf).min() for each in steps))
 
 

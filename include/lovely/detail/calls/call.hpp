@@ -23,6 +23,7 @@ struct Operator {
   std::string name;
   OperatorRole role;
   bool is_node = false;
+  std::string overload = {};
 };
 
 enum class Phase : uint8_t {

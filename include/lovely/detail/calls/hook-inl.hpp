@@ -24,9 +24,9 @@
 
 LOVELY_BEGIN_DETAIL
 
-inline const Operator* interned(std::string overload, Operator op) {
+inline const Operator* interned(const Operator& op) {
   const ProcessLock lock;
-  return &hook().operators.emplace(std::pair(op.name, std::move(overload)), op).first->second;
+  return &hook().operators.emplace(std::pair(op.name, op.overload), op).first->second;
 }
 
 /// Null if the event is not about an operator.
@@ -40,13 +40,13 @@ inline const Operator* operator_of(const at::RecordFunction& record, RunThread& 
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
       name->name.c_str(), name->overload_name.c_str());
   return thread.operators[text] =
-             interned(name->overload_name,
-                      {name->name, role_of(op.schema(), op.hasTag(at::Tag::pointwise))});
+             interned({name->name, role_of(op.schema(), op.hasTag(at::Tag::pointwise)), false,
+                       name->overload_name});
 }
 
 inline const Operator* node_named(std::string_view name, RunThread& thread) {
   if (const auto known = thread.nodes.find(name); known != thread.nodes.end()) return known->second;
-  const Operator* op = interned("", {std::string(name), {}, !name.empty()});
+  const Operator* op = interned({std::string(name), {}, !name.empty()});
   return thread.nodes[op->name] = op;
 }
 

@@ -44,6 +44,12 @@ struct AttentionStep {
   /// An attention could have run here unseen: in the operator, or in what made its input.
   bool may_hide_one = false;
   Lineage result = {};
+  /// It is a product with weights.
+  bool is_layer = false;
+  /// It is any other product, or a whole attention.
+  bool mixes_values = false;
+  /// It is the product that takes an attention's Shares.
+  bool ends_attention = false;
   /// For a softmax, that of its scores.
   double fill = kUnknownFill;
   /// The memory of the tensors that may be biases or fills of the result. Numbers may then be too.
@@ -100,15 +106,19 @@ class AttentionFinder {
     if (is_softmax(name)) {
       take_softmax(step, arguments[0]);
     } else if (has_any_of(name, {"attention", "attn", "_transformer_"})) {
-      step = {true, false, {Kind::Activation}};
+      step = {true, false, {Kind::Activation}, false, true};
     } else if (has_any_of(name, {"::linear", "::conv", "::lstm", "::gru", "::rnn"})) {
       take_layer(step, arguments[0], has_any_of(name, {"::conv"}));
     } else if (is_own_kernel(name)) {
-      step = {false, step.result.kind >= Kind::Activation};
+      step = {false,
+              step.result.kind >= Kind::Activation,
+              {std::clamp(step.result.kind, Kind::Other, Kind::Activation)}};
     } else if (is_product && (is_matrix_of_weights(left) || is_matrix_of_weights(last))) {
       take_layer(step, arguments[is_matrix_of_weights(last) ? left : last], false);
     } else if (is_product) {
       take_product(step, arguments, kinds);
+      step.mixes_values = true;
+      step.ends_attention = std::count(kinds.begin(), kinds.end(), Kind::Shares) > 0;
     } else {
       take_other(step, op, arguments, kinds);
     }
@@ -122,6 +132,10 @@ class AttentionFinder {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (writes || running.results[i].is_new) note(outputs[i].tensor, step.result);
     }
+  }
+
+  bool is_activation(const at::Tensor& t) {
+    return lineages_.find(memory_of(t)).value_or(Lineage()).kind >= Kind::Activation;
   }
 
   void note(const at::Tensor& t, const Lineage& lineage) {
@@ -153,7 +167,7 @@ class AttentionFinder {
     lineages_.visit(memory_of(input.tensor),
                     [](Lineage& lineage) { lineage = {std::min(lineage.kind, Kind::Activation)}; });
     const bool is_from_nowhere = step.result.kind < Kind::Activation;
-    step = {false, is_from_nowhere, {Kind::Activation}};
+    step = {false, is_from_nowhere, {Kind::Activation}, true};
   }
 
   /// A product that takes scores mixes values by them, so they are an attention without a softmax.

@@ -296,44 +296,6 @@ inline Difference difference_between(const at::Tensor& actual, const at::Tensor&
   return found;
 }
 
-/// The value whose error stands out most from the noise of its column and its row.
-struct Outlier {
-  int64_t row;
-  int64_t column;
-  /// Its error, and the noise there, over the size of its row.
-  double error;
-  double noise;
-};
-
-/// `narrow` is `expected` with noise, and both have two axes or more. Call it `unobserved`.
-inline Outlier outlier_of(const at::Tensor& actual, const at::Tensor& expected,
-                          const at::Tensor& narrow, double epsilon) {
-  const int64_t width = expected.size(-1);
-  const auto slabs = [&](const at::Tensor& t) {
-    return on_host(t, false).nan_to_num(0, 0, 0).view({-1, expected.size(-2), width});
-  };
-  const at::Tensor right = slabs(expected);
-  const at::Tensor errors = slabs(actual).sub(right).abs();
-  const at::Tensor known = slabs(narrow).sub(right).abs();
-  // The spare places of a cache have no noise.
-  const auto of_columns = [&](at::IntArrayRef axes) {
-    return known.square().sum(axes, true).div(right.ne(0).sum(axes, true).clamp_min(1)).sqrt();
-  };
-  at::Tensor noise =
-      of_columns({1}).maximum(of_columns({0, 1})).maximum(right.abs().mul(epsilon / 2));
-  // A token that is noisy throughout raises its own limit. The median of a normal error is two
-  // thirds of its deviation.
-  const at::Tensor ratios = errors.div(noise).nan_to_num(0, 0);
-  const auto lead = [&](int64_t axis) { return std::get<0>(ratios.median(axis, true)).mul(1.5); };
-  noise = noise.mul(lead(1).maximum(lead(2)).clamp_min(1));
-  const auto place = errors.div(noise).nan_to_num(0, 0).argmax().item<int64_t>();
-  const auto size = right.view({-1, width})[place / width].square().mean().sqrt().item<double>();
-  const auto at_place = [&](const at::Tensor& t) {
-    return t.view(-1)[place].item<double>() / size;
-  };
-  return {place / width, place % width, at_place(errors), at_place(noise)};
-}
-
 /// The error of what was added to a base, where the rounding of the sum is left out. A sum that
 /// equals its base has the error 1.
 struct Addition {

@@ -82,7 +82,7 @@ inline Interest interest_in_output(Run& run, size_t id, bool writes, const InMod
   return interest;
 }
 
-inline void take_offer(Run& run, Offer offer, const Candidate& candidate) {
+inline void take_offer(Run& run, Offer offer, const Candidate& candidate, const at::Tensor& t) {
   Pass& pass = run.current;
   const Entry& entry = pass.entries[offer.entry];
   const Judgement& judged = *offer.counterpart.judgement;
@@ -94,12 +94,15 @@ inline void take_offer(Run& run, Offer offer, const Candidate& candidate) {
                          judged.ratios);
     pass.epsilon = std::max(pass.epsilon, judged.origin.epsilon);
   }
+  if (run.replay && run.needs_masks(candidate.output.epsilon))
+    run.flow[run.flow.original(candidate.id)].lacks_replay = !check_replay(
+        *run.replay, pass, offer.entry, offer.counterpart, t, run.noise.measured_jump());
   Offers(pass, run.names, run.noise).accept(std::move(offer), candidate);
   look_ahead(run);
 }
 
 /// Returns whether it is the counterpart of a layer.
-inline bool match_layer(Run& run, const Candidate& candidate) {
+inline bool match_layer(Run& run, const Candidate& candidate, const at::Tensor& t) {
   const auto best_in = [&](Pass& pass) {
     std::optional<Offer> offer = Offers(pass, run.names, run.noise).best(candidate);
     return offer && is_reference(run, pass, offer->entry, candidate.output.given)
@@ -122,7 +125,7 @@ inline bool match_layer(Run& run, const Candidate& candidate) {
     if (run.has_stopped) return true;
     offer = std::move(later);
   }
-  if (offer) take_offer(run, std::move(*offer), candidate);
+  if (offer) take_offer(run, std::move(*offer), candidate, t);
   return offer.has_value();
 }
 
@@ -153,10 +156,12 @@ inline void examine(Run& run, size_t id, const at::Tensor& t, Opened opened,
   const bool was_seen = output.seen != nullptr;
   if (!was_seen) output.seen = seen;
   if (interest.as_input &&
-      in_an_open_pass(run, [&](Offers offers) { return offers.take_as_input(candidate); }))
+      in_an_open_pass(run, [&](Offers offers) { return offers.take_as_input(candidate); })) {
     run.flow[run.flow.original(id)].is_input = true;
+    if (run.replay && run.needs_masks(output.epsilon)) run.replay->start_from(t);
+  }
   const size_t pass = run.current.number;
-  if (interest.as_layer && match_layer(run, candidate)) return;
+  if (interest.as_layer && match_layer(run, candidate, t)) return;
   const bool may_be_shown =
       interest.as_sequel ||
       (interest.as_layer ? !candidate.taken && !output.is_view && may_get_blame(run, id) &&

@@ -105,6 +105,9 @@ struct Output {
   std::optional<double> taken = std::nullopt;
   size_t entry = 0;
   bool is_input = false;
+  /// It is a match that the replay could not judge.
+  bool lacks_replay = false;
+  bool ends_attention = false;
   std::shared_ptr<const Sighting> seen = nullptr;
   /// Set for an attention whose mask is checked.
   std::shared_ptr<const KeyCounts> keys = nullptr;
@@ -144,15 +147,15 @@ class Flow {
     }
     if (memory.writer && has(*memory.writer) && takes_a_part) return {*memory.writer, false};
     // Memory that was only allocated has been filled by a kernel that is no operator, most likely
-    // from what was computed last.
-    const std::optional<size_t> source = memory.writer         ? memory.writer
-                                         : memory.is_allocated ? last_computed_
-                                                               : std::nullopt;
+    // from what was computed last. Integers are more likely a list of the program's.
+    const bool is_of_kernel = !memory.writer && memory.is_allocated;
+    const std::optional<size_t> source = is_of_kernel ? last_computed_ : memory.writer;
+    const bool is_list = is_of_kernel && place.epsilon == 0;
     const bool is_known = source && has(*source);
     Output& output = add(memory, place, {}, is_known ? OutputList{*source} : OutputList(),
-                         is_known ? (*this)[*source].epsilon : 0);
+                         is_known && !is_list ? (*this)[*source].epsilon : 0);
     output.is_computed = is_known;
-    output.is_filled_unseen = is_known && !memory.writer;
+    output.is_filled_unseen = is_known && is_of_kernel && !is_list;
     if (!memory.writer && !memory.is_allocated) output.given = output.memory;
     output.given_offset = place.offset;
     output.is_old = std::exchange(memory.is_met, true) && output.given != nullptr;

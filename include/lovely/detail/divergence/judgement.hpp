@@ -158,7 +158,6 @@ class Judging {
     }
     judge_parts();
     if (!result_.matches && result_.measured && error <= kWhollyWrong) excuse_few_directions();
-    if (result_.matches && result_.measured && reference_.role() == Role::Cache) judge_outlier();
     if (result_.matches && error > 0 && base != nullptr && place_.count == 0 &&
         !noise_.has_threshold())
       judge_addition(*base);
@@ -332,23 +331,6 @@ class Judging {
     result_.worst.reset();
     if (result_.error() > 0.3) return doubt_error(result_.error());
     result_.limits.whole = std::max(result_.limits.whole, result_.error());
-  }
-
-  /// A wrong position turns only the fastest few of a key's angles far, which its row can hide.
-  void judge_outlier() {
-    if (expected_.dim() < 2 || expected_.is_complex() || expected_.size(-1) < 16 ||
-        expected_.size(-2) < 4)
-      return;
-    const Outlier outlier =
-        unobserved([&] { return outlier_of(actual_, expected_, narrow_, result_.origin.epsilon); });
-    const double unit = noise_.measured_jump() * outlier.noise;
-    if (!(outlier.error > 2 * unit)) return;
-    const std::string name =
-        fmt::format("column {} of {}", outlier.column,
-                    part_text({Part::kRow, outlier.row, 0, 0}, reference_, place_));
-    if (outlier.error <= 3 * unit) return doubt_error(outlier.error, " in " + name);
-    result_.matches = false;
-    result_.worst = {name, outlier.error, 3 * unit};
   }
 
   void judge_addition(const Base& base) {

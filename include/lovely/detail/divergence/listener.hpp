@@ -101,6 +101,7 @@ class DivergenceListener final : public Listener {
       if (listener.model() != nullptr) place_ = listener.model()->place_of(*running.call);
       if (!is_followed_) return;
       arguments_ = listener.started(running, place_, step_);
+      if (step_) values_.assign(running.values.begin(), running.values.end());
       if (std::optional<KeyCounts> keys = step_ ? step_->read(running) : std::nullopt)
         keys_ = std::make_shared<KeyCounts>(std::move(*keys));
     }
@@ -108,7 +109,8 @@ class DivergenceListener final : public Listener {
     void finish(const RunningCall& running) override {
       if (listener_.bits_) listener_.check_bits(running);
       if (is_followed_ && !running.threw)
-        listener_.finished(running, std::move(arguments_), place_, step_, std::move(keys_));
+        listener_.finished(running, std::move(arguments_), place_, step_, values_,
+                           std::move(keys_));
     }
 
    private:
@@ -117,6 +119,8 @@ class DivergenceListener final : public Listener {
     InModel place_;
     OutputList arguments_;
     std::optional<AttentionStep> step_;
+    /// The arguments, for the replay.
+    std::vector<c10::IValue> values_;
     std::shared_ptr<const KeyCounts> keys_;
   };
 
@@ -200,6 +204,24 @@ class DivergenceListener final : public Listener {
     });
   }
 
+  /// See EndedCall. `read` has the arguments that the call has read.
+  c10::SmallVector<double, 4> epsilons_of(const RunningCall& running, const OutputList& read) {
+    c10::SmallVector<double, 4> epsilons;
+    const size_t* id = read.begin();
+    for (const Operand& argument : running.arguments) {
+      const at::Tensor& t = argument.tensor;
+      double& epsilon = epsilons.emplace_back(0);
+      if (!argument.is_read || id == read.end()) continue;
+      epsilon = run_->flow.has(*id) ? run_->flow[*id].epsilon : epsilon_of(dtype_of(t));
+      ++id;
+      // Noise may have chosen other indices, as those of an expert.
+      if (has_fractions(t) ? attentions_.is_activation(t)
+                           : t.scalar_type() != c10::kBool && is_narrow(epsilon))
+        epsilon = infinity();
+    }
+    return epsilons;
+  }
+
   void note_module(int32_t module) {
     for (Pass* pass : {&run_->current, run_->next ? &*run_->next : nullptr}) {
       for (int32_t each = module; pass != nullptr && !pass->used_modules[static_cast<size_t>(each)];
@@ -209,7 +231,8 @@ class DivergenceListener final : public Listener {
   }
 
   void finished(const RunningCall& running, OutputList arguments, const InModel& place,
-                const std::optional<AttentionStep>& step, std::shared_ptr<const KeyCounts> keys) {
+                const std::optional<AttentionStep>& step, const std::vector<c10::IValue>& values,
+                std::shared_ptr<const KeyCounts> keys) {
     bool writes = false;
     const auto outputs = outputs_of(running, writes);
     const c10::SmallVector<Measured, 2> places(outputs.begin(), outputs.end());
@@ -223,8 +246,14 @@ class DivergenceListener final : public Listener {
         for (const Measured& each : places) flow.allocated(each);
         return;
       }
+      if (run_->replay && !places.empty() && (step || run_->needs_masks(places[0].epsilon)))
+        run_->replay->follow({running, values, step.value_or(AttentionStep()),
+                              epsilons_of(running, arguments), outputs, writes});
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
-      if (!places.empty()) flow[first].keys = std::move(keys);
+      if (step && !places.empty()) {
+        flow[first].keys = std::move(keys);
+        flow[first].ends_attention = step->ends_attention;
+      }
       if (step) attentions_.note_results(*step, running, writes, places);
       for (size_t i = 0; i < places.size() && !running.is_still_writing; ++i) {
         if (const Interest interest = interest_in_output(*run_, first + i, writes, place))

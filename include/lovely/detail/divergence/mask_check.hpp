@@ -7,6 +7,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,10 +21,18 @@ LOVELY_BEGIN_DETAIL
 /// An attention has no name, so it is known by the layers between which it lies. These are all of
 /// the port's that lead to one layer.
 struct Attentions {
-  /// The latest first. Empty for a kernel of the port's own, which may be an attention.
+  /// The latest first.
   std::vector<const KeyCounts*> keys;
   /// The entry after the last layer that their queries were computed from.
   size_t first_entry = SIZE_MAX;
+};
+
+/// Each is known by the entry of the first layer that was computed from it.
+struct PortAttentions {
+  std::map<size_t, Attentions> seen;
+  /// The kernels of the port's own, which may be attentions.
+  std::set<size_t> hidden;
+  std::set<size_t> unreplayed;
 };
 
 /// The entries that outputs stand for. `with_misses` adds the nearest ones of those without a
@@ -48,9 +57,7 @@ inline std::map<size_t, size_t> entries_by_output(const Pass& pass, const Flow& 
   return entries;
 }
 
-/// By the first layer that was computed from each.
-inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& flow,
-                                                  bool with_misses) {
+inline PortAttentions attentions_in(const Pass& pass, const Flow& flow, bool with_misses) {
   const std::map<size_t, size_t> entries = entries_by_output(pass, flow, with_misses);
   const size_t begin = std::max(pass.begin, flow.begin());
   std::vector<size_t> first_entries(flow.end() - begin);
@@ -63,7 +70,7 @@ inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& 
     }
     if (const auto own = entries.find(id); own != entries.end()) first = own->second + 1;
   }
-  std::map<size_t, Attentions> found;
+  PortAttentions found;
   // For each output, the first one from there on that stands for an entry, and that entry.
   std::vector<std::pair<size_t, size_t>> next_layers(first_entries.size(), {SIZE_MAX, 0});
   std::optional<size_t> next_in_time;
@@ -75,19 +82,22 @@ inline std::map<size_t, Attentions> attentions_in(const Pass& pass, const Flow& 
     if (next_in_time && next.first == SIZE_MAX && output.is_computed && output.call &&
         has_any_of(output.call->op->name, {"::linear", "mm", "matmul"}) &&
         (own == entries.end() || !pass.entries[own->second].is_result))
-      found.try_emplace(*next_in_time);
+      found.hidden.insert(*next_in_time);
     if (own != entries.end()) next_in_time = (next = *own).second;
     if (next.first != SIZE_MAX &&
         (output.is_filled_unseen || (output.call && is_own_kernel(output.call->op->name))))
-      found.try_emplace(next.second);
+      found.hidden.insert(next.second);
     // What has made an input is no part of the recorded model.
     if (output.is_input) continue;
     for (const size_t argument : output.arguments) {
       if (argument >= begin)
         next_layers[argument - begin] = std::min(next_layers[argument - begin], next);
     }
-    if (!output.keys || output.arguments.empty() || next.first == SIZE_MAX) continue;
-    Attentions& attentions = found[next.second];
+    if (output.arguments.empty() || next.first == SIZE_MAX) continue;
+    if ((output.keys || output.ends_attention) && flow[next.first].lacks_replay)
+      found.unreplayed.insert(next.second);
+    if (!output.keys) continue;
+    Attentions& attentions = found.seen[next.second];
     attentions.keys.push_back(output.keys.get());
     const size_t queries = output.arguments[0];
     // A module that returns its bias and its weights has them recorded after its last layer.
@@ -103,6 +113,8 @@ struct MaskCheck {
   /// The entry after it.
   size_t entry;
   MaskFinding finding;
+  /// The mask is right, but the replay has not reached that entry.
+  bool is_of_values = false;
 };
 
 /// It has no rows if one of the parts has none.
@@ -141,19 +153,17 @@ inline bool may_follow_kernel(const Pass& pass, size_t layer) {
   return false;
 }
 
-inline std::optional<MaskCheck> check_masks(const Pass& pass,
-                                            const std::map<size_t, Attentions>& port) {
+inline std::optional<MaskCheck> check_masks(const Pass& pass, const PortAttentions& port) {
   std::multimap<size_t, KeyCounts> open = masks_to_check(pass);
   std::optional<MaskCheck> unchecked;
-  const auto doubt = [&](size_t layer, const std::string& cause) {
+  const auto doubt = [&](size_t layer, const std::string& cause, bool is_of_values = false) {
     // Where all bits are the same, there is no noise to hide anything.
     const Entry& entry = pass.original(layer);
     if ((!unchecked || layer < unchecked->entry) && entry.role() != Role::Loss &&
         !(entry.is_evidence() && entry.worst_judgement().error() == 0))
-      unchecked = {layer, {"", cause}};
+      unchecked = {layer, {"", cause}, is_of_values};
   };
-  for (const auto& [layer, attentions] : port) {
-    if (attentions.keys.empty()) continue;
+  for (const auto& [layer, attentions] : port.seen) {
     const auto first = open.lower_bound(attentions.first_entry);
     const auto end = open.upper_bound(layer);
     if (first == end) {
@@ -169,12 +179,14 @@ inline std::optional<MaskCheck> check_masks(const Pass& pass,
     open.erase(first, end);
   }
   for (const auto& [layer, counts] : open) doubt(layer, "the tracer saw no attention there");
-  for (const auto& [layer, attentions] : port) {
+  for (const size_t layer : port.hidden) {
     const Entry& entry = pass.entries[layer];
-    if (attentions.keys.empty() && entry.match && has_narrow_match(entry) &&
+    if (port.seen.count(layer) == 0 && entry.match && has_narrow_match(entry) &&
         may_follow_kernel(pass, layer))
       doubt(layer, "both sides run a kernel there that shows no scores");
   }
+  for (const size_t layer : port.unreplayed)
+    doubt(layer, "the tracer could not run its operators again in float32", true);
   return unchecked;
 }
 

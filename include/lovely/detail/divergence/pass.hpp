@@ -40,6 +40,8 @@ struct Counterpart {
   bool is_own_call = false;
   /// One wrong token can spoil the estimate, but it leaves most of the sample right.
   bool agrees_mostly = false;
+  /// The replay has gone on from the recorded values.
+  bool is_replaced = false;
 
   double error() const { return judgement ? judgement->error() : estimate; }
   bool is_related() const { return agrees_mostly || std::min(error(), estimate) < kRelated; }
@@ -159,6 +161,8 @@ struct Pass {
   bool follows_far_error = false;
   /// The operator that made each layer's match in the pass before, by the layer's subject.
   std::unordered_map<std::string_view, const Operator*> makers;
+  /// The matches whose replay is wrong, each with its entry, by their outputs.
+  std::map<size_t, std::pair<size_t, Counterpart>> replay_misses;
   /// For each module of the port, whether an operator has taken a tensor of it.
   std::vector<bool> used_modules;
 

@@ -18,6 +18,7 @@
 #include "lovely/detail/config.hpp"
 #include "lovely/detail/divergence/explain.hpp"
 #include "lovely/detail/divergence/offers.hpp"
+#include "lovely/detail/divergence/replay_check.hpp"
 #include "lovely/detail/divergence/result.hpp"
 #include "lovely/detail/divergence/training.hpp"
 
@@ -34,8 +35,11 @@ struct Run {
         noise(options),
         current(open_pass(recording, 0, names)) {
     draft.report.options = printing;
+    double epsilon = 0;
     for (const Entry& entry : current.entries)
-      is_reference_narrow |= entry.is_layer() && is_narrow(entry.reference.epsilon);
+      epsilon = std::max(epsilon, entry.is_layer() ? entry.reference.epsilon : 0);
+    is_reference_narrow = is_narrow(epsilon);
+    replay.emplace(epsilon);
   }
 
   /// For a port with that epsilon. Where both sides are wide, the values show any wrong mask.
@@ -50,6 +54,8 @@ struct Run {
   Weights weights;
   Noise noise;
   Flow flow;
+  /// Empty after an optimizer's step, which moves the weights of the two sides apart.
+  std::optional<Replay> replay;
   Training training{recording, names, printing};
   Pass current;
   /// These are set once `current` is complete.
@@ -148,6 +154,7 @@ inline Training::Step judge_pass(const Run& run, Pass& pass, DraftDivergence& dr
                                  std::optional<Outcome>& changed) {
   Training::Step step = run.training.judge_updates(pass, run.noise);
   Verdict verdict(pass, run.flow, run.recording.is_sorted, run.printing);
+  verdict.judge_replays();
   if (run.needs_masks(pass.epsilon)) verdict.judge_masks(run.recording.has_masks);
   add_rows(draft, pass, verdict, run.flow, run.weights);
   if (verdict.departure()) reconsider(draft, run, pass, verdict);
@@ -168,6 +175,7 @@ inline void advance(Run& run, Pass pass) {
   const Training::Step step = judge_pass(run, run.current, run.draft, run.changed);
   run.training.end_step(step);
   run.noise.note_drift(step.drift);
+  if (step.drift > 0) run.replay.reset();
   run.has_stopped = run.draft.has_ended();
   pass.number = run.current.number + 1;
   pass.begin = run.current.completed_at;

@@ -49,7 +49,8 @@ inline double fill_in(const c10::IValue& argument) {
   const auto* values = reinterpret_cast<const float*>(first_element(bias));
   const int64_t width = bias.dim() > 0 ? bias.size(-1) : 1;
   const int64_t area = bias.dim() > 1 ? bias.size(-2) * width : width;
-  double fill = as_fill(*std::max_element(values, values + bias.numel()));
+  const auto [lowest, highest] = std::minmax_element(values, values + bias.numel());
+  double fill = *lowest == *highest ? as_fill(*lowest) : infinity();
   for (int64_t start = 0; start < bias.numel(); start += width) {
     // The keys may also run down the columns.
     if (start % area > 0) fill = std::min(fill, as_fill(values[start] - values[start - width]));

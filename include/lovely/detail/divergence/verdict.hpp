@@ -57,6 +57,26 @@ class Verdict {
     find_departure();
   }
 
+  /// The first match whose replay is wrong departs, though noise hides that in its own values.
+  void judge_replays() {
+    const auto& misses = pass_.replay_misses;
+    const auto first = std::min_element(misses.begin(), misses.end(), [](auto& a, auto& b) {
+      return a.second.first < b.second.first;
+    });
+    if (first == misses.end()) return;
+    const auto& [entry, counterpart] = first->second;
+    if (departure_ && departure_->entry <= entry) return;
+    departure_ = {entry, counterpart, true,
+                  "16-bit noise hides it, so this is the error of its operators in float32, on the "
+                  "recorded values of the layers before"};
+    // It confirms none of the layers without a match before it.
+    for (size_t i = entry; i-- > 0 && !is_evidence(i);) {
+      const auto related = is_open_layer(i) ? suspects_.related(i, span_of(i)) : std::nullopt;
+      if (related && related->judgement) departure_ = {i, related};
+    }
+    items_[entry].matches = false;
+  }
+
   /// Where the values are too noisy to show it, a wrong mask departs all the same.
   void judge_masks(bool has_counts) {
     std::optional<MaskCheck> check =
@@ -64,9 +84,12 @@ class Verdict {
     if (!check) return;
     const size_t after = check->entry;
     if (check->finding.fault.empty()) {
-      check->finding.doubt =
+      const std::string cause =
           has_counts ? check->finding.doubt + ": check"
                      : "the reference has no counts of its masks: record it again, or check";
+      check->finding.doubt = fmt::format(
+          "16-bit noise could hide a wrong {} before it, and {} with both sides in float32",
+          check->is_of_values ? "position or a stale cache" : "attention mask", cause);
       unchecked_mask_ = std::move(check);
       return;
     }
@@ -100,9 +123,7 @@ class Verdict {
   /// Why the entry may be wrong though it does not depart. Else "".
   std::string doubt(size_t i) const {
     const Entry& entry = pass_.entries[i];
-    if (unchecked_mask_ && unchecked_mask_->entry == i)
-      return "16-bit noise could hide a wrong attention mask before it, and " +
-             unchecked_mask_->finding.doubt + " with both sides in float32";
+    if (unchecked_mask_ && unchecked_mask_->entry == i) return unchecked_mask_->finding.doubt;
     if (entry.repeats) return "";
     if (matches(i)) return entry.worst_judgement().doubt;
     if (items_[i].is_noisy)
