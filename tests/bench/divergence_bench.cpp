@@ -92,6 +92,18 @@ void generation_table(const std::filesystem::path& folder) {
     };
     fmt::print("| {} | {:.2f}× |\n", tokens, ratio(traced, plain, 3));
   }
+  // In 16 bits the port may choose other tokens, so it is fed the recorded ones.
+  model.to(torch::kBFloat16);
+  const TensorFile recorded = load(folder / "with-noise");
+  const auto follow = [&] {
+    return model.follow(recorded.at("returned:generate"), recorded.at("input.input_ids").size(1));
+  };
+  const Job traced = [&] {
+    const DivergenceTracer tracer(recorded, model);
+    const Divergence report = tracer.report(follow());
+    TORCH_CHECK(report || report.cannot_tell, report);
+  };
+  fmt::print("| 96, in bfloat16 | {:.2f}× |\n", ratio(traced, follow, 3));
 }
 
 }  // namespace

@@ -50,6 +50,8 @@ def record(folder):
     for tokens in (24, 96, 192):
         with lovely_record.record(model, folder / f"llama/reference-{tokens}"):
             model.generate(ids, max_new_tokens=tokens, **settings)
+    with lovely_record.record(model, folder / "llama/with-noise", noise=torch.bfloat16):
+        model.generate(ids, max_new_tokens=96, **settings)
 
 
 def main(program):

@@ -35,8 +35,8 @@ GPU_CHECK(compare) {
   }
 }
 
-template <class Run>
-void expect_departure(const test::Named& reference, Run run, const std::string& layer,
+template <class Reference, class Run>
+void expect_departure(const Reference& reference, Run run, const std::string& layer,
                       const std::string& what) {
   const DivergenceTracer tracer(reference);
   run();
@@ -52,7 +52,7 @@ GPU_CHECK(ports) {
       for (const auto& [bug, layer] : std::map<std::string, std::string>{
                {"", ""}, {"no mask", "h.1.proj"}, {"relu for gelu", "h.1.act"}}) {
         expect_departure(
-            transformer.reference, [&, &bug = bug] { test::run_transformer(transformer, bug); },
+            transformer.recording(), [&, &bug = bug] { test::run_transformer(transformer, bug); },
             layer, c10::str("transformer, ", dtype, ", ", bug));
       }
       const test::PortedModel net = test::make_convnet(seed).to(dtype, kGpu);

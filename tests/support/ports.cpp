@@ -59,7 +59,30 @@ at::Tensor wide(const at::Tensor& t) {
   return t.scalar_type() == c10::kHalf ? t.to(c10::kFloat) : t;
 }
 
+/// As docs/porting.md describes them. All scores lie in the first band, and the heads' factors add
+/// up to their number.
+std::string counts_of_causal_mask() {
+  constexpr int64_t kRows = kBatch * kHeads;
+  constexpr int64_t kPrime = (int64_t{1} << 31) - 1;
+  std::string tallies;
+  std::string viewers;
+  std::string prints;
+  for (int64_t query = 0, power = 1, sum = 0; query < kTokens; ++query) {
+    sum += std::exchange(power, power * 48271 % kPrime);
+    tallies += c10::str(query + 1, ' ', kRows, ' ', query, ' ');
+    viewers += c10::str(" 1 ", kRows * (kTokens - query));
+    prints += c10::str(' ', kRows * sum % kPrime);
+  }
+  return "5 100000000;" + tallies + '|' + viewers + " |" + prints + std::string(12, ';');
+}
+
 }  // namespace
+
+std::vector<std::pair<std::string, c10::IValue>> PortedModel::recording() const {
+  std::vector<std::pair<std::string, c10::IValue>> all{{"lovely.masks", masks}};
+  for (const auto& item : reference) all.emplace_back(item.key(), item.value());
+  return all;
+}
 
 PortedModel PortedModel::to(c10::ScalarType dtype, c10::Device device) const {
   PortedModel other = *this;
@@ -95,6 +118,7 @@ PortedModel make_transformer(uint64_t seed) {
         torch::full({kTokens, kTokens}, -std::numeric_limits<float>::infinity()).triu(1);
     const at::Tensor weights =
         (torch::einsum("bihd,bjhd->bhij", {q, k}) / std::sqrt(q.size(3)) + mask).softmax(-1);
+    model.masks += counts_of_causal_mask() + '\t' + block + ".proj\n";
     const at::Tensor attended =
         original.linear(block + ".proj", torch::einsum("bhij,bjhd->bihd", {weights, v}).flatten(2));
     x = x + original.keep(block + ".attn", attended.clone());

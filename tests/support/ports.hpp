@@ -6,6 +6,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace lovely::test {
@@ -17,6 +18,11 @@ struct PortedModel {
   at::Tensor input;
   /// The input and each layer's output, in float32.
   Named reference;
+  /// The lines that a recorder would write for its attentions.
+  std::string masks;
+
+  /// The reference with those lines, which a port in 16 bits needs.
+  std::vector<std::pair<std::string, c10::IValue>> recording() const;
 
   /// The same with its floating-point weights and input in `dtype`, on `device`.
   PortedModel to(c10::ScalarType dtype, c10::Device device = c10::kCPU) const;

@@ -28,7 +28,7 @@ void check_bugs(Make make, Run run, const std::vector<PlantedBug>& bugs) {
       for (const PlantedBug& planted : bugs) {
         CAPTURE(seed, dtype, planted.bug);
         const bool is_narrow = dtype != c10::kFloat && planted.narrow_layer != nullptr;
-        CHECK(first_of(traced(model.reference, [&] { run(model, planted.bug); })) ==
+        CHECK(first_of(traced(model.recording(), [&] { run(model, planted.bug); })) ==
               (is_narrow ? planted.narrow_layer : planted.layer));
       }
     }
@@ -78,7 +78,7 @@ TEST_CASE("correct ports raise no alarm over 100 seeds") {
     for (const c10::ScalarType dtype : {c10::kFloat, c10::kHalf, c10::kBFloat16}) {
       CAPTURE(seed, dtype);
       const PortedModel model = transformer.to(dtype);
-      const Divergence report = traced(model.reference, [&] { run_transformer(model); });
+      const Divergence report = traced(model.recording(), [&] { run_transformer(model); });
       REQUIRE(report);
       for (const Divergence::Row& row : report.rows)
         REQUIRE(row.status == Divergence::Status::Matches);
@@ -89,6 +89,16 @@ TEST_CASE("correct ports raise no alarm over 100 seeds") {
       }
     }
   }
+}
+
+TEST_CASE("a reference without counts of its masks passes no attention in 16 bits") {
+  const PortedModel model = make_transformer(0).to(c10::kBFloat16);
+  const Divergence report = traced(model.reference, [&] { run_transformer(model); });
+  CHECK(report.cannot_tell);
+  CHECK_THAT(report.problem, ContainsSubstring("no counts of its masks: record it again"));
+  CHECK(traced(model.reference, [&] { run_transformer(model, "bias left out"); }).first ==
+        "h.1.out");
+  CHECK(traced(model.reference, [&] { run_transformer(model); }, {0.05}));
 }
 
 TEST_CASE("a report leads with the verdict, and its errors are those of the tensors") {
