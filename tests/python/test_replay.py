@@ -42,10 +42,32 @@ def written_in_parts(kept, name, new, places):
     return kept[name][:, :, : places[-1] + 1]
 
 
+def added_to_zeros(kept, name, new, places):
+    kept[name] = kept[name] if places[0] > 0 else torch.zeros_like(kept[name])
+    return kept[name].index_add_(2, places, new)
+
+
+def scattered(kept, name, new, places):
+    return kept[name].scatter_(2, places[:, None].expand_as(new), new)
+
+
+def in_order_of_beams(kept, name, new, places):
+    kept[name] = growing(kept, name, new, places).index_select(0, new.sum((1, 2, 3)).argsort())
+    return kept[name]
+
+
 def eagerly(q, k, v, mask):
     scores = q @ k.mT
     scores.mul_(SIZE**-0.5).masked_fill_(~mask, -torch.inf)
     return scores.softmax(-1, torch.float32).to(v.dtype) @ v
+
+
+def in_loops(q, k, v, mask):
+    scores, mixed = q @ k.mT * SIZE**-0.5, torch.zeros_like(q)
+    for query, seen in enumerate(mask.sum(1).tolist()):
+        scores[:, :, query, seen:].fill_(-torch.inf)
+    mixed += scores.softmax(-1) @ v
+    return mixed
 
 
 class Block(nn.Module):
@@ -110,8 +132,10 @@ class Trial:
 
 
 @pytest.mark.parametrize("turn", [turned_by_tables, turned_as_complex])
-@pytest.mark.parametrize("keep", [growing, preallocated, written_in_parts])
-@pytest.mark.parametrize("attend", [scaled_dot_product_attention, eagerly])
+@pytest.mark.parametrize(
+    "keep", [growing, preallocated, written_in_parts, added_to_zeros, scattered, in_order_of_beams]
+)
+@pytest.mark.parametrize("attend", [scaled_dot_product_attention, eagerly, in_loops])
 def test_one_wrong_position_or_stale_token_departs_in_its_pass(path, turn, keep, attend):
     trial, habits = Trial(path), {"turn": turn, "keep": keep, "attend": attend}
     report = trial.report(**habits)
@@ -183,6 +207,19 @@ def test_an_attention_that_cannot_be_replayed_gives_no_verdict(path, turn, bug):
     report = Trial(path).report(bug, turn=turn)
     assert report["cannot_tell"]
     assert report["problem"].startswith("at 0.out, 16-bit noise could hide a wrong position")
+    assert ("could not run lovely_tests::turn" in report["problem"]) == (turn is not in_own_kernel)
+
+
+@pytest.mark.parametrize("keep", [growing, preallocated])
+def test_a_write_to_a_cache_that_no_operator_shows_gives_no_verdict(path, keep):
+    def spoilt(kept, name, new, places):
+        whole = keep(kept, name, new, places)
+        if name == "v" and places[0] == PROMPT + 1:
+            bits = whole.view(torch.int16).numpy()
+            bits[0, 0, PROMPT] = bits[0, 0, PROMPT - 1]
+        return whole
+
+    assert Trial(path).report(keep=spoilt)["problem"].startswith("at 0.out#3, ")
 
 
 class Biased(nn.Sequential):
@@ -230,6 +267,38 @@ def test_an_input_that_passes_for_its_norm_is_a_bug_only_if_no_norm_follows(path
         port[0].forward = norm
         report = bridge.trace(path, lambda: trial.run(port, given))
         assert report["first"] == ("0" if norm is torch.clone else None)
+
+
+def test_a_layer_is_replayed_for_one_token_as_well_as_for_many(path):
+    trial = Trial(path, Biased())
+    port, given = copy.deepcopy(trial.model).bfloat16(), [x.bfloat16() for x in trial.inputs]
+
+    def forward(x, start):
+        bias = port[1].bias if start == 0 else torch.zeros_like(port[1].bias)
+        return port[2](nn.functional.linear(port[0](x), port[1].weight, bias))
+
+    assert bridge.trace(path, lambda: trial.run(forward, given))["first"] == "1#2"
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("include", ["*", "[25]"])
+def test_filters_that_cancel_on_a_smooth_image_are_no_bug(path, seed, include):
+    """Trained filters do, which magnifies the rounding of their weights."""
+    torch.manual_seed(seed)
+    layers = [(nn.Conv2d(size, 16, 3), nn.BatchNorm2d(16), nn.ReLU()) for size in (3, 16)]
+    model = nn.Sequential(*layers[0], *layers[1]).requires_grad_(False)
+    for conv, norm, _ in layers:
+        conv.weight -= conv.weight.mean((1, 2, 3), keepdim=True)
+        conv.weight *= 4 ** torch.randn(16, 1, 1, 1)
+        norm.momentum = 1
+    x = 2 + torch.randn(1, 3, 32, 32) / 8
+    model(x)
+    with record(model.eval(), path, noise=torch.bfloat16, include=include):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert not any(
+        "in float32, on" in hint for hint in bridge.trace(path, lambda: port(given))["hints"]
+    )
 
 
 def test_a_bias_that_goes_into_the_next_layer_is_no_bug(path):

@@ -31,6 +31,8 @@ struct OperatorRole {
   bool allocates = false;
   /// It passes values on without computing, so a NaN that it meets may be uninitialised memory.
   bool only_moves = false;
+  /// Its first result may be a view of an argument.
+  bool makes_view = false;
   /// It cannot turn a +Inf into a -Inf, or the other way round.
   bool keeps_sign = false;
   /// Each element of an input affects only one of the result.
@@ -142,6 +144,8 @@ inline OperatorRole role_of(const c10::FunctionSchema& schema, bool is_pointwise
   role.allocates =
       name.find("empty") != std::string_view::npos || is_one_of({"resize_", "resize_as_", "set_"});
   role.only_moves = is_listed(kMovers);
+  const c10::AliasInfo* alias = role.result_count > 0 ? schema.returns()[0].alias_info() : nullptr;
+  role.makes_view = alias != nullptr && !alias->isWrite();
   role.keeps_sign = role.only_moves || is_listed(kSignKeepers);
   role.is_reduction =
       is_one_of({"sum", "nansum", "mean", "prod", "norm", "linalg_vector_norm", "var", "std"});

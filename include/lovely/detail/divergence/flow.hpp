@@ -107,6 +107,7 @@ struct Output {
   bool is_input = false;
   /// It is a match that the replay could not judge.
   bool lacks_replay = false;
+  bool breaks_replay = false;
   bool ends_attention = false;
   std::shared_ptr<const Sighting> seen = nullptr;
   /// Set for an attention whose mask is checked.
@@ -185,7 +186,9 @@ class Flow {
                    has(view.id);
           });
       if (!is_view) memory.views.clear();
-      Output& output = add(memory, place, call, arguments, epsilon);
+      // A view has no part in a tensor that only gives it its shape.
+      Output& output = add(memory, place, call, arguments,
+                           is_view && first != nullptr ? first->epsilon : epsilon);
       if (!is_view) memory.writer = output.original;
       if (first != nullptr && (is_view || is_copy(call->op->name))) {
         output.given = first->given;

@@ -163,7 +163,10 @@ class DivergenceListener final : public Listener {
         if (const Interest interest = interest_in_argument(*run_, ids[i], are_new[i], place))
           looks.push_back({places[i].tensor, ids[i], interest});
       }
-      step = narrow_step(*running.call->op, places, ids);
+      step = narrow_step(running, places, ids);
+      if (step && run_->replay)
+        run_->replay->prepare(running,
+                              [&](const at::Tensor& t) { return attentions_.is_activation(t); });
     };
     locked([&] {
       for (const Measured& each : places) {
@@ -194,12 +197,18 @@ class DivergenceListener final : public Listener {
   }
 
   /// Empty where the values show any wrong mask.
-  std::optional<AttentionStep> narrow_step(const Operator& op, c10::ArrayRef<Measured> places,
+  std::optional<AttentionStep> narrow_step(const RunningCall& running,
+                                           c10::ArrayRef<Measured> places,
                                            const OutputList& arguments) {
     const Flow& flow = run_->flow;
     const auto is_narrow = [&](size_t id) { return run_->needs_masks(flow[id].epsilon); };
-    if (std::none_of(arguments.begin(), arguments.end(), is_narrow)) return std::nullopt;
-    return attentions_.step_of(op, places, [&](size_t i) {
+    const auto overwrites_shadow = [&](const Operand& each) {
+      return each.is_written && run_->replay && run_->replay->shadows.has(each.tensor);
+    };
+    if (std::none_of(arguments.begin(), arguments.end(), is_narrow) &&
+        std::none_of(running.arguments.begin(), running.arguments.end(), overwrites_shadow))
+      return std::nullopt;
+    return attentions_.step_of(*running.call->op, places, [&](size_t i) {
       return flow[arguments[i]].given != nullptr && !flow[flow.original(arguments[i])].is_input;
     });
   }
@@ -246,12 +255,14 @@ class DivergenceListener final : public Listener {
         for (const Measured& each : places) flow.allocated(each);
         return;
       }
-      if (run_->replay && !places.empty() && (step || run_->needs_masks(places[0].epsilon)))
-        run_->replay->follow({running, values, step.value_or(AttentionStep()),
-                              epsilons_of(running, arguments), outputs, writes});
+      const bool breaks_replay =
+          run_->replay && !places.empty() && (step || run_->needs_masks(places[0].epsilon)) &&
+          !run_->replay->follow({running, values, step.value_or(AttentionStep()),
+                                 epsilons_of(running, arguments), outputs, writes});
       const size_t first = flow.call(running.call, std::move(arguments), places, writes);
       if (step && !places.empty()) {
         flow[first].keys = std::move(keys);
+        flow[first].breaks_replay = breaks_replay;
         flow[first].ends_attention = step->ends_attention;
       }
       if (step) attentions_.note_results(*step, running, writes, places);

@@ -33,6 +33,8 @@ struct PortAttentions {
   /// The kernels of the port's own, which may be attentions.
   std::set<size_t> hidden;
   std::set<size_t> unreplayed;
+  /// The first operator on the way to a layer that the replay could not run.
+  std::map<size_t, std::string> breaks;
 };
 
 /// The entries that outputs stand for. `with_misses` adds the nearest ones of those without a
@@ -94,6 +96,7 @@ inline PortAttentions attentions_in(const Pass& pass, const Flow& flow, bool wit
         next_layers[argument - begin] = std::min(next_layers[argument - begin], next);
     }
     if (output.arguments.empty() || next.first == SIZE_MAX) continue;
+    if (output.breaks_replay) found.breaks[next.second] = output.op();
     if ((output.keys || output.ends_attention) && flow[next.first].lacks_replay)
       found.unreplayed.insert(next.second);
     if (!output.keys) continue;
@@ -185,8 +188,14 @@ inline std::optional<MaskCheck> check_masks(const Pass& pass, const PortAttentio
         may_follow_kernel(pass, layer))
       doubt(layer, "both sides run a kernel there that shows no scores");
   }
-  for (const size_t layer : port.unreplayed)
-    doubt(layer, "the tracer could not run its operators again in float32", true);
+  for (const size_t layer : port.unreplayed) {
+    const auto op = port.breaks.find(layer);
+    doubt(layer,
+          op != port.breaks.end()
+              ? "the tracer could not run " + op->second + " again in float32"
+              : "its replay in float32 is noisy too, or lacks values that no operator has written",
+          true);
+  }
   return unchecked;
 }
 

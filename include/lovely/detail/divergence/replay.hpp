@@ -15,8 +15,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <set>
 #include <string>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -48,39 +48,94 @@ class Replay {
 
   Shadows shadows;
 
-  /// The layer with these weights has once given its recorded output by itself.
-  void trust(const void* weights) { trusted_.insert(weights); }
+  /// The layer has once given its recorded output by itself.
+  void trust(const LayerUse& layer) { trusted_.insert(layer); }
 
   /// The replay goes on from these values of the port, unless it has better ones.
   void start_from(const at::Tensor& t) {
     if (!is_ordinary(t) || !has_fractions(t) || !t.is_non_overlapping_and_dense() || shadows.has(t))
       return;
-    unobserved([&] { shadows.assign(t, constant(t, noise_for(epsilon_of(dtype_of(t))))); });
+    attempt_on(t, [&] {
+      unobserved([&] { shadows.assign(t, constant(t, noise_for(epsilon_of(dtype_of(t))))); });
+    });
   }
 
-  /// What cannot be replayed leaves its outputs without a shadow.
-  void follow(const EndedCall& call) {
+  /// Call it before an operator runs. `is_activation` takes a tensor.
+  template <class IsActivation>
+  void prepare(const RunningCall& running, IsActivation is_activation) {
+    const Operands& arguments = running.arguments;
+    const auto has_shadow = [&](const Operand& each) { return shadows.has(each.tensor); };
+    if (running.role().allocates || std::none_of(arguments.begin(), arguments.end(), has_shadow))
+      return;
+    for (const Operand& argument : arguments) {
+      const at::Tensor& t = argument.tensor;
+      if (!argument.is_read || !is_ordinary(t)) continue;
+      attempt_on(t, [&] {
+        if (shadows.is_watched(t) &&
+            (!running.role().makes_view || is_copy(running.call->op->name)) &&
+            unobserved([&] { return shadows.has_changed(t); }))
+          shadows.forget(t);
+      });
+      // What the operator adds to will be gone.
+      if (argument.is_written && !running.role().only_moves && !is_statistic(running, argument) &&
+          !is_activation(t))
+        start_from(t);
+    }
+  }
+
+  /// What cannot be replayed leaves its outputs without a shadow. Returns false if that ends the
+  /// replay of an argument.
+  bool follow(const EndedCall& call) {
     const Operands& results = call.running.results;
     const auto is_new = [](const Operand& result) { return result.is_new; };
-    if (!call.writes && std::none_of(results.begin(), results.end(), is_new)) return;
+    if ((!call.writes && std::none_of(results.begin(), results.end(), is_new)) ||
+        std::none_of(call.outputs.begin(), call.outputs.end(), has_fractions))
+      return true;
+    const Operands& arguments = call.running.arguments;
+    const bool had_shadow =
+        std::any_of(arguments.begin(), arguments.end(),
+                    [&](const Operand& each) { return each.is_read && shadows.has(each.tensor); });
     bool is_done = false;
-    try {
-      is_done = std::any_of(call.outputs.begin(), call.outputs.end(), has_fractions) &&
-                can_replay(call) && unobserved([&] { return replay(call); });
-    } catch (const std::exception&) {
-      // The host has no such kernel, or none for float32.
-      is_done = false;
+    if (can_replay(call)) {
+      const Replayed origin = origin_of(call);
+      // Most of the work is in the layers, and after one check they need no other.
+      if (!origin.is_mixed && origin.misses.empty() && origin.layer && !call.writes &&
+          trusted_.count(*origin.layer) > 0)
+        return true;
+      attempt_on(call.outputs[0], [&] {
+        is_done = unobserved([&] {
+          if (!replay(call, origin)) return false;
+          // This is how a cache is made.
+          if (call.writes || call.running.role().only_moves) shadows.watch(call.outputs[0]);
+          return true;
+        });
+      });
     }
     for (size_t i = 0; !is_done && i < call.outputs.size(); ++i) {
       if (call.writes || results[i].is_new) shadows.forget(call.outputs[i]);
     }
-    if (call.running.role().is_embedding && !call.outputs.empty()) start_from(call.outputs[0]);
+    if (call.running.role().is_embedding) start_from(call.outputs[0]);
+    return is_done || !had_shadow;
+  }
+
+  /// It fails if the host has no such kernel, or if a tensor has several elements in one place.
+  template <class Work>
+  void attempt_on(const at::Tensor& t, Work work) {
+    try {
+      work();
+    } catch (const std::exception&) {
+      shadows.forget(t);
+    }
   }
 
  private:
   /// The usual error of a rounding to that epsilon, where it matters.
   static double noise_for(double epsilon) {
     return is_narrow(epsilon) ? std::min(epsilon, 1.0) / 4 : 0;
+  }
+
+  static bool is_statistic(const RunningCall& running, const Operand& argument) {
+    return running.role().parameters[argument.position].name.rfind("running_", 0) == 0;
   }
 
   static bool is_cast(const EndedCall& call) { return is_copy(call.running.call->op->name); }
@@ -102,9 +157,12 @@ class Replay {
         has_start |= argument.is_read || argument.is_written;
       } else if (argument.is_read) {
         // What an operator has overwritten is gone, unless it has only moved values there.
-        const bool is_lost = argument.is_written && !op.role.only_moves &&
-                             op.role.parameters[argument.position].name.rfind("running_", 0) != 0;
-        if (is_lost || !is_finite(call.epsilons[i])) return false;
+        const bool is_lost =
+            argument.is_written && !op.role.only_moves && !is_statistic(call.running, argument);
+        // Noise may choose another expert, but to put a cache in the order of the beams is safe.
+        const bool reorders_cache =
+            op.role.only_moves && !has_fractions(argument.tensor) && arguments[0].tensor.dim() > 3;
+        if (is_lost || !(is_finite(call.epsilons[i]) || reorders_cache)) return false;
       }
     }
     return has_start && (is_cast(call) || call.values.size() == op.role.parameters.size());
@@ -123,12 +181,8 @@ class Replay {
   }
 
   /// Returns whether it has run.
-  bool replay(const EndedCall& call) {
+  bool replay(const EndedCall& call, Replayed origin) {
     const Operator& op = *call.running.call->op;
-    Replayed origin = origin_of(call);
-    // Most of the work is in the layers, and after one check they need no other.
-    if (!origin.is_mixed && origin.misses.empty() && trusted_.count(origin.weights) > 0)
-      return false;
     if (is_cast(call)) {
       const at::Tensor& output = call.outputs[0];
       const at::Tensor& source = call.running.arguments[0].tensor;
@@ -166,12 +220,15 @@ class Replay {
   Replayed origin_of(const EndedCall& call) const {
     Replayed origin;
     origin.is_mixed = call.step.mixes_values;
+    origin.is_noisy_by_channel = has_any_of(call.running.call->op->name,
+                                            {"conv", "batch_norm", "instance_norm", "group_norm"});
     for (const Operand& argument : call.running.arguments) {
       const at::Tensor& t = argument.tensor;
       if (const Replayed* own = shadows.whole_of(t)) {
         origin.inherit(*own);
       } else if (call.step.is_layer && t.dim() > 1) {
-        origin.weights = first_element(t);
+        origin.layer = {first_element(t), call.running.call->op, call.running.arguments.size(),
+                        call.outputs[0].numel()};
       }
       if (is_cast(call)) break;
     }
@@ -187,9 +244,9 @@ class Replay {
       return operand.is_written && has_fractions(operand.tensor) &&
              std::any_of(call.outputs.begin(), call.outputs.end(), is_it);
     };
-    // To vary a layer's input has the effect of varying its weights, for far less work.
+    // To vary a linear layer's input has the effect of varying its weights, for far less work.
     const auto is_weight = [&](const at::Tensor& t) {
-      return call.step.is_layer && t.dim() > 1 && !shadows.has(t);
+      return call.step.is_layer && t.dim() == 2 && !shadows.has(t);
     };
     double noise_of_shadows = role.only_moves ? 0 : original_noise_;
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -205,6 +262,9 @@ class Replay {
         own = shadows.views_of(t);
         if (noise_of_shadows > 0)
           own.versions[Replayed::Varied] = varied(own[Replayed::Varied], noise_of_shadows);
+      } else if (call.step.is_layer && t.dim() > 2) {
+        own = constant(t.flatten(1), noise_for(call.epsilons[i]));
+        own.change_each([&](const at::Tensor& kernel) { return kernel.view(t.sizes()); });
       } else {
         own = constant(t, is_weight(t) ? 0 : noise_of_constant(call, i));
       }
@@ -263,20 +323,20 @@ class Replay {
     if (t.dim() == 0) return t.mul(1 + noise);
     const int64_t columns = t.size(-1);
     const int64_t rows = t.dim() > 1 && original_noise_ > 0 ? t.size(-2) : 0;
-    if (!signs_.defined() || signs_.numel() < columns + rows)
-      signs_ = at::arange(1, 2 * (columns + rows) + 1, c10::kDouble)
-                   .square()
-                   .sin()
-                   .sign()
-                   .to(c10::kFloat);
-    at::Tensor moves = signs_.narrow(0, 0, columns);
-    if (rows > 0) moves = moves.add(signs_.narrow(0, columns, rows).unsqueeze(1), 0.7);
+    // Each call has other signs, or the moves would add up or cancel.
+    constexpr int64_t kStarts = 251;
+    start_ = (start_ + 37) % kStarts;
+    if (const int64_t count = kStarts + columns + rows; !signs_.defined() || signs_.numel() < count)
+      signs_ = at::arange(1, 2 * count, c10::kDouble).square().sin().sign().to(c10::kFloat);
+    at::Tensor moves = signs_.narrow(0, start_, columns);
+    if (rows > 0) moves = moves.add(signs_.narrow(0, start_ + columns, rows).unsqueeze(1), 0.7);
     return t.addcmul(t.nan_to_num(0, 0, 0), moves, noise);
   }
 
   double original_noise_;
-  std::unordered_set<const void*> trusted_;
+  std::set<LayerUse> trusted_;
   at::Tensor signs_;
+  int64_t start_ = 0;
 };
 
 LOVELY_END_DETAIL

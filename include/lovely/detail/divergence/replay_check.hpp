@@ -10,7 +10,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <exception>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -43,7 +43,9 @@ class ReplayCheck {
     }
     const Replayed replayed = replay_.shadows.views_of(t_);
     const at::Tensor& plain = replayed[Replayed::Plain];
-    const Difference found = difference(plain, expected_);
+    Difference found = difference(plain, expected_);
+    // The noise of one row is then mostly chance.
+    if (replayed.is_noisy_by_channel) found.parts.clear();
     const Difference noise =
         replayed.has(Replayed::Varied)
             ? difference(replayed[Replayed::Varied], arranged(plain, reference_, ours_.place))
@@ -61,7 +63,7 @@ class ReplayCheck {
       note_miss(found, *excess, replayed);
       return true;
     }
-    if (!excess && replayed.weights != nullptr) replay_.trust(replayed.weights);
+    if (!excess && replayed.layer) replay_.trust(*replayed.layer);
     go_on_from_recording();
     // More noise comes from values whose making was not replayed.
     return !excess &&
@@ -166,10 +168,10 @@ class ReplayCheck {
       judged.worst = {part_text(*excess.row, reference_, ours_.place), excess.row->error,
                       excess.limit};
     pass_.replay_misses.emplace(*ours_.output, std::pair(entry_, std::move(miss)));
-    replay_.shadows.assign(
-        t_, {{replayed[Replayed::Plain], replayed[Replayed::Varied], recorded_values()},
-             replayed.is_mixed,
-             {*ours_.output}});
+    Replayed both = replayed;
+    both.versions[Replayed::Mended] = recorded_values();
+    both.misses = {*ours_.output};
+    replay_.shadows.assign(t_, std::move(both));
   }
 
   Replay& replay_;
@@ -185,13 +187,11 @@ class ReplayCheck {
 inline bool check_replay(Replay& replay, Pass& pass, size_t entry, Counterpart& ours,
                          const at::Tensor& t, double jump) {
   if (!is_ordinary(t) || !has_fractions(t)) return false;
-  try {
-    return unobserved([&] { return ReplayCheck(replay, pass, entry, ours, t).run(jump); });
-  } catch (const std::exception&) {
-    // The tensor has several elements in one place, so its shadow cannot be written.
-    replay.shadows.forget(t);
-    return false;
-  }
+  bool is_judged = false;
+  replay.attempt_on(t, [&] {
+    is_judged = unobserved([&] { return ReplayCheck(replay, pass, entry, ours, t).run(jump); });
+  });
+  return is_judged;
 }
 
 LOVELY_END_DETAIL

@@ -11,6 +11,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <optional>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -20,6 +22,10 @@
 #include "lovely/detail/storage/access.hpp"
 
 LOVELY_BEGIN_DETAIL
+
+/// Where a layer's weights lie, its operator, the number of its tensors, and the size of its
+/// output. A port may have other code for one token than for many.
+using LayerUse = std::tuple<const void*, const Operator*, size_t, int64_t>;
 
 /// Values on the host in float32. See Note [The replay].
 struct Replayed {
@@ -38,8 +44,10 @@ struct Replayed {
   bool is_mixed = false;
   /// The outputs on the way whose replay has missed their layer.
   OutputList misses = {};
-  /// Where the weights of the layer lie that has made it, or null.
-  const void* weights = nullptr;
+  /// A convolution or a batch norm on the way has given each channel one draw of noise.
+  bool is_noisy_by_channel = false;
+  /// The layer that has made it.
+  std::optional<LayerUse> layer = std::nullopt;
 
   bool has(Version version) const { return versions[version].defined(); }
   const at::Tensor& operator[](Version version) const {
@@ -55,6 +63,7 @@ struct Replayed {
 
   void inherit(const Replayed& source) {
     is_mixed |= source.is_mixed;
+    is_noisy_by_channel |= source.is_noisy_by_channel;
     for (const size_t id : source.misses) {
       if (std::count(misses.begin(), misses.end(), id) == 0) misses.push_back(id);
     }
@@ -117,7 +126,7 @@ class Shadows {
         whole.versions[version] = whole[Replayed::Plain].clone();
     }
     whole.inherit(origin);
-    whole.weights = nullptr;
+    whole.layer.reset();
     return views_of(t);
   }
 
@@ -134,6 +143,25 @@ class Shadows {
     }
   }
 
+  /// Keeps the real bits of a tensor that has a shadow, to know a write that no operator shows.
+  void watch(const at::Tensor& t) {
+    if (!has(t) || t.is_complex()) return;
+    at::Tensor& bits = shadows_.at(memory_of(t)).bits;
+    if (bits.defined()) {
+      view_like(t, bits).copy_(bits_of(t));
+    } else {
+      bits = bits_of(t.as_strided({length_of(t)}, {1}, 0)).cpu().clone();
+    }
+  }
+
+  bool is_watched(const at::Tensor& t) const {
+    return has(t) && !t.is_complex() && shadows_.at(memory_of(t)).bits.defined();
+  }
+  /// Of a tensor that `is_watched`.
+  bool has_changed(const at::Tensor& t) const {
+    return !view_like(t, shadows_.at(memory_of(t)).bits).equal(bits_of(t).cpu());
+  }
+
   void forget(const at::Tensor& t) { shadows_.erase(memory_of(t)); }
 
   /// The noise of values whose making was not replayed.
@@ -146,7 +174,12 @@ class Shadows {
     size_t unit;
     /// Flat, with a float for each of those.
     Replayed whole;
+    at::Tensor bits = {};
   };
+
+  static at::Tensor bits_of(const at::Tensor& t) {
+    return reinterpret(t, plain_dtype_of_size(t.element_size()));
+  }
 
   static size_t unit_of(const at::Tensor& t) { return t.itemsize() / (t.is_complex() ? 2 : 1); }
   static int64_t length_of(const at::Tensor& t) {
