@@ -301,6 +301,30 @@ def test_filters_that_cancel_on_a_smooth_image_are_no_bug(path, seed, include):
     )
 
 
+class TwoBranches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        x = x + self.first(x.tanh())
+        return x + self.second(x.tanh())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sums_that_pass_for_each_other_do_not_spoil_the_replay(path, seed):
+    """A language model's first token is so large that no block changes it much."""
+    torch.manual_seed(seed)
+    model = nn.Sequential(*(TwoBranches() for _ in range(8)), nn.Linear(WIDTH, WIDTH))
+    x = torch.randn(1, 6, WIDTH)
+    x[0, 0] *= 120
+    with record(model.requires_grad_(False), path, noise=torch.bfloat16):
+        model(x)
+    port, tokens = model.bfloat16(), [token.bfloat16() for token in x.split(1, 1)]
+    report = bridge.trace(path, lambda: [port(token) for token in tokens])
+    assert report["first"] is None
+
+
 def test_a_bias_that_goes_into_the_next_layer_is_no_bug(path):
     trial = Trial(path, Biased())
     port, given = copy.deepcopy(trial.model).bfloat16(), [x.bfloat16() for x in trial.inputs]
@@ -332,3 +356,20 @@ def test_the_replay_changes_nothing_in_the_program(path):
         return [*results, given, *port.state_dict().values(), torch.get_rng_state()]
 
     assert all(map(torch.equal, outcome(True), outcome(False)))
+
+
+@pytest.mark.filterwarnings("ignore:TF32")
+def test_the_threads_of_a_replayed_operator_are_not_traced(path):
+    """This kernel calls operators from each of its threads, which would wait for the tracer."""
+    model, x = nn.ConvTranspose2d(4, 8, 3).requires_grad_(False), torch.randn(8, 4, 16, 16)
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with torch.backends.mkldnn.flags(enabled=False):
+            report = bridge.trace(path, lambda: port(given))
+    finally:
+        torch.set_num_threads(threads)
+    assert report["matches"]

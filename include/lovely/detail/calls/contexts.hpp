@@ -85,6 +85,7 @@ class OperatorContext final : public EventContext {
   OperatorContext(std::shared_ptr<const Listeners> listeners, CallRef call,
                   c10::ArrayRef<const c10::IValue> values, Then when_placed)
       : listeners_(std::move(listeners)) {
+    if (!at::in_parallel_region()) counted_.emplace();
     running_.call = std::move(call);
     running_.values = top_of(values, running_.role().parameters.size());
     take_arguments(running_, hook().makers);
@@ -99,7 +100,6 @@ class OperatorContext final : public EventContext {
     }
     running_.values = {};
     run_thread().running_operator = this;
-    if (is_counted_) ++hook().running;
     for (const auto& event : events_) {
       watches_inner_operators_ |= event->watches_inner_operators();
       if (event->wants_time()) start_ = std::chrono::steady_clock::now();
@@ -112,7 +112,6 @@ class OperatorContext final : public EventContext {
           std::chrono::duration<double>(std::chrono::steady_clock::now() - *start_).count();
     RunThread& thread = run_thread();
     if (thread.running_operator == this) thread.running_operator = nullptr;
-    if (is_counted_) --hook().running;
     // The nodes that this call made have the sequence numbers that it used up.
     const NodeNumber next = next_node_number();
     thread.sequence = next.sequence;
@@ -122,6 +121,7 @@ class OperatorContext final : public EventContext {
     running_.threw = is_unwinding();
     if (!running_.threw) take_results(running_, record.outputs(), hook().makers);
     for (const auto& event : events_) event->finish(running_);
+    counted_.reset();
   }
 
   void abandon() {
@@ -138,10 +138,18 @@ class OperatorContext final : public EventContext {
   }
 
  private:
+  /// It spans the listeners' work too, since the operators that they run may use the pool.
+  struct Counted {
+    Counted() { ++hook().running; }
+    ~Counted() { --hook().running; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+  };
+
   std::shared_ptr<const Listeners> listeners_;
   RunningCall running_;
   c10::SmallVector<std::unique_ptr<OperatorEvent>, 2> events_;
-  bool is_counted_ = !at::in_parallel_region();
+  std::optional<Counted> counted_;
   NodeNumber first_node_ = next_node_number();
   std::optional<std::chrono::steady_clock::time_point> start_;
   bool watches_inner_operators_ = false;

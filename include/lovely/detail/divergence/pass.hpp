@@ -40,7 +40,7 @@ struct Counterpart {
   bool is_own_call = false;
   /// One wrong token can spoil the estimate, but it leaves most of the sample right.
   bool agrees_mostly = false;
-  /// The replay has gone on from the recorded values.
+  /// The replay has gone on from the recorded values, or from equal ones.
   bool is_replaced = false;
 
   double error() const { return judgement ? judgement->error() : estimate; }

@@ -142,7 +142,9 @@ inline Recording recording_from(const Contents& contents) {
     } else {
       Recorded recorded = recorded_from(named.name, named.tensor);
       recorded.may_follow_kernel = !recording.has_masks;
-      for (std::string& counts : masks[named.name]) {
+      auto own = masks.extract(named.name);
+      for (size_t i = 0; own && i < own.mapped().size(); ++i) {
+        std::string& counts = own.mapped()[i];
         recorded.may_follow_kernel |= counts == kKernelMark;
         if (counts != kKernelMark) recorded.masks.push_back(std::move(counts));
       }

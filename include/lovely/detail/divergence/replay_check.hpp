@@ -39,6 +39,7 @@ class ReplayCheck {
     forget_rivals(2 * ours_.error());
     if (!replay_.shadows.has(t_)) {
       go_on_from_recording();
+      ours_.is_replaced = true;
       return false;
     }
     const Replayed replayed = replay_.shadows.views_of(t_);
@@ -64,7 +65,10 @@ class ReplayCheck {
       return true;
     }
     if (!excess && replayed.layer) replay_.trust(*replayed.layer);
-    go_on_from_recording();
+    // Either may be the right values after a miss, or for a sum, which resembles those around it.
+    if (excess || replayed.has(Replayed::Varied))
+      go_on_from_recording(excess || is_sum(ours_.judgement->origin.op) ? plain : at::Tensor());
+    ours_.is_replaced = true;
     // More noise comes from values whose making was not replayed.
     return !excess &&
            noise.error <= 4 * std::max(ours_.judgement->origin.epsilon, reference_.epsilon);
@@ -142,9 +146,8 @@ class ReplayCheck {
         .reshape(t_.sizes());
   }
 
-  void go_on_from_recording() {
-    replay_.shadows.assign(t_, {{recorded_values()}});
-    ours_.is_replaced = true;
+  void go_on_from_recording(const at::Tensor& varied = {}) {
+    replay_.shadows.assign(t_, {{recorded_values(), varied.defined() ? varied.clone() : varied}});
   }
 
   /// The earlier matches for these tokens that have missed by more were not the layer.
