@@ -414,6 +414,31 @@ def test_a_padded_query_may_be_masked_in_any_way_that_hides_all_keys(path):
         assert trial.report(fused, (0, 0, 40, key))["first"] == "1.out"
 
 
+class WithEvenPadding(nn.Module):
+    """Its heads have weights of their own, and it returns a padded query's even shares too."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.Parameter(torch.randn(WIDTH, HEADS, SIZE) / 16)
+
+    def forward(self, x):
+        seen = CAUSAL & (torch.arange(TOKENS) >= 12)
+        bias = x.new_zeros(seen.shape).masked_fill(~seen, torch.finfo(x.dtype).min)
+        h = torch.einsum("btw,whs->bhts", x, self.heads)
+        return (h @ h.mT / SIZE**0.5 + bias).softmax(-1)
+
+
+def test_neither_a_fill_nor_the_weights_of_heads_make_the_replay_noisy(path):
+    model, x = (
+        nn.Sequential(nn.Linear(WIDTH, WIDTH), WithEvenPadding()),
+        torch.randn(BATCH, TOKENS, WIDTH),
+    )
+    with record(model, path, noise=torch.bfloat16):
+        model(x)
+    port, given = model.bfloat16(), x.bfloat16()
+    assert_checked(bridge.trace(path, lambda: port(given)))
+
+
 @pytest.mark.parametrize("sees_all", [False, True])
 def test_a_padded_query_that_only_one_side_masks_wholly_gives_no_verdict(path, sees_all):
     padded = CAUSAL.clone()

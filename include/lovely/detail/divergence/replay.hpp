@@ -284,7 +284,7 @@ class Replay {
     const Operand& operand = call.running.arguments[index];
     const double noise = has_fractions(operand.tensor) ? noise_for(call.epsilons[index]) : 0;
     // Keys or values from before the tracer's time have the noise of their layers.
-    const bool may_be_cache = operand.tensor.dim() > 2 &&
+    const bool may_be_cache = operand.tensor.dim() > 2 && !operand.is_parameter &&
                               (operand.item || (call.step.mixes_values && operand.position < 3));
     return noise > 0 && may_be_cache ? Shadows::kRoughness : noise;
   }
@@ -330,7 +330,10 @@ class Replay {
       signs_ = at::arange(1, 2 * count, c10::kDouble).square().sin().sign().to(c10::kFloat);
     at::Tensor moves = signs_.narrow(0, start_, columns);
     if (rows > 0) moves = moves.add(signs_.narrow(0, start_ + columns, rows).unsqueeze(1), 0.7);
-    return t.addcmul(t.nan_to_num(0, 0, 0), moves, noise);
+    if (t.is_complex()) return t.addcmul(t, moves, noise);
+    // A mask's fill is rounded alike for all keys, so it adds no noise to a padded query.
+    const at::Tensor sizes = t.nan_to_num(0, 0, 0);
+    return t.addcmul(sizes.masked_fill(sizes.lt(-6e4), 0), moves, noise);
   }
 
   double original_noise_;
